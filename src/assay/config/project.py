@@ -1,0 +1,112 @@
+"""Reads `assay.toml`."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from assay.core.errors import ConfigError, did_you_mean
+from assay.core.redaction import is_secret_name, register_secret
+
+CONFIG_NAME = "assay.toml"
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+Section = Literal["llm", "score_store"]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    evals: list[str] | str = "evals"
+    scores: str | None = None
+    llm: dict[str, dict[str, Any]] = {}
+    score_store: dict[str, dict[str, Any]] = {}
+
+
+class Project(msgspec.Struct, frozen=True):
+    root: Path
+    settings: Settings
+
+    @property
+    def state_dir(self) -> Path:
+        return self.root / ".assay"
+
+    @property
+    def runs_dir(self) -> Path:
+        return self.state_dir / "runs" / "evals"
+
+    def table(self, section: Section, name: str) -> dict[str, Any]:
+        """The table `[section.name]`, with `${VAR}` filled in and its secrets registered.
+
+        Variables are read here, so that a command needs only those of the tables it uses.
+        """
+        tables = getattr(self.settings, section)
+        if name not in tables:
+            raise ConfigError(
+                f"{self.root / CONFIG_NAME} has no [{section}.{name}] table. "
+                f"Add one.{did_you_mean(name, tables)}"
+            )
+        return {
+            key: expand(value, key, f"[{section}.{name}] in {CONFIG_NAME}")
+            for key, value in tables[name].items()
+        }
+
+
+def expand(value: Any, key: str, where: str) -> Any:
+    """A setting with `${VAR}` and `${VAR:-default}` replaced from the environment."""
+    if isinstance(value, dict):
+        return {name: expand(item, name, where) for name, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, key, where) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    def lookup(match: re.Match[str]) -> str:
+        variable, default = match.groups()
+        found = os.environ.get(variable) or default
+        if found is None:
+            raise ConfigError(
+                f"{key} of {where} needs the environment variable {variable}, "
+                "which is unset or empty."
+            )
+        if is_secret_name(variable) or is_secret_name(key):
+            register_secret(found)
+        return found
+
+    expanded = _VARIABLE.sub(lookup, value)
+    if is_secret_name(key):
+        register_secret(expanded)
+    return expanded
+
+
+def load_project(root: Path | str = ".") -> Project:
+    root = Path(root).resolve()
+    path = root / CONFIG_NAME
+    if not path.exists():
+        return Project(root, Settings())
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Project(root, msgspec.convert(document, Settings))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
+_active: ContextVar[Project | None] = ContextVar("assay_project", default=None)
+
+
+def current_project() -> Project:
+    """The project of the run in progress, else the one in the working directory."""
+    return _active.get() or load_project()
+
+
+@contextmanager
+def use_project(project: Project) -> Iterator[Project]:
+    token = _active.set(project)
+    try:
+        yield project
+    finally:
+        _active.reset(token)

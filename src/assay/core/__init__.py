@@ -1,0 +1,1 @@
+"""Records, errors, hashes and redaction: what every other package builds on."""

@@ -1,0 +1,57 @@
+"""One case of a dataset."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import UNSET, Struct, field
+
+from assay.core.jsonform import digest
+
+
+class Case(Struct, frozen=True, omit_defaults=True, gc=False):
+    """`expected` is `msgspec.UNSET` when the case has none, which is not the same as null."""
+
+    id: str
+    input: Any
+    case_hash: str
+    expected: Any = UNSET
+    tags: tuple[str, ...] = ()
+    split: str | None = None
+    cluster: str | None = None
+    trajectory: dict[str, Any] | None = None
+    note: str | None = None
+    status: str = "active"
+    origin: dict[str, Any] | None = field(default=None, name="from")
+    extra: dict[str, Any] | None = None
+    """The row's other keys."""
+
+    def row(self) -> dict[str, Any]:
+        """The case as a line of a dataset, which is what evaluators get as `row`."""
+        row = {"id": self.id, "input": self.input}
+        if self.expected is not UNSET:
+            row["expected"] = self.expected
+        optional = {
+            "tags": list(self.tags) or None,
+            "split": self.split,
+            "cluster": self.cluster,
+            "trajectory": self.trajectory,
+            "note": self.note,
+            "status": None if self.status == "active" else self.status,
+            "from": self.origin,
+        }
+        row.update((key, value) for key, value in optional.items() if value is not None)
+        return row | self.extra if self.extra else row
+
+
+def case_hash(input: Any, expected: Any = UNSET, trajectory: Any = None) -> str:
+    """Covers what decides a case's result, so that editing a tag or a note keeps it paired."""
+    return digest((input, trajectory) if expected is UNSET else (input, trajectory, expected))
+
+
+def dataset_version(ids: Iterable[str], hashes: Iterable[str]) -> str:
+    """Covers a selection of cases, in whatever order they come."""
+    version = blake2b(digest_size=8)
+    for entry in sorted(map(str.__add__, hashes, ids)):
+        version.update(entry.encode() + b"\xff")
+    return version.hexdigest()

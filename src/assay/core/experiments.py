@@ -1,0 +1,90 @@
+"""A run's description: `run.json` in its record, and its row in a score store."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from assay.core.policy import Gate
+from assay.core.results import Comparison, EarlyStop, Estimate, GateResult, Reliability, Summary
+from assay.core.spans import Usage
+
+RECORD_FORMAT = 1
+
+RunStatus = Literal["running", "finished", "interrupted"]
+RunOrigin = Literal["run", "pytest", "service", "calibrate", "run-baseline", "rescore"]
+
+
+class Fingerprint(Struct, frozen=True, kw_only=True):
+    """What produced a run's numbers. It holds no secret."""
+
+    code_version: str | None = None
+    version_dirty: bool | None = None
+    graph_hash: str = ""
+    config_hash: str = ""
+    models: tuple[str, ...] = ()
+    """The system's models, configured or seen during the run."""
+    dataset_version: str = ""
+    evaluators: dict[str, str] = {}
+    """Each check's version, by name, in the eval's order."""
+    evaluators_hash: str = ""
+    assay_version: str = ""
+
+
+class Cost(Struct, frozen=True, kw_only=True):
+    """Dollars are None where they are unknown."""
+
+    system_usd: float | None = None
+    judges_usd: float | None = None
+    system: Usage = Usage()
+    judges: Usage = Usage()
+
+
+class JudgeSummary(Struct, frozen=True, kw_only=True):
+    """One row of a report's Judges table."""
+
+    version: str
+    models: tuple[str, ...]
+    cache_hits: int
+    usage: Usage
+    validated: bool = False
+    kappa: float | None = None
+    labels: int = 0
+    corrected: Estimate | None = None
+    """The pass rate corrected for the judge's errors, where people labelled a random sample."""
+
+
+class Experiment(Struct, frozen=True, kw_only=True):
+    """The fields from `summary` on are None until the run has ended."""
+
+    format: int = RECORD_FORMAT
+    run_id: str
+    eval: str
+    status: RunStatus = "running"
+    origin: RunOrigin = "run"
+    started_at: float
+    """Seconds since the epoch."""
+    finished_at: float | None = None
+    dataset: str = ""
+    selection: dict[str, Any] = {}
+    """The split, tags, ids and sample that chose the cases."""
+    repeats: int = 1
+    cluster: str | None = None
+    """The case field that groups cases, if not `cluster`."""
+    seed: int = 0
+    """Orders the cases of a run that may stop early."""
+    rules: Gate = Gate()
+    fingerprint: Fingerprint = Fingerprint()
+    baseline: str | None = None
+    """The run id that `rules.baseline` led to."""
+    rescored_from: str | None = None
+    metadata: dict[str, Any] = {}
+    summary: Summary | None = None
+    metrics: dict[str, Estimate] = {}
+    reliability: Reliability | None = None
+    comparison: Comparison | None = None
+    gate: GateResult | None = None
+    cost: Cost = Cost()
+    judges: dict[str, JudgeSummary] = {}
+    stopped_early: EarlyStop | None = None
+    retries: int = 0
+    warnings: tuple[str, ...] = ()

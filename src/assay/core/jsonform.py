@@ -1,0 +1,134 @@
+"""The JSON form of any Python value, and hashes of it."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from hashlib import blake2b
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 128
+
+
+def _describe(value: Any) -> Any:
+    """Stand-ins for the types that msgspec does not know."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
+    return repr(value)
+
+
+encode = msgspec.json.Encoder(enc_hook=_describe).encode
+decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_describe, order="sorted").encode
+
+
+def valid_text(text: str) -> str:
+    """The text with lone surrogates, which UTF-8 cannot hold, written as escapes."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def to_json(value: Any) -> Any:
+    """A snapshot of `value` made of JSON's own types. It never raises.
+
+    Bytes become base64, times ISO 8601, dataclasses and models objects, and a float that JSON
+    lacks the text "nan", "inf" or "-inf". Anything else becomes its `repr`.
+    """
+    if type(value) is str:
+        return valid_text(value)
+    try:
+        data = encode(value)
+        # msgspec writes NaN as null, so any null sends the value down the careful path.
+        if b"null" not in data and not nests_too_deeply(data):
+            return decode(data)
+    except Exception:
+        pass
+    return _convert(value, ())
+
+
+def _convert(value: Any, parents: tuple[int, ...]) -> Any:
+    kind = type(value)
+    if value is None or kind is bool or kind is int:
+        return value
+    if kind is str:
+        return valid_text(value)
+    if kind is float:
+        return value if math.isfinite(value) else str(value)
+    if id(value) in parents or len(parents) >= MAX_DEPTH:
+        return "<circular or nested too deeply>"
+    parents = (*parents, id(value))
+    if isinstance(value, dict):
+        return {_key(key): _convert(item, parents) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_convert(item, parents) for item in value]
+    try:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            plain = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        else:
+            plain = msgspec.to_builtins(value, enc_hook=_describe)
+    except Exception:
+        return f"<{kind.__qualname__}>"
+    return _convert(plain, parents)
+
+
+def _key(key: Any) -> str:
+    form = _convert(key, ())
+    return form if isinstance(form, str) else encode(form).decode()
+
+
+def nests_too_deeply(data: bytes) -> bool:
+    """Whether JSON text nests past `MAX_DEPTH`. Malformed text is left for its parser to refuse."""
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return False
+    try:
+        level = [decode(data)]
+    except RecursionError:
+        return True
+    except ValueError:
+        return False
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if type(item) is dict or type(item) is list]
+        if not containers:
+            return False
+        level = [
+            child
+            for parent in containers
+            for child in (parent.values() if type(parent) is dict else parent)
+        ]
+    return True
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as compact JSON."""
+    return value if isinstance(value, str) else encode(to_json(value)).decode()
+
+
+def preview(value: Any, limit: int = 200) -> str:
+    """JSON for a message, cut to `limit` characters. Text keeps its quotes: "7" is not 7."""
+    text = encode(to_json(value)).decode()
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def canonical(value: Any) -> bytes:
+    """JSON with sorted keys, the same on every machine."""
+    try:
+        return _encode_sorted(value)
+    except (TypeError, ValueError, RecursionError):
+        return _encode_sorted(to_json(value))
+
+
+def digest(value: Any) -> str:
+    """A 16-character hash of a value's canonical JSON."""
+    return blake2b(canonical(value), digest_size=8).hexdigest()

@@ -1,0 +1,72 @@
+"""Keeps credentials out of everything that Assay stores or prints."""
+
+import os
+import re
+from typing import Any
+
+from assay.core.jsonform import encode, valid_text
+
+MASK = "[redacted]"
+# Shorter values are placeholders such as "mock"; masking those would damage ordinary text.
+MIN_SECRET_LENGTH = 8
+
+_SECRET_NAME = re.compile(
+    r"(?:^|[_\-.])(?:(?:api)?key|token|secret|password|passwd|credentials?|auth|authorization|cookie)$"
+    r"|(?:^|_)(?:secret|password|api_key)_",
+    re.IGNORECASE,
+)
+_SECRET_SHAPES = re.compile(
+    r"\bsk-[\w\-*]{8,}"
+    r"|(?<=[Bb]earer )(?=[a-zA-Z]*[\d\-_.])[\w\-.~+/]{8,}=*"
+    r"|(?:(?<=[?&]key=)|(?<=api[_-]key=)|(?<=token=)|(?<=password=))[^&\s'\"]+"
+)
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
+
+_secrets: tuple[str, ...] = ()
+_encoded_secrets: tuple[bytes, ...] = ()
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, setting or header of this name holds a credential."""
+    return _SECRET_NAME.search(name) is not None
+
+
+def register_secret(value: str | None) -> None:
+    """Mask this value from now on, for the life of the process."""
+    global _secrets, _encoded_secrets
+    secret = valid_text(value or "").strip()
+    if len(secret) >= MIN_SECRET_LENGTH and secret not in _secrets:
+        # Longest first, so that a secret which contains another is masked whole.
+        _secrets = tuple(sorted((*_secrets, secret), key=len, reverse=True))
+        _encoded_secrets = tuple(encode(known)[1:-1] for known in _secrets)
+
+
+def register_environment_secrets() -> None:
+    """Mask the values of environment variables that are named like credentials."""
+    for name, value in os.environ.items():
+        if is_secret_name(name):
+            register_secret(value)
+
+
+def holds_secret(json_text: bytes) -> bool:
+    """A quick test of encoded JSON, so that clean data is never walked."""
+    return any(secret in json_text for secret in _encoded_secrets)
+
+
+def mask_secrets(value: Any) -> Any:
+    """A JSON value without the registered secrets. Everything else stays as it is."""
+    if isinstance(value, str):
+        for secret in _secrets:
+            value = value.replace(secret, MASK)
+        return value
+    if isinstance(value, dict):
+        return {mask_secrets(key): mask_secrets(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [mask_secrets(item) for item in value]
+    return value
+
+
+def redact(message: str) -> str:
+    """An error or log message without registered secrets or anything shaped like one."""
+    message = _SECRET_SHAPES.sub(MASK, mask_secrets(valid_text(message)))
+    return _URL_PASSWORD.sub(rf"\1{MASK}", message)

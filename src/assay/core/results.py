@@ -1,0 +1,116 @@
+"""The numbers and the verdict that a run ends with."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+GateVerdict = Literal["pass", "inconclusive", "failed", "regressed", "error"]
+
+
+class CheckCounts(Struct, frozen=True):
+    passed: int
+    failed: int
+    errored: int
+    skipped: int
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """`passed + failed + errored = trials`, the trials that ran, out of `planned`."""
+
+    cases: int
+    trials: int
+    planned: int
+    passed: int
+    failed: int
+    errored: int
+    pass_rate: float | None
+    """The mean of each case's pass share; None when nothing ran."""
+    checks: dict[str, CheckCounts]
+    median_ms: float | None
+    p95_ms: float | None
+
+
+class Estimate(Struct, frozen=True):
+    """A mean over `n` cases, with its 95% interval."""
+
+    mean: float
+    se: float
+    ci_lo: float
+    ci_hi: float
+    n: int
+    method: str
+
+
+class Reliability(Struct, frozen=True, kw_only=True):
+    stable_pass: int
+    stable_fail: int
+    flaky: int
+    pass_hat_k: dict[int, float]
+
+
+class MetricChange(Struct, frozen=True, kw_only=True):
+    """One metric on the paired cases; `diff` is the candidate minus the baseline."""
+
+    baseline: float
+    candidate: float
+    diff: float
+    ci_lo: float
+    ci_hi: float
+    p: float
+    adjusted_p: float
+    """Holm's for a gated metric; the Benjamini-Hochberg q-value for the rest."""
+    gated: bool
+    verdict: GateVerdict | None
+    """None for a metric that is not gated."""
+    cases: int
+    worse: int
+    better: int
+    method: str
+    cases_needed: int | None = None
+    """About how many more cases would settle an `inconclusive`."""
+
+
+class Flip(Struct, frozen=True, gc=False):
+    """A paired case whose pass share moved."""
+
+    case: str
+    baseline: float
+    candidate: float
+
+
+class Unpaired(Struct, frozen=True, gc=False):
+    """A case that could not be compared."""
+
+    case: str
+    why: Literal["edited", "archived", "removed", "added", "errored in the baseline"]
+    failed_in_baseline: bool = False
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    baseline: str
+    cases: int
+    tolerance: float | None
+    metrics: dict[str, MetricChange]
+    flips: tuple[Flip, ...] = ()
+    """Largest drop first."""
+    unpaired: tuple[Unpaired, ...] = ()
+    """Those that failed in the baseline first."""
+    baseline_median_ms: float | None = None
+    median_ms: float | None = None
+    baseline_usd_per_trial: float | None = None
+    usd_per_trial: float | None = None
+
+
+class GateResult(Struct, frozen=True):
+    verdict: GateVerdict
+    exit_code: int
+    reasons: tuple[str, ...]
+    """Whole sentences, the worst finding first."""
+
+
+class EarlyStop(Struct, frozen=True, kw_only=True):
+    """A planned stop, once the full run's verdict was all but certain."""
+
+    verdict: GateVerdict
+    cases_decided_on: int
+    trials_saved: int

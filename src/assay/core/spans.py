@@ -1,0 +1,72 @@
+"""The steps of a trace, and what their model calls used."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Totals over model calls. Cached tokens are inside `tokens_in`, reasoning in `tokens_out`."""
+
+    calls: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+    tokens_cached: int = 0
+    tokens_cache_write: int = 0
+    tokens_reasoning: int = 0
+    priced_usd: float = 0.0
+    """The cost of the calls whose price is known."""
+    unpriced: int = 0
+    """How many calls have no known price."""
+
+    @property
+    def tokens(self) -> int:
+        return self.tokens_in + self.tokens_out
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None when any call's price is unknown."""
+        return None if self.unpriced else self.priced_usd
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.calls + other.calls,
+            self.tokens_in + other.tokens_in,
+            self.tokens_out + other.tokens_out,
+            self.tokens_cached + other.tokens_cached,
+            self.tokens_cache_write + other.tokens_cache_write,
+            self.tokens_reasoning + other.tokens_reasoning,
+            self.priced_usd + other.priced_usd,
+            self.unpriced + other.unpriced,
+        )
+
+
+class Span(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One execution of a step. `inputs` and `outputs` are JSON values."""
+
+    op_id: str
+    op_name: str
+    op_full_name: str
+    op_type: str
+    start: float
+    """Seconds since the epoch."""
+    duration_ms: float
+    parent_id: str | None = None
+    inputs: Any = None
+    outputs: Any = None
+    status: Literal["ok", "error", "cancelled"] = "ok"
+    error: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    usage: Usage | None = None
+    """Set on model calls alone, so that a sum over spans counts each token once."""
+
+
+def total_usage(spans: Iterable[Span]) -> Usage | None:
+    """The usage of a trace, or None when it has no model call."""
+    total = None
+    for span in spans:
+        if span.usage is not None:
+            total = span.usage if total is None else total + span.usage
+    return total

@@ -1,0 +1,88 @@
+"""What happened when one case ran once."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from assay.core.spans import Span, Usage
+
+TrialStatus = Literal["pass", "fail", "error"]
+CheckStatus = Literal["pass", "fail", "error", "skip"]
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One check's answer on one trial. An error or a skip has no score."""
+
+    status: CheckStatus
+    score: float | None = None
+    reason: str | None = None
+    label: str | None = None
+    op: str | None = None
+    """The `op_id` of the step that was checked, when it was one step."""
+    judged: bool = False
+    """Whether a model was asked, now or (when `cached`) earlier."""
+    cached: bool = False
+    infrastructure: bool = False
+    """Whether the error was a connection's or a provider's, rather than the evaluator's own."""
+    usage: Usage | None = None
+    spans: tuple[Span, ...] = ()
+    """The judge's own trace; see `judge_trace_id`."""
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+
+PASSED = Verdict("pass", 1.0)
+FAILED = Verdict("fail", 0.0)
+
+
+def fail(reason: str) -> Verdict:
+    return Verdict("fail", 0.0, reason)
+
+
+def skip(reason: str) -> Verdict:
+    """What an evaluator returns where it does not apply to the case."""
+    return Verdict("skip", reason=str(reason))
+
+
+class Trial(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One line of a run's journal. A later line for the same case and repeat replaces it."""
+
+    case: str
+    repeat: int
+    case_hash: str
+    status: TrialStatus
+    start: float
+    """Seconds since the epoch."""
+    duration_ms: float
+    """The target's time, without the evaluators'."""
+    output: Any
+    checks: dict[str, Verdict]
+    """Empty when the target gave no output."""
+    error: str | None = None
+    yielded: int | None = None
+    """How many items a generator target gave; None for any other target."""
+    infrastructure: bool = False
+    """Whether the target failed for a reason that `--resume` tries again."""
+    attempt: int = 0
+    usage: Usage | None = None
+    """The system's own model calls; judges' are on their verdicts."""
+    spans: tuple[Span, ...] = ()
+    """The system's trace. Empty means that none was captured."""
+
+
+def outputs_of(output: Any, yielded: int | None) -> list[Any]:
+    """Everything that a target produced, as a list."""
+    if yielded is None or yielded == 1:
+        return [output]
+    return list(output) if yielded else []
+
+
+def trace_id(run_id: str, case: str, repeat: int) -> str:
+    """A trial's trace is named after the trial, so the name need not be stored."""
+    return f"{run_id}/{case}#{repeat}"
+
+
+def judge_trace_id(trial_trace_id: str, check: str) -> str:
+    return f"{trial_trace_id}/{check}"

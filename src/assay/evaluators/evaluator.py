@@ -1,0 +1,74 @@
+"""What the runner needs to know about an evaluator."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal
+
+from assay.core.errors import UsageError, did_you_mean
+from assay.core.jsonform import digest
+
+ARGUMENTS = ("input", "output", "expected", "row", "outputs", "trace", "trace_summary")
+
+Mode = Literal["inline", "thread", "async"]
+
+
+class Evaluator:
+    """A function with a name and a version. Calling it calls the function.
+
+    `mode` says where it runs: "inline" is for Assay's own quick checks, which skip the hop to a
+    thread. A case without `expected` is an error for a function that has no default for it.
+    """
+
+    is_judge = False
+
+    def __init__(
+        self, function: Callable[..., Any], *, name: str, version: str = "", mode: Mode
+    ) -> None:
+        self.function = function
+        self.name = name
+        self.mode = mode
+        self._version = version
+        self.arguments, self.needs_expected = _read_signature(function, name)
+
+    @property
+    def version(self) -> str:
+        """Read when a run is planned, with its project current."""
+        return self._version
+
+    def __call__(self, *args: Any, **arguments: Any) -> Any:
+        return self.function(*args, **arguments)
+
+    def __assay_identity__(self) -> Any:
+        return self.version
+
+    def __repr__(self) -> str:
+        return f"<evaluator {self.name}>"
+
+
+def builtin(
+    function: Callable[..., Any], kind: str, name: str | None, /, **settings: Any
+) -> Evaluator:
+    """One of Assay's quick checks.
+
+    Its version covers its settings and not its source, so that upgrading Assay leaves baselines
+    comparable. When a check's behaviour changes, add a `revision` setting.
+    """
+    return Evaluator(function, name=name or kind, version=digest([kind, settings]), mode="inline")
+
+
+def _read_signature(function: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:
+    parameters = inspect.signature(function).parameters
+    arguments = []
+    for parameter in parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments += [known for known in ARGUMENTS[:5] if known not in parameters]
+        elif parameter.name in ARGUMENTS and parameter.kind is not parameter.POSITIONAL_ONLY:
+            arguments.append(parameter.name)
+        elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL:
+            raise UsageError(
+                f"The evaluator {name!r} takes {parameter.name!r}, which Assay cannot supply. "
+                f"Evaluators take any of {', '.join(ARGUMENTS)}, by name."
+                + did_you_mean(parameter.name, ARGUMENTS)
+            )
+    expected = parameters.get("expected")
+    return tuple(arguments), expected is not None and expected.default is expected.empty

@@ -1,0 +1,117 @@
+"""Reads a run's record: the folder that holds everything about it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from assay.core.cases import Case
+from assay.core.errors import RecordError
+from assay.core.experiments import RECORD_FORMAT, Experiment
+from assay.core.tally import Roster, Tally
+from assay.core.trials import Trial
+
+RUN_FILE = "run.json"
+CASES_FILE = "cases.jsonl"
+JOURNAL_FILE = "trials.jsonl"
+
+_Row = TypeVar("_Row")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _TrialKey(msgspec.Struct, gc=False):
+    case: str
+    repeat: int
+
+
+class Record:
+    """A view of a record as it was when first read. It streams, so any size fits in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        path = self.folder / RUN_FILE
+        try:
+            data = path.read_bytes()
+            found = msgspec.json.decode(data, type=_Versioned).format
+            if found <= RECORD_FORMAT:
+                return msgspec.json.decode(data, type=Experiment)
+        except OSError as error:
+            raise RecordError(f"{self.folder} is not a run record: {error}") from error
+        except ValueError as error:
+            raise RecordError(f"{path} is damaged ({error}). Run the eval again.") from error
+        raise RecordError(
+            f"{path} has format {found}, and this version of Assay reads up to "
+            f"{RECORD_FORMAT}. Upgrade Assay."
+        )
+
+    def cases(self) -> Iterator[Case]:
+        """The selected cases, as they were when the run started."""
+        return self._rows(CASES_FILE, Case)
+
+    def attempts(self) -> Iterator[Trial]:
+        """Every line of the journal, also those that a retry has replaced."""
+        return self._rows(JOURNAL_FILE, Trial)
+
+    def trials(self) -> Iterator[Trial]:
+        """The last attempt of each trial, in the order they finished."""
+        if self.experiment.status != "running" and not self.experiment.retries:
+            return self.attempts()
+        keys = enumerate(self._rows(JOURNAL_FILE, _TrialKey))
+        last = set({(key.case, key.repeat): number for number, key in keys}.values())
+        return (trial for number, trial in enumerate(self.attempts()) if number in last)
+
+    @cached_property
+    def roster(self) -> Roster:
+        roster = Roster(self.experiment.cluster, self.experiment.rules.must_pass_tag)
+        for case in self.cases():
+            roster.add(case)
+        return roster
+
+    @cached_property
+    def tally(self) -> Tally:
+        experiment, positions = self.experiment, self.roster.positions
+        tally = Tally(self.roster, experiment.repeats, experiment.fingerprint.evaluators)
+        count = 0
+        for count, trial in enumerate(self.attempts(), 1):
+            if not (
+                trial.case in positions
+                and 0 <= trial.repeat < tally.repeats
+                and trial.checks.keys() <= tally.checks.keys()
+            ):
+                raise self._damaged(JOURNAL_FILE, f"line {count} is not a trial of this run")
+            tally.add(positions[trial.case] * tally.repeats + trial.repeat, trial)
+        summary = experiment.summary
+        if summary and experiment.status == "finished":
+            if tally.planned != summary.planned:
+                raise self._damaged(CASES_FILE, "cases are missing")
+            if count - tally.retries < summary.trials:
+                raise self._damaged(JOURNAL_FILE, "trials are missing")
+        return tally
+
+    def _rows(self, name: str, kind: type[_Row]) -> Iterator[_Row]:
+        decode: Any = msgspec.json.Decoder(kind).decode
+        try:
+            with (self.folder / name).open("rb") as lines:
+                for number, line in enumerate(lines, 1):
+                    # A last line without its newline was cut off by a crash, and never counted.
+                    if line[-1:] != b"\n":
+                        return
+                    try:
+                        yield decode(line)
+                    except ValueError as error:
+                        raise self._damaged(name, f"line {number}: {error}") from error
+        except OSError as error:
+            raise self._damaged(name, str(error)) from error
+
+    def _damaged(self, name: str, problem: str) -> RecordError:
+        return RecordError(
+            f"{self.folder / name} is damaged ({problem}). Restore it or run the eval again."
+        )
