@@ -1,0 +1,68 @@
+"""The parts that a report is made of. Their text is raw: each format escapes all of it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Tone = Literal["plain", "good", "warning", "bad", "quiet"]
+
+
+class Text(Struct, frozen=True):
+    text: str
+    tone: Tone = "plain"
+    literal: bool = False
+    """Whether it is an id or a value, to be shown character for character."""
+
+
+class Notes(Struct, frozen=True):
+    """Sentences, one to a line."""
+
+    lines: Sequence[Text]
+
+
+class Facts(Struct, frozen=True):
+    """Labelled values."""
+
+    rows: Sequence[tuple[Text, Text]]
+
+
+class Card(Struct, frozen=True):
+    """One case or one error, with its details."""
+
+    title: Text
+    remark: str
+    facts: Facts
+
+
+class Table(Struct, frozen=True):
+    header: Sequence[str]
+    rows: Sequence[Sequence[Text]]
+    align: str
+    """A `<` or `>` for each column."""
+
+
+Block = Notes | Facts | Card | Table
+
+
+class Section(Struct, frozen=True):
+    title: str
+    blocks: Sequence[Block]
+    left_out: str | None = None
+    """What there was no room for, such as "3 more cases"."""
+
+
+class Headline(Struct, frozen=True):
+    verdict: Text
+    eval: str
+    counts: str
+    reasons: Notes
+
+
+def literal(text: str, tone: Tone = "plain") -> Text:
+    return Text(text, tone, literal=True)
+
+
+def more(total: int, shown: int, noun: str) -> str | None:
+    rest = total - shown
+    return f"{rest:,} more {noun}{'' if rest == 1 else 's'}" if rest > 0 else None

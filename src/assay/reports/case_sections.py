@@ -1,0 +1,138 @@
+"""What a report says about single cases."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from assay.core.cases import Case
+from assay.core.results import Comparison
+from assay.core.trials import Trial
+from assay.reports.blocks import Card, Facts, Section, Table, Text, literal, more
+from assay.reports.findings import ErrorGroup, Example, Findings, Listing
+from assay.reports.report import Report
+from assay.reports.wording import count, json_value, percent
+
+_MAX_CHECKS = 8
+
+
+def trouble_sections(report: Report, limit: int) -> list[Section]:
+    """The cases to fix, at most `limit` of each kind. What decided the verdict comes first."""
+    findings, gate = report.findings, report.experiment.gate
+    other = "Other failing" if findings.worse.total else "Failing"
+    failures = [
+        *_listing("Cases that got worse", findings.worse, limit),
+        *_listing(f"{other} cases", findings.failing, limit),
+        *_listing("Flaky cases", findings.flaky, limit),
+    ]
+    errors = list(_errors(findings, limit))
+    return errors + failures if gate and gate.verdict == "error" else failures + errors
+
+
+def _listing(title: str, listing: Listing, limit: int) -> Iterator[Section]:
+    if listing.total:
+        cards = [_case_card(example) for example in listing.examples[:limit]]
+        yield Section(
+            f"{title} ({listing.total:,})", cards, more(listing.total, len(cards), "case")
+        )
+
+
+def _case_card(example: Example) -> Card:
+    remarks = ["critical"] if example.critical else []
+    if example.runs > 1:
+        remarks.append(f"passed {example.passes} of {example.runs} repeats")
+    if example.flip:
+        share = example.flip.baseline
+        remarks.append(f"passed {'' if share == 1 else percent(share) + ' '}in the baseline")
+    rows = [*value_rows(example.case, example.trial, example.before), *_reason_rows(example.trial)]
+    return Card(literal(example.case.id, "bad"), ", ".join(remarks), Facts(rows))
+
+
+def value_rows(case: Case, trial: Trial, before: Trial | None = None) -> list[tuple[Text, Text]]:
+    values = {"input": case.input, "expected": case.expected}
+    if before:
+        values["old output"] = before.output
+    if trial.checks or trial.output is not None:
+        values["output"] = trial.output
+    return [(Text(label, "quiet"), literal(json_value(value))) for label, value in values.items()]
+
+
+def _reason_rows(trial: Trial) -> list[tuple[Text, Text]]:
+    rows = [
+        (
+            literal(name, "bad"),
+            literal(verdict.reason or f"failed with score {verdict.score or 0:g}"),
+        )
+        for name, verdict in trial.checks.items()
+        if verdict.status == "fail"
+    ]
+    if rest := more(len(rows), _MAX_CHECKS, "failed check"):
+        rows[_MAX_CHECKS:] = [(Text("and", "quiet"), Text(rest))]
+    if trial.status == "fail" and trial.error:
+        rows.append((Text("raised", "bad"), literal(trial.error)))
+    return rows
+
+
+def _errors(findings: Findings, limit: int) -> Iterator[Section]:
+    if shown := findings.errors[:limit]:
+        covered = sum(group.trials for group, _ in shown)
+        yield Section(
+            f"Errors ({findings.error_count:,})",
+            [_error_card(group, example) for group, example in shown],
+            more(findings.error_count, covered, "error"),
+        )
+
+
+def _error_card(group: ErrorGroup, example: Example) -> Card:
+    critical = " (critical)" if example.critical else ""
+    rows = [
+        (Text("first case" if group.trials > 1 else "case", "quiet"), literal(example.case.id)),
+        *value_rows(example.case, example.trial),
+        *_reason_rows(example.trial),
+    ]
+    if group.check is not None:
+        rows.insert(0, (Text("in check", "quiet"), literal(group.check)))
+    return Card(
+        literal(group.message, "warning"), count(group.trials, "trial") + critical, Facts(rows)
+    )
+
+
+def change_sections(comparison: Comparison, limit: int) -> Iterator[Section]:
+    """The cases that improved, and those that the comparison could not use."""
+    better = [flip for flip in comparison.flips if flip.candidate > flip.baseline]
+    if better:
+        better.sort(key=lambda flip: flip.baseline - flip.candidate)
+        rows = [
+            [
+                literal(flip.case),
+                Text(percent(flip.baseline)),
+                Text(percent(flip.candidate), "good"),
+            ]
+            for flip in better[:limit]
+        ]
+        yield Section(
+            f"Cases that got better ({len(better):,})",
+            [Table(["case", "baseline", "now"], rows, "<>>")],
+            more(len(better), limit, "case"),
+        )
+    if unpaired := comparison.unpaired:
+        yield _unpaired(comparison, limit * 4, Counter(case.why for case in unpaired))
+
+
+def _unpaired(comparison: Comparison, limit: int, kinds: "Counter[str]") -> Section:
+    # Dropping or editing a case that failed is the way to hide a failure, so those lead.
+    cases = sorted(
+        comparison.unpaired, key=lambda case: (not case.failed_in_baseline, case.why == "added")
+    )
+    rows = [
+        [
+            literal(case.case),
+            Text(case.why),
+            Text("failed in the baseline" if case.failed_in_baseline else "", "warning"),
+        ]
+        for case in cases[:limit]
+    ]
+    left_out = more(len(cases), limit, "case")
+    if hidden := sum(case.failed_in_baseline for case in cases[limit:]):
+        left_out = f"{left_out}, of which {hidden:,} failed in the baseline"
+    breakdown = ", ".join(f"{number:,} {why}" for why, number in kinds.items())
+    table = Table(["case", "why", "note"], rows, "<<<")
+    return Section(f"Cases not compared ({breakdown})", [table], left_out)

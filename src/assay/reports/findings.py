@@ -1,0 +1,178 @@
+"""Chooses the cases that a report shows, and fetches only those from the record."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+from msgspec import Struct
+
+from assay.core.cases import Case
+from assay.core.experiments import Experiment
+from assay.core.results import Flip
+from assay.core.tally import ERROR, FAIL, NOT_RUN, PASS, Tally
+from assay.core.trials import Trial
+from assay.reports.text import clip
+from assay.stores.record import Record
+
+MAX_LISTED = 25
+"""The most cases of one kind that are fetched."""
+_MAX_ERROR_KINDS = 1000
+_MAX_MESSAGE = 2000
+_NOT_PASSED = re.compile(b"[%c%c]" % (FAIL, ERROR))
+
+_Row = TypeVar("_Row")
+_Key = TypeVar("_Key")
+
+
+class Example(Struct, frozen=True):
+    """A case, with the one of its trials that best shows the trouble."""
+
+    case: Case
+    trial: Trial
+    passes: int
+    runs: int
+    critical: bool
+    flip: Flip | None
+    before: Trial | None
+    """A trial of this case that passed in the baseline."""
+
+
+class Listing(Struct, frozen=True):
+    """The first few of `total` cases."""
+
+    total: int = 0
+    examples: tuple[Example, ...] = ()
+
+
+class ErrorGroup(Struct):
+    """Trials that errored with one message, in the target or in one check."""
+
+    check: str | None
+    message: str
+    first: tuple[str, int]
+    """The case and repeat of the earliest in dataset order."""
+    trials: int = 0
+
+
+class Findings(Struct, frozen=True):
+    """No case is in two listings. In each, critical cases come first."""
+
+    worse: Listing = Listing()
+    """Passing less often than in the baseline, the largest drop first."""
+    failing: Listing = Listing()
+    flaky: Listing = Listing()
+    errors: tuple[tuple[ErrorGroup, Example], ...] = ()
+    """The commonest first."""
+    error_count: int = 0
+    """Over all groups, listed or not. A trial counts once for each check that errored."""
+
+
+def find(record: Record, experiment: Experiment, baseline: Record | None) -> Findings:
+    tally = record.tally
+    flips = experiment.comparison.flips if experiment.comparison else ()
+    drops = {flip.case: flip for flip in flips if flip.candidate < flip.baseline}
+    kinds = _classify(tally, drops)
+    shown = [[_telling_trial(tally, at) for at in kind[:MAX_LISTED]] for kind in kinds]
+    groups, error_count = _group_errors(record) if ERROR in tally.statuses else ([], 0)
+
+    wanted = {key for keys in shown for key in keys} | {group.first for group in groups}
+    trials = _fetch(record.trials, wanted, lambda trial: (trial.case, trial.repeat))
+    cases = _fetch(record.cases, {case for case, _ in wanted}, lambda case: case.id)
+    before = _passing_trials(baseline, {case for case, _ in shown[0]}) if baseline else {}
+    critical = set(tally.roster.critical)
+
+    def example(key: tuple[str, int]) -> Example:
+        case = key[0]
+        position = tally.roster.positions[case]
+        codes = _codes(tally, position)
+        return Example(
+            cases[case],
+            trials[key],
+            passes=codes.count(PASS),
+            runs=len(codes) - codes.count(NOT_RUN),
+            critical=position in critical,
+            flip=drops.get(case),
+            before=before.get(case),
+        )
+
+    worse, failing, flaky = (
+        Listing(len(kind), tuple(map(example, keys)))
+        for kind, keys in zip(kinds, shown, strict=True)
+    )
+    errors = tuple((group, example(group.first)) for group in groups)
+    return Findings(worse, failing, flaky, errors, error_count)
+
+
+def _codes(tally: Tally, position: int) -> bytearray:
+    return tally.statuses[position * tally.repeats : (position + 1) * tally.repeats]
+
+
+def _classify(tally: Tally, drops: Iterable[str]) -> list[list[int]]:
+    """Positions of the worse, failing and flaky cases. One that only errored is none of them."""
+    dropped = dict.fromkeys(tally.roster.positions[case] for case in drops)
+    worse = [position for position in dropped if FAIL in _codes(tally, position)]
+    failing: list[int] = []
+    flaky: list[int] = []
+    trials = _NOT_PASSED.finditer(tally.statuses)
+    for position in dict.fromkeys(trial.start() // tally.repeats for trial in trials):
+        codes = _codes(tally, position)
+        if FAIL in codes and position not in dropped:
+            (flaky if PASS in codes else failing).append(position)
+    critical = set(tally.roster.critical)
+    return [sorted(kind, key=lambda at: at not in critical) for kind in (worse, failing, flaky)]
+
+
+def _telling_trial(tally: Tally, position: int) -> tuple[str, int]:
+    return tally.roster.ids[position], _codes(tally, position).index(FAIL)
+
+
+def _group_errors(record: Record) -> tuple[list[ErrorGroup], int]:
+    positions = record.roster.positions
+
+    def order(key: tuple[str, int]) -> tuple[int, int]:
+        return positions[key[0]], key[1]
+
+    groups: dict[tuple[str | None, str], ErrorGroup] = {}
+    total = 0
+    for trial in record.trials():
+        for kind in errors_of(trial):
+            total += 1
+            key = (trial.case, trial.repeat)
+            if kind not in groups and len(groups) < _MAX_ERROR_KINDS:
+                groups[kind] = ErrorGroup(*kind, key)
+            if group := groups.get(kind):
+                group.trials += 1
+                group.first = min(group.first, key, key=order)
+    ranked = sorted(groups.values(), key=lambda group: (-group.trials, order(group.first)))
+    return ranked[:MAX_LISTED], total
+
+
+def errors_of(trial: Trial) -> list[tuple[str | None, str]]:
+    """Why a trial errored: each check that did with its message, or else None with the trial's."""
+    if trial.status != "error":
+        return []
+    by_check: list[tuple[str | None, str]] = [
+        (name, clip(verdict.reason or "no reason given", _MAX_MESSAGE))
+        for name, verdict in trial.checks.items()
+        if verdict.status == "error"
+    ]
+    return by_check or [(None, clip(trial.error or "Every check skipped.", _MAX_MESSAGE))]
+
+
+def _passing_trials(baseline: Record, cases: set[str]) -> dict[str, Trial]:
+    def passing() -> Iterator[Trial]:
+        return (trial for trial in baseline.trials() if trial.status == "pass")
+
+    return _fetch(passing, cases, lambda trial: trial.case)
+
+
+def _fetch(
+    rows: Callable[[], Iterator[_Row]], wanted: set[_Key], key: Callable[[_Row], _Key]
+) -> dict[_Key, _Row]:
+    """The first row of each wanted key, reading no further than the last of them."""
+    found: dict[_Key, _Row] = {}
+    new = (row for row in rows() if key(row) in wanted and key(row) not in found) if wanted else ()
+    for row in islice(new, len(wanted)):
+        found[key(row)] = row
+    return found

@@ -1,0 +1,81 @@
+"""The report for a pull request's comment."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from assay.reports.blocks import Block, Card, Facts, Notes, Section, Table, Text, Tone
+from assay.reports.case_sections import trouble_sections
+from assay.reports.findings import MAX_LISTED
+from assay.reports.outline import closing_sections, headline, number_sections, provenance
+from assay.reports.report import Report
+from assay.reports.text import clip, markdown_code, markdown_text
+
+MAX_BYTES = 60_000
+"""GitHub takes 65,536 characters in a comment; the rest is room for what a pipeline adds."""
+
+# How many cases of a kind, and how many characters of a value: the first that fits is used.
+_SIZES = ((MAX_LISTED, 500), (MAX_LISTED, 250), (10, 250), (5, 250), (2, 120), (1, 60), (1, 16))
+_OPEN_CASES = 3
+_ICONS: dict[Tone, str] = {"good": "✅ ", "warning": "⚠️ ", "bad": "❌ "}
+
+
+def write_markdown(report: Report, out: BinaryIO) -> None:
+    for cases, width in _SIZES:
+        data = ("\n\n".join(_Page(cases, width).paragraphs(report)) + "\n").encode()
+        if len(data) <= MAX_BYTES:
+            break
+    out.write(data)
+
+
+class _Page:
+    def __init__(self, cases: int, width: int) -> None:
+        self.cases = cases
+        self.width = width
+
+    def paragraphs(self, report: Report) -> Iterator[str]:
+        top = headline(report, self.cases)
+        name = markdown_code(clip(top.eval, self.width))
+        yield f"## {_ICONS.get(top.verdict.tone, '')}{top.verdict.text}: {name}"
+        if top.reasons.lines:
+            yield self._block(top.reasons)
+        yield f"{top.counts}."
+        for section in (
+            *number_sections(report, self.cases),
+            *trouble_sections(report, self.cases),
+            *closing_sections(report, self.cases),
+        ):
+            yield from self._section(section)
+        yield "---"
+        rows = provenance(report.experiment)
+        yield " · ".join(f"{label.text} {self._inline(value)}" for label, value in rows)
+
+    def _section(self, section: Section) -> Iterator[str]:
+        yield f"### {markdown_text(section.title)}"
+        blocks = [self._block(block) for block in section.blocks]
+        if isinstance(section.blocks[0], Card) and (folded := blocks[_OPEN_CASES:]):
+            fold = f"<details><summary>{len(folded)} more</summary>"
+            blocks[_OPEN_CASES:] = [fold, *folded, "</details>"]
+        yield from blocks
+        if section.left_out:
+            yield f"_Left out: {section.left_out}. The JSON report has them all._"
+
+    def _block(self, block: Block) -> str:
+        match block:
+            case Notes([line]):
+                return self._inline(line)
+            case Notes(lines):
+                return "\n".join(f"- {self._inline(line)}" for line in lines)
+            case Facts(rows):
+                return "\n".join(f"- {self._inline(a)}: {self._inline(b)}" for a, b in rows)
+            case Card(title, remark, facts):
+                heading = f"**{self._inline(title)}** {remark}".rstrip()
+                return f"{heading}\n\n{self._block(facts)}"
+            case Table(header, cells, align):
+                rule = ["--:" if side == ">" else ":--" for side in align]
+                body = ([self._inline(cell).replace("|", r"\|") for cell in row] for row in cells)
+                return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+
+    def _inline(self, text: Text) -> str:
+        if text.literal:
+            return markdown_code(clip(text.text, self.width))
+        return markdown_text(clip(text.text, self.width * 4))

@@ -1,0 +1,42 @@
+"""A run to report on."""
+
+from functools import cached_property
+
+from assay.core.errors import RecordError
+from assay.core.experiments import Experiment
+from assay.reports.findings import Findings, find
+from assay.stores.record import Record
+
+
+class Report:
+    """A run that has ended, at its last case or short of it.
+
+    `baseline` supplies the old outputs of cases that got worse. `experiment` stands in for the
+    record's own, when the run was compared or gated afresh.
+    """
+
+    def __init__(
+        self, record: Record, baseline: Record | None = None, experiment: Experiment | None = None
+    ) -> None:
+        self.record = record
+        self.baseline = baseline
+        self.experiment = run = experiment or record.experiment
+        if run.summary is None or run.status == "running":
+            raise RecordError(
+                f"Run {run.run_id} has no result yet: it is still running, or it was killed. "
+                f"Wait for it, or finish it with `{self.resume_command}`."
+            )
+        self.summary = run.summary
+
+    @property
+    def resume_command(self) -> str:
+        from shlex import join
+
+        return join(["assay", "run", self.experiment.eval, "--resume", self.experiment.run_id])
+
+    @cached_property
+    def findings(self) -> Findings:
+        """The cases worth reading. A run in which every trial passed has none to look up."""
+        if self.summary.passed == self.summary.trials:
+            return Findings()
+        return find(self.record, self.experiment, self.baseline)

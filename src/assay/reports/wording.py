@@ -1,0 +1,81 @@
+"""How every report words a number or a value."""
+
+from typing import Any
+
+import msgspec
+
+from assay.core.jsonform import encode
+from assay.core.results import Estimate
+from assay.core.spans import Usage
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Rounding never turns "nearly all" into 100%, nor "a few" into 0%."""
+    if 1e-9 < share < 1 - 1e-9:
+        share = min(max(share, 0.001), 0.999)
+    return f"{abs(share):.1%}"
+
+
+def interval(estimate: Estimate) -> str:
+    return f"{percent(estimate.ci_lo)} to {percent(estimate.ci_hi)}"
+
+
+def points(difference: float) -> str:
+    """A difference of two shares in percentage points. A small one keeps its sign."""
+    return "0.0" if abs(difference) < 1e-12 else f"{difference * 100:+.1f}"
+
+
+def p_value(p: float) -> str:
+    return "<0.0001" if p < 0.0001 else f"{p:.4g}"
+
+
+def duration(ms: float) -> str:
+    if ms < 0.01:
+        return "<0.01 ms"
+    if ms < 999.5:
+        return f"{ms:.2f} ms" if ms < 10 else f"{ms:.0f} ms"
+    if ms < 59_950:
+        return f"{ms / 1000:.1f} s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def dollars(usd: float | None) -> str:
+    """An unknown cost never reads as zero, and neither does a tiny one."""
+    if usd is None:
+        return "unknown"
+    if usd == 0 or usd >= 1:
+        return f"${usd:,.2f}"
+    if usd < 0.000001:
+        return "<$0.000001"
+    return f"${usd:.4f}" if usd >= 0.01 else f"${usd:.6f}"
+
+
+def spending(usd: float | None, usage: Usage) -> str:
+    if not usage.calls:
+        return "unknown (no model call was seen)" if usd is None else dollars(usd)
+    text = (
+        f"{dollars(usd)} for {count(usage.calls, 'call')}, "
+        f"{usage.tokens_in:,} tokens in and {usage.tokens_out:,} out"
+    )
+    if usage.unpriced:
+        text += f"; no price for {count(usage.unpriced, 'call')}"
+        if usage.priced_usd:
+            text += f", {dollars(usage.priced_usd)} for the rest"
+    return text
+
+
+def relative_change(before: float | None, after: float | None) -> str:
+    """Text to append to a pair of figures, or nothing where there is no ratio."""
+    return f" ({after / before - 1:+.0%})" if before and after is not None else ""
+
+
+def json_value(value: Any) -> str:
+    """JSON on one line, so that `0`, `"0"`, `false`, `""`, `[]` and `null` all look different."""
+    if value is msgspec.UNSET:
+        return "(absent)"
+    return msgspec.json.format(encode(value), indent=0).decode()
