@@ -1,0 +1,121 @@
+"""What the model calls of one run share."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from assay.core.errors import UsageError
+from assay.core.spans import Span, Usage
+from assay.models.allowance import Allowance, LocalAllowance, unpriced_reason
+from assay.models.errors import BudgetExhaustedError
+from assay.models.pool import ConnectionPool
+
+if TYPE_CHECKING:
+    from assay.models.model import Model
+    from assay.models.pricing import Tariff
+
+
+class Lessons(Struct):
+    """What earlier requests have shown about one endpoint."""
+
+    down_until: float = 0.0
+    """On the monotonic clock. Until then, or the next success, failures are not retried."""
+    rejects_schema: bool = False
+    swaps_token_limit: bool = False
+
+
+class ModelSession:
+    """Connections, rate limits and a budget, for every call made inside `async with`.
+
+    A server passes one long-lived `pool` to each run's session. A run spread over processes
+    passes an `allowance` that they share, in place of `max_cost` and `spent_usd`.
+    """
+
+    def __init__(
+        self,
+        max_cost: float | None = None,
+        spent_usd: float = 0.0,
+        *,
+        pool: ConnectionPool | None = None,
+        allowance: Allowance | None = None,
+    ) -> None:
+        self.allowance: Allowance = allowance or LocalAllowance(max_cost, spent_usd)
+        self.pool = pool or ConnectionPool()
+        self.lessons: defaultdict[str, Lessons] = defaultdict(Lessons)
+        self.resolved: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+        """Each model's or target's settings, read once."""
+        self._owns_pool = pool is None
+        self._own_unpriced: set[tuple[str | None, str | None]] = set()
+        self._tariffs: dict[tuple[str, str | None], Tariff] = {}
+
+    async def __aenter__(self) -> Self:
+        if self._owns_pool:
+            await self.pool.__aenter__()
+        self._token = _current.set(self)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        if self._owns_pool:
+            await self.pool.close()
+
+    @property
+    def spent_usd(self) -> float:
+        return self.allowance.spent_usd
+
+    @property
+    def exhausted(self) -> str | None:
+        """Why no more calls may start: the budget is spent, or cannot be kept."""
+        return self.allowance.exhausted
+
+    def require_prices(self, models: Iterable["Model"]) -> None:
+        """Under a budget, refuse any model that is known to have no price."""
+        if self.allowance.max_cost is not None:
+            for model in models:
+                if model.lacks_price():
+                    raise UsageError(unpriced_reason(model.name))
+
+    def check_budget(self) -> None:
+        if reason := self.allowance.exhausted:
+            raise BudgetExhaustedError(reason)
+
+    def charge(self, model: str, provider: str, usage: Usage) -> None:
+        """Count one of Assay's own calls."""
+        if usage.unpriced and usage.tokens:
+            self._own_unpriced.add((model, provider))
+        self.allowance.charge(model, usage.cost_usd)
+
+    def settle(self, spans: Sequence[Span]) -> tuple[Span, ...]:
+        """A trace with other libraries' model calls priced, and counted against the budget."""
+        return tuple(
+            self._settle(span, span.usage) if span.usage and span.usage.unpriced else span
+            for span in spans
+        )
+
+    def _settle(self, span: Span, usage: Usage) -> Span:
+        if (span.model, span.provider) in self._own_unpriced:
+            return span
+        if not usage.tokens and span.status != "ok":
+            return replace(span, usage=replace(usage, unpriced=0))  # As for our own failed calls.
+        if span.model and usage.tokens:
+            usage = self._tariff(span.model, span.provider).price(usage, span.model)
+        self.allowance.charge(span.model or span.op_name, usage.cost_usd)
+        return replace(span, usage=usage)
+
+    def _tariff(self, model: str, provider: str | None) -> "Tariff":
+        if (model, provider) not in self._tariffs:
+            from assay.models.pricing import Tariff
+            from assay.models.settings import configured_prices
+
+            self._tariffs[model, provider] = Tariff(configured_prices(model), provider=provider)
+        return self._tariffs[model, provider]
+
+
+# Calls outside any run share one session, which has no budget.
+_current: ContextVar[ModelSession] = ContextVar("assay_models", default=ModelSession())  # noqa: B039
+current_session = _current.get
