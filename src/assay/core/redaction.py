@@ -20,6 +20,8 @@ _SECRET_SHAPES = re.compile(
     r"|(?<=[Bb]earer )(?=[a-zA-Z]*[\d\-_.])[\w\-.~+/]{8,}=*"
     r"|(?:(?<=[?&]key=)|(?<=api[_-]key=)|(?<=token=)|(?<=password=))[^&\s'\"]+"
 )
+# SORT_KEY=created_at and DB_PASSWORD=password must not eat those words out of outputs.
+_ORDINARY_WORD = re.compile(r"[a-z_]{,11}")
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 
 _secrets: tuple[str, ...] = ()
@@ -44,7 +46,7 @@ def register_secret(value: str | None) -> None:
 def register_environment_secrets() -> None:
     """Mask the values of environment variables that are named like credentials."""
     for name, value in os.environ.items():
-        if is_secret_name(name):
+        if is_secret_name(name) and not _ORDINARY_WORD.fullmatch(value):
             register_secret(value)
 
 

@@ -11,7 +11,7 @@ from assay.core.cases import Case
 from assay.core.errors import DatasetError
 from assay.core.jsonform import as_text
 from assay.core.spans import Usage
-from assay.core.trials import Trial
+from assay.core.trials import Trial, Verdict
 
 NOT_RUN, PASS, FAIL, ERROR, SKIP = range(5)
 _CODES = {"pass": PASS, "fail": FAIL, "error": ERROR, "skip": SKIP}
@@ -89,10 +89,13 @@ class Tally:
 
     def add(self, index: int, trial: Trial) -> None:
         """Count a trial, in place of any earlier attempt. Money spent on both stays counted."""
+        rejudged = False
         if self.statuses[index]:
             self.retries += 1
+            # Such a line repeats the output and the settled verdicts, which were paid for once.
+            rejudged = not math.isnan(self.durations_ms[index])
         status = self.statuses[index] = _CODES[trial.status]
-        if trial.usage is not None:
+        if trial.usage is not None and not rejudged:
             self.system_usage += trial.usage
             self.system_models.update(span.model for span in trial.spans if span.model)
         if not trial.checks:
@@ -101,11 +104,13 @@ class Tally:
             return
         self.durations_ms[index] = trial.duration_ms
         for name, verdict in trial.checks.items():
-            self.checks[name][index] = _CODES[verdict.status]
-            if verdict.judged:
-                self.judge_usage[name] = self.judge_usage.get(name, Usage()) + (
-                    verdict.usage or Usage()
-                )
-                self.cache_hits[name] = self.cache_hits.get(name, 0) + verdict.cached
-                models = self.judge_models.setdefault(name, set())
-                models.update(span.model for span in verdict.spans if span.model)
+            column = self.checks[name]
+            if verdict.judged and (not rejudged or column[index] == ERROR):
+                self._add_judgement(name, verdict)
+            column[index] = _CODES[verdict.status]
+
+    def _add_judgement(self, name: str, verdict: Verdict) -> None:
+        self.judge_usage[name] = self.judge_usage.get(name, Usage()) + (verdict.usage or Usage())
+        self.cache_hits[name] = self.cache_hits.get(name, 0) + verdict.cached
+        models = self.judge_models.setdefault(name, set())
+        models.update(span.model for span in verdict.spans if span.model)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from assay.core.jsonform import valid_text
 from assay.core.spans import Span, Usage
 
 TrialStatus = Literal["pass", "fail", "error"]
@@ -32,6 +33,9 @@ class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
     def passed(self) -> bool:
         return self.status == "pass"
 
+    def __bool__(self) -> bool:
+        return self.passed
+
 
 PASSED = Verdict("pass", 1.0)
 FAILED = Verdict("fail", 0.0)
@@ -43,7 +47,7 @@ def fail(reason: str) -> Verdict:
 
 def skip(reason: str) -> Verdict:
     """What an evaluator returns where it does not apply to the case."""
-    return Verdict("skip", reason=str(reason))
+    return Verdict("skip", reason=valid_text(str(reason)))
 
 
 class Trial(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -63,6 +67,8 @@ class Trial(Struct, frozen=True, omit_defaults=True, gc=False):
     error: str | None = None
     yielded: int | None = None
     """How many items a generator target gave; None for any other target."""
+    output_type: str | None = None
+    """The output's class as "module:name", where JSON has no such type."""
     infrastructure: bool = False
     """Whether the target failed for a reason that `--resume` tries again."""
     attempt: int = 0

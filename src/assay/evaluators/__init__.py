@@ -1,0 +1,1 @@
+"""What scores a trial: plain checks, trajectory checks and judges."""

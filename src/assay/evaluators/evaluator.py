@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from assay.core.errors import UsageError, did_you_mean
 from assay.core.jsonform import digest
@@ -16,10 +16,12 @@ class Evaluator:
     """A function with a name and a version. Calling it calls the function.
 
     `mode` says where it runs: "inline" is for Assay's own quick checks, which skip the hop to a
-    thread. A case without `expected` is an error for a function that has no default for it.
+    thread. A case without `expected` is an error for a function that has no default for it,
+    unless `expected_may_be_none`.
     """
 
     is_judge = False
+    expected_may_be_none = False
 
     def __init__(
         self, function: Callable[..., Any], *, name: str, version: str = "", mode: Mode
@@ -34,6 +36,11 @@ class Evaluator:
     def version(self) -> str:
         """Read when a run is planned, with its project current."""
         return self._version
+
+    def interruptible(self) -> Self:
+        """Put a quick check under the timeout, since a pattern can backtrack without end."""
+        self.mode = "async"
+        return self
 
     def __call__(self, *args: Any, **arguments: Any) -> Any:
         return self.function(*args, **arguments)

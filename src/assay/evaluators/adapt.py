@@ -1,0 +1,78 @@
+"""Makes evaluators of users' functions."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+from assay.config import current_project
+from assay.core.codehash import CodeWalk
+from assay.core.errors import UsageError
+from assay.core.importing import load_object
+from assay.core.sources import is_async
+from assay.evaluators.evaluator import Evaluator, Mode
+
+
+class FunctionEvaluator(Evaluator):
+    """A user's function. It is a judge if it holds a model, or turns out to call one."""
+
+    expected_may_be_none = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        mode: Mode = "async" if is_async(function) else "thread"
+        super().__init__(function, name=_name_of(function), mode=mode)
+
+    @cached_property
+    def _inspection(self) -> tuple[str, tuple[Any, ...]]:
+        walk = CodeWalk(current_project().root)
+        declared = getattr(self.function, "version", None)
+        version = walk.version(self.function)
+        models = tuple(remote for remote in walk.remotes if hasattr(remote, "chat"))
+        return declared if isinstance(declared, str) else version, models
+
+    @property
+    def version(self) -> str:
+        return self._inspection[0]
+
+    @property
+    def models(self) -> tuple[Any, ...]:
+        return self._inspection[1]
+
+    @property
+    def is_judge(self) -> bool:  # type: ignore[override]
+        return bool(self.models)
+
+
+def adapt(evaluator: Any) -> Evaluator:
+    if isinstance(evaluator, str):
+        evaluator = load_object(evaluator, current_project().root)
+    if isinstance(evaluator, Evaluator):
+        return evaluator
+    if not callable(evaluator) or inspect.isclass(evaluator):
+        raise UsageError(
+            f"{evaluator!r} is not an evaluator. Pass a function, or a check such as exact()."
+        )
+    if getattr(evaluator, "__module__", "").startswith("assay.evaluators"):
+        name = _name_of(evaluator)
+        raise UsageError(f"{name} makes an evaluator when it is called: write {name}(...).")
+    return FunctionEvaluator(evaluator)
+
+
+def name_evaluators(evaluators: Iterable[Any]) -> dict[str, Evaluator]:
+    """The evaluators by check name. A repeated name gets "#2", so that no verdict is lost."""
+    named: dict[str, Evaluator] = {}
+    for evaluator in map(adapt, evaluators):
+        name, count = evaluator.name, 1
+        # "pass" is the metric for the whole trial.
+        while name in named or name == "pass":
+            count += 1
+            name = f"{evaluator.name}#{count}"
+        named[name] = evaluator
+    return named
+
+
+def _name_of(function: Any) -> str:
+    name = getattr(function, "__name__", None) or getattr(function, "name", None)
+    if isinstance(name, str):
+        return name.strip("<>")
+    return _name_of(function.func) if hasattr(function, "func") else type(function).__name__
