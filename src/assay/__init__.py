@@ -8,8 +8,10 @@ from assay.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from assay.core.policy import Gate
     from assay.core.trials import skip
+    from assay.datasets.dataset import Dataset
 
 __all__ = [
+    "Dataset",
     "Gate",
     "skip",
 ]
@@ -17,6 +19,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "Dataset": "assay.datasets.dataset",
         "Gate": "assay.core.policy",
         "skip": "assay.core.trials",
     },

@@ -1,0 +1,191 @@
+"""A dataset: where its cases are, how to read them, and which are chosen."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from assay.core.cases import Case, dataset_version
+from assay.core.errors import DatasetError
+from assay.datasets.layout import Layout, as_names
+from assay.datasets.reading import Reading
+from assay.datasets.selection import (
+    Cases,
+    Choice,
+    MissingIdsError,
+    describe,
+    nothing_selected,
+    unknown_ids,
+)
+from assay.datasets.sources import FileSource, MemorySource, Source
+
+
+class Dataset:
+    """Cases from "dataset:name", a path, another Dataset or an iterable of dicts.
+
+    `input`, `expected`, `id` and the rest name the column or key that holds each field. Nothing
+    is read until the cases are asked for, and then the file is read afresh each time.
+    """
+
+    def __init__(
+        self,
+        source: "str | os.PathLike[str] | Dataset | Iterable[Mapping[str, Any]]",
+        *,
+        input: str | Sequence[str] | None = None,
+        expected: str | Sequence[str] | None = None,
+        id: str | None = None,
+        tags: str | None = None,
+        split: str | None = None,
+        cluster: str | None = None,
+        trajectory: str | None = None,
+        note: str | None = None,
+        status: str | None = None,
+        ignore: str | Sequence[str] | None = None,
+        json_columns: str | Sequence[str] | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        sheet: str | None = None,
+        header: int | None = None,
+    ) -> None:
+        base = source if isinstance(source, Dataset) else None
+        self._source: Source = base._source if base else _source_of(source)
+        self._choices: tuple[Choice, ...] = base._choices if base else ()
+        layout = base._layout if base else Layout()
+        columns = _given(
+            input=input,
+            expected=expected,
+            id=id,
+            tags=tags,
+            split=split,
+            cluster=cluster,
+            trajectory=trajectory,
+            note=note,
+            status=status,
+        )
+        self._layout: Layout = replace(
+            layout,
+            columns=layout.columns | {field: _columns(field, n) for field, n in columns.items()},
+            ignore=layout.ignore + as_names(ignore),
+            json_columns=layout.json_columns + as_names(json_columns),
+            **_given(encoding=encoding, delimiter=delimiter, sheet=sheet, header=header),
+        )
+
+    @property
+    def name(self) -> str:
+        return self._source.name
+
+    @property
+    def path(self) -> Path | None:
+        return self._source.path
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the cases were given in Python, and so may hold any object."""
+        return isinstance(self._source, MemorySource)
+
+    @property
+    def selection(self) -> dict[str, Any]:
+        return describe(self._choices)
+
+    @property
+    def version(self) -> str:
+        """A hash of the selected cases' ids, inputs, expected values and trajectories."""
+        ids, hashes = [], []
+        for case in self.cases():
+            ids.append(case.id)
+            hashes.append(case.case_hash)
+        return dataset_version(ids, hashes)
+
+    def select(
+        self,
+        *,
+        split: str | None = None,
+        tags: str | Iterable[str] | None = None,
+        ids: str | Iterable[str | int] | None = None,
+        sample: int | None = None,
+    ) -> "Dataset":
+        """The cases in `split`, with any of `tags` and among `ids`; then `sample` of those."""
+        if sample is not None and (type(sample) is not int or sample < 1):
+            raise DatasetError(f"sample must be a whole number of at least 1, not {sample!r}.")
+        choice = Choice(split, _wanted(tags), _wanted(ids), sample)
+        narrowed = copy(self)
+        narrowed._choices += () if choice == Choice() else (choice,)
+        return narrowed
+
+    def cases(self) -> Iterator[Case]:
+        """The selected, active cases in the file's order.
+
+        Some faults, such as an unknown id, show only at the end: read all before running any.
+        """
+        chosen: Cases = lambda: self.reading().cases(archived=False)  # noqa: E731
+        for choice in self._choices:
+            chosen = partial(choice.apply, chosen)
+        try:
+            cases = chosen()
+            first = next(cases, None)
+            if first is None:
+                raise nothing_selected(self._source.label, self._choices, self.all_cases())
+            yield first
+            yield from cases
+        except MissingIdsError as missing:
+            raise unknown_ids(self._source.label, missing.ids, self.all_cases()) from None
+
+    def all_cases(self) -> Iterator[Case]:
+        """Every case, archived and unselected ones too."""
+        return self.reading().cases(archived=True)
+
+    def all_rows(self) -> list[dict[str, Any]]:
+        """`all_cases`, each as a dict."""
+        return [case.row() for case in self.all_cases()]
+
+    def reading(self) -> Reading:
+        """A pass over the source, for tools that need lines and every problem."""
+        return Reading(self._source, self._layout)
+
+    def __iter__(self) -> Iterator[Case]:
+        return self.cases()
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self.cases())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}{f' {self.selection}' if self._choices else ''}>"
+
+
+def _source_of(source: Any) -> Source:
+    if isinstance(source, str | os.PathLike):
+        return FileSource(os.fspath(source))
+    if isinstance(source, Mapping | bytes) or not (
+        isinstance(source, Iterable) or hasattr(source, "__getitem__")
+    ):
+        raise DatasetError(
+            'A dataset is "dataset:name", a path, a Dataset or a list of dicts, '
+            f"not {type(source).__name__}."
+        )
+    return MemorySource(source)
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _columns(field: str, names: Any) -> str | tuple[str, ...]:
+    if isinstance(names, str):
+        return names
+    several = field in ("input", "expected") and isinstance(names, Sequence)
+    if several and names and all(isinstance(name, str) for name in names):
+        return tuple(names)
+    raise DatasetError(f"{field}= takes the name of a column or key, not {names!r}.")
+
+
+def _wanted(names: str | Iterable[str | int] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    return (str(names),) if isinstance(names, str | int) else tuple(dict.fromkeys(map(str, names)))

@@ -1,0 +1,161 @@
+"""Reads JSON Lines, and refuses the JSON that parsers read in different ways."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+from assay.core.jsonform import MAX_DEPTH, decode, encode, nests_too_deeply
+from assay.datasets.layout import Layout, Rows
+from assay.datasets.rows import RowError
+
+MAX_LINE = 16 * 2**20
+"""Characters."""
+TOO_LONG = (
+    f"the line is longer than the limit of {MAX_LINE:,} characters. "
+    "Keep large content in a file of its own, and put its path in the case."
+)
+TOO_DEEP = f"the case nests deeper than the limit of {MAX_DEPTH} levels. Flatten it."
+NOT_TEXT = (
+    "it has bytes that are not text in the file's encoding. Save the file as UTF-8, "
+    'or pass its encoding to Dataset, such as encoding="cp1252".'
+)
+_BLOCK = 2**15
+_ESCAPED_COLON = re.compile(r"\\u003[aA]")
+
+
+def unicode_encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        return json.detect_encoding(file.read(4))
+
+
+def open_json(path: Path, layout: Layout) -> TextIO:
+    """Undecodable bytes come through as surrogates, so that they are refused with their line."""
+    return path.open(encoding=layout.encoding or unicode_encoding(path), errors="surrogateescape")
+
+
+def read_jsonl(path: Path, layout: Layout) -> Rows:
+    with open_json(path, layout) as file:
+        first = 1
+        while block := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
+            lines = block.removesuffix("\n").split("\n")
+            if first == 1 and len(lines[-1]) <= MAX_LINE and _is_one_array(block):
+                yield (
+                    1,
+                    RowError(
+                        "this is a JSON array, and a .jsonl file has one case on each line. "
+                        "Rename the file to end in .json."
+                    ),
+                )
+                return
+            if len(lines[-1]) > MAX_LINE:
+                yield from _parse_each(lines[:-1], first)
+                yield first + len(lines) - 1, RowError(TOO_LONG)
+                return
+            rows = _parse_clean(block, lines)
+            yield from _parse_each(lines, first) if rows is None else zip(count(first), rows)
+            first += len(lines)
+
+
+def _is_one_array(start: str) -> bool:
+    """Arrays on several lines are inputs, such as chat messages."""
+    first, _, rest = start.lstrip().partition("\n")
+    first = first.rstrip()
+    if not first.startswith("["):
+        return False
+    return not first.endswith("]") or (not rest.strip() and len(start) < _BLOCK)
+
+
+def _parse_clean(block: str, lines: list[str]) -> list[Any] | None:
+    """A block's rows at once, or None if some line needs a closer look."""
+    try:
+        rows = list(map(decode, lines))
+        if _may_repeat_a_key(block, encode(rows)):
+            return None
+    except (ValueError, RecursionError):
+        return None
+    deep = (line for line in lines if len(line) > 2 * MAX_DEPTH)
+    return None if any(nests_too_deeply(line.encode()) for line in deep) else rows
+
+
+def _may_repeat_a_key(text: str, written_again: bytes) -> bool:
+    """A repeated key is dropped when parsed, and its colon with it."""
+    return text.count(":") != written_again.count(b":") or bool(_ESCAPED_COLON.search(text))
+
+
+def _parse_each(lines: list[str], first: int) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, first):
+        # Joining files with `cat` leaves their byte-order marks at the start of lines.
+        if text := line.lstrip("\ufeff").strip():
+            try:
+                yield number, parse_json(text)
+            except RowError as error:
+                yield number, error
+
+
+def parse_json(text: str) -> Any:
+    """One strict JSON value."""
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:
+        raise RowError(NOT_TEXT) from None
+    if nests_too_deeply(data):
+        raise RowError(TOO_DEEP)
+    try:
+        value = decode(data)
+    except ValueError as error:
+        _explain(text, error)
+    if _may_repeat_a_key(text, encode(value)):
+        json.loads(text, object_pairs_hook=unique_keys)
+    return value
+
+
+def unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    found = {}
+    for key, value in pairs:
+        if key in found:
+            raise RowError(f"the key {key!r} appears twice. Keep one.")
+        found[key] = value
+    return found
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise RowError(f"{name} is not JSON. Write null, or put it in quotes.")
+
+
+def _explain(text: str, error: ValueError) -> NoReturn:
+    try:
+        json.dumps(json.loads(text, parse_constant=_refuse_constant), ensure_ascii=False).encode()
+    except RowError:
+        raise
+    except json.JSONDecodeError as fault:
+        raise syntax_error(fault) from None
+    except UnicodeEncodeError:
+        raise RowError(
+            "a \\u escape is half of a surrogate pair, as when text is cut in the middle of an "
+            "emoji. Remove it, or add the other half."
+        ) from None
+    except (ValueError, RecursionError):
+        pass
+    raise RowError(f"not valid JSON ({error}).")
+
+
+def syntax_error(fault: json.JSONDecodeError) -> RowError:
+    before, after = fault.doc[: fault.pos].rstrip(), fault.doc[fault.pos :].strip()
+    if not after:
+        hint = "It ends too soon: in a .jsonl file, each case is whole on one line."
+    elif (before.endswith(",") and after[0] in "]}") or after[0] == ",":
+        hint = "Remove the comma."
+    elif after[0] in "'\u201c\u201d\u201e\u2018\u2019":
+        hint = 'JSON uses straight double quotes (").'
+    elif after.startswith(("True", "False", "None")):
+        hint = "JSON spells these true, false and null."
+    elif after.startswith(("#", "//", "/*")):
+        hint = "JSON has no comments; a case can have a 'note'."
+    elif fault.msg == "Extra data":
+        hint = "Give each case a line of its own in a .jsonl file."
+    else:
+        hint = f"It goes wrong at {after[:30]!r}."
+    return RowError(f"not valid JSON (column {fault.colno}: {fault.msg}). {hint}")

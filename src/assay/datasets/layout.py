@@ -1,0 +1,74 @@
+"""How a file's columns or keys become the fields of a case."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from assay.core.errors import did_you_mean
+from assay.core.jsonform import preview
+from assay.datasets.rows import RowError
+
+Rows = Iterator[tuple[int, Any]]
+"""Each row with its line. A row that cannot be read is a `RowError`; line 0 is the whole file."""
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    columns: dict[str, str | tuple[str, ...]] = {}
+    """By field. Several columns form an object."""
+    ignore: tuple[str, ...] = ()
+    json_columns: tuple[str, ...] = ()
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    header: int | None = None
+
+    @property
+    def mapped(self) -> list[str]:
+        return [name for names in self.columns.values() for name in as_names(names)]
+
+
+def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def no_such_column(name: str, present: Iterable[Any]) -> RowError:
+    names = list(map(str, present))
+    return RowError(
+        f"there is no column or key {name!r}, only {preview(names, 400)}."
+        + did_you_mean(name, names)
+    )
+
+
+def map_columns(rows: Rows, layout: Layout) -> Rows:
+    """The rows with their keys renamed to fields. A name that no row has is an error."""
+    used = frozenset((*layout.mapped, *layout.ignore))
+    keys: dict[Any, Any] = {}
+    for line, row in rows:
+        if type(row) is dict:
+            keys |= row
+            try:
+                row = _map_row(row, layout, used)
+            except RowError as error:
+                row = error
+        elif not isinstance(row, RowError) and "input" in layout.columns:
+            row = RowError(f"{preview(row, 60)} has no keys, so input= cannot apply to it.")
+        yield line, row
+    for field, name in layout.columns.items():
+        if keys and field != "input" and isinstance(name, str) and name not in keys:
+            yield 0, no_such_column(name, keys)
+
+
+def _map_row(row: dict[str, Any], layout: Layout, used: frozenset[str]) -> dict[str, Any]:
+    mapped = {
+        f"original_{key}" if key in layout.columns else key: value
+        for key, value in row.items()
+        if key not in used
+    }
+    for field, names in layout.columns.items():
+        try:
+            mapped[field] = row[names] if isinstance(names, str) else {n: row[n] for n in names}
+        except KeyError as missing:
+            if field == "input" or not isinstance(names, str):
+                raise no_such_column(missing.args[0], row) from None
+    return mapped

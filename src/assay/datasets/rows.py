@@ -1,0 +1,236 @@
+"""Turns one row, from any format, into a case."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from numbers import Integral
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from assay.core.cases import Case, case_hash
+from assay.core.errors import DatasetError, did_you_mean
+from assay.core.jsonform import digest, preview, valid_text
+
+STATUSES = ("active", "archived")
+_PLAIN = frozenset({"id", "input", "expected"})
+_MISSPELLINGS = {
+    "tag": "tags",
+    "expect": "expected",
+    "expectation": "expected",
+    "trajectories": "trajectory",
+    **{
+        f"expected{noun}": "expected"
+        for noun in ("output", "outputs", "answer", "answers", "result", "response", "value")
+    },
+}
+_ANSWER_WORDS = re.compile(r"expected|\b(answers?|ideal|ground ?truths?)\b")
+
+
+class RowError(DatasetError):
+    """A fault in one row. Whoever knows the row's place adds it to the message."""
+
+
+def case_from_row(row: Mapping[str, Any], where: str = "The case") -> Case:
+    """The case that a row describes. `where` starts the message of any error."""
+    try:
+        case = build_case(as_row(row))
+    except RowError as error:
+        raise DatasetError(f"{where}: {error}") from None
+    return case if case.id else with_id(case, content_id(case))
+
+
+def as_row(value: Any) -> dict[str, Any]:
+    """A row given in Python."""
+    if type(value) is dict:
+        return value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Case):
+        return value.row()
+    raise RowError(
+        f'a case is a dict such as {{"input": ..., "expected": ...}}, not {preview(value, 60)}. '
+        'For a data frame, pass frame.to_dict("records") or frame.to_dicts().'
+    )
+
+
+def content_id(case: Case) -> str:
+    return digest(case.input)
+
+
+def with_id(case: Case, id: str) -> Case:
+    return replace(case, id=id)
+
+
+def build_case(row: Any) -> Case:
+    """The row's case, whose id is empty if the row gives none."""
+    if type(row) is not dict or "input" not in row:
+        row = wrap_bare(row)
+    input, expected, id = row["input"], row.get("expected", UNSET), row.get("id")
+    if not (type(id) is str and id.isascii() and id):
+        id = "" if id is None else _name("id", id)
+    if _PLAIN.issuperset(row):
+        return Case(id, input, case_hash(input, expected), expected)
+    fields: dict[str, Any] = {}
+    extra = {}
+    for key, value in row.items():
+        if key in _READERS:
+            if value is not None:
+                fields[key] = _READERS[key](key, value)
+        elif key == "ideal" and expected is UNSET:  # OpenAI's evals call it so.
+            expected = value
+        elif key not in _PLAIN:
+            _refuse_near_miss(key, row)
+            extra[key] = value
+    origin = fields.pop("from", None)
+    hashed = case_hash(input, expected, fields.get("trajectory"))
+    return Case(id, input, hashed, expected, origin=origin, extra=extra or None, **fields)
+
+
+def wrap_bare(value: Any) -> dict[str, Any]:
+    """The row for a line that is itself the input."""
+    if value is None:
+        raise RowError('null is not a case. For a null input, write {"input": null}.')
+    if type(value) is list and any(type(item) is dict and "input" in item for item in value):
+        raise RowError("this is an array of cases. Give each case a line or an item of its own.")
+    row = {"input": value}
+    if type(value) is dict:
+        if not value:
+            raise RowError('the case is empty. For an empty input, write {"input": {}}.')
+        _refuse_leak(value)
+        for key in ("id", "tags", "split", "cluster"):
+            read: Callable[[str, Any], Any] = _tags if key == "tags" else _name
+            if key in value:
+                with suppress(RowError):  # Then it is the application's own field.
+                    row[key] = read(key, value[key])
+    return row
+
+
+def _refuse_leak(row: Collection[Any]) -> None:
+    for key in row:
+        if resembles(key) == "input":
+            raise RowError(
+                f"there is {key!r} but no 'input'. Rename it, or pass input={key!r} to Dataset."
+            )
+    for key in row:
+        if _holds_an_answer(key):
+            others = [other for other in row if other not in FIELDS and not _holds_an_answer(other)]
+            raise RowError(
+                f"there is {key!r} but no 'input', so the answer would leak into the input. "
+                "Add 'input', or tell Dataset which is which with input= and expected=. "
+                f"The input could be among {preview(others)}."
+            )
+
+
+@lru_cache(maxsize=4096)
+def _holds_an_answer(key: Any) -> bool:
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(key)).lower()
+    return resembles(key) in ("expected", "trajectory") or bool(_ANSWER_WORDS.search(words))
+
+
+def _refuse_near_miss(key: Any, row: Collection[Any]) -> None:
+    if type(key) is not str:
+        raise RowError(f"the key {key!r} is not text. Put it in quotes.")
+    field = resembles(key)
+    if field and field not in row:
+        raise RowError(
+            f"there is {key!r} but no {field!r}. Rename it, or pass {field}={key!r} to Dataset "
+            f"(or ignore={key!r}, if it is something else)."
+        )
+
+
+@lru_cache(maxsize=4096)
+def resembles(key: Any) -> str | None:
+    """The field that a key is, or is probably a slip for."""
+    from difflib import get_close_matches
+
+    word = re.sub(r"[\W_]+", "", str(key)).lower()
+    if word in ("id", "tags", "status") and key != "_id":
+        return word
+    longer = ("input", "expected", "split", "cluster", "trajectory")
+    alike = [field for field in longer if abs(len(field) - len(word)) <= 1]
+    return _MISSPELLINGS.get(word) or next(iter(get_close_matches(word, alike, 1, 0.8)), None)
+
+
+def _name(key: str, value: Any) -> str:
+    if isinstance(value, str) and value.strip():
+        return valid_text(str.__str__(value))
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(int(value))
+    raise RowError(f"{key!r} must be text or a whole number, not {preview(value, 60)}.")
+
+
+def _optional_name(key: str, value: Any) -> str | None:
+    return None if isinstance(value, str) and not value else _name(key, value)
+
+
+def _tags(key: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return tuple(tag for part in re.split(r"[,;|\n]", value) if (tag := part.strip()))
+    if isinstance(value, list | tuple):
+        return tuple([_name("tag", tag) for tag in value])
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(_name("tag", tag) for tag in value))
+    raise RowError(f"'tags' must be a list such as [\"billing\"], not {preview(value, 60)}.")
+
+
+def _text(key: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    raise RowError(f"{key!r} must be text, not {preview(value, 60)}.")
+
+
+def _status(key: str, value: Any) -> str:
+    status = _text(key, value).strip().lower() or "active"
+    if status not in STATUSES:
+        raise RowError(
+            f'\'status\' is "active" or "archived", not {preview(value, 60)}.'
+            + (did_you_mean(status, STATUSES) or _OWN_COLUMN.format(key))
+        )
+    return status
+
+
+def _origin(key: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return value
+    raise RowError(
+        f'\'from\' must be an object such as {{"run": "..."}}, not {preview(value, 60)}.'
+        + _OWN_COLUMN.format(key)
+    )
+
+
+def _trajectory(key: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise RowError(f"'trajectory' must look like {_TRAJECTORY}, not {preview(value, 60)}.")
+    for part, steps in value.items():
+        if part not in ("ops", "tool_calls"):
+            raise RowError(
+                f"'trajectory' has 'ops' and 'tool_calls', not {part!r}."
+                + did_you_mean(str(part), ("ops", "tool_calls"))
+            )
+        is_step = _is_tool_call if part == "tool_calls" else lambda step: isinstance(step, str)
+        if steps is not None and not (isinstance(steps, list | tuple) and all(map(is_step, steps))):
+            raise RowError(f"'trajectory' must look like {_TRAJECTORY}, not {preview(value)}.")
+    return value
+
+
+def _is_tool_call(step: Any) -> bool:
+    return isinstance(step, str) or (
+        isinstance(step, dict) and ("name" in step or "function" in step)
+    )
+
+
+_OWN_COLUMN = " If it means something else here, rename it or pass ignore={!r} to Dataset."
+_TRAJECTORY = '{"ops": ["name"], "tool_calls": [{"name": "...", "args": {}}]}'
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "tags": _tags,
+    "split": _optional_name,
+    "cluster": _optional_name,
+    "trajectory": _trajectory,
+    "note": _text,
+    "status": _status,
+    "from": _origin,
+}
+FIELDS = ("id", "input", "expected", *_READERS)

@@ -1,0 +1,140 @@
+"""Where rows come from: a file of any format, or Python objects."""
+
+import threading
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from assay.config import current_project
+from assay.core.errors import DatasetError, did_you_mean
+from assay.datasets.layout import Layout, Rows
+from assay.datasets.rows import RowError, as_row
+
+PREFIX = "dataset:"
+FOLDER = "datasets"
+# Imported on first need: some bring a slow library.
+_READERS = {
+    ".jsonl": ("jsonl", "read_jsonl"),
+    ".ndjson": ("jsonl", "read_jsonl"),
+    ".json": ("documents", "read_json"),
+    ".yaml": ("documents", "read_yaml"),
+    ".yml": ("documents", "read_yaml"),
+    ".csv": ("delimited", "read_delimited"),
+    ".tsv": ("delimited", "read_delimited"),
+    ".xlsx": ("workbook", "read_xlsx"),
+}
+ENDINGS = tuple(_READERS)
+
+
+def named_files(root: Path) -> list[Path]:
+    """The files that "dataset:name" can name."""
+    return sorted(path for path in (root / FOLDER).glob("*") if path.suffix.lower() in ENDINGS)
+
+
+class FileSource:
+    def __init__(self, reference: str) -> None:
+        self.reference = reference
+
+    @property
+    def name(self) -> str:
+        if self.reference.startswith(PREFIX):
+            return self.reference.removeprefix(PREFIX)
+        return Path(self.reference).stem
+
+    @property
+    def path(self) -> Path:
+        root = current_project().root
+        if not self.reference.startswith(PREFIX):
+            return root / Path(self.reference).expanduser()
+        base = root / FOLDER / self.name
+        if base.suffix.lower() in ENDINGS:
+            return base
+        candidates = (base.with_name(base.name + ending) for ending in ENDINGS)
+        found = [path for path in candidates if path.exists()]
+        if len(found) > 1:
+            raise DatasetError(
+                f"{self.reference} could be {' or '.join(path.name for path in found)} in "
+                f"{FOLDER}/. Remove all but one, or give the file's path."
+            )
+        return found[0] if found else base.with_name(f"{base.name}.jsonl")
+
+    @property
+    def label(self) -> str:
+        path, root = self.path, current_project().root
+        return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+    @property
+    def unit(self) -> str:
+        return "row" if self.path.suffix.lower() == ".xlsx" else "line"
+
+    def rows(self, layout: Layout) -> Rows:
+        path = self.path
+        if not path.exists():
+            raise self.missing()
+        if path.suffix.lower() not in _READERS or path.is_dir():
+            raise DatasetError(
+                f"{self.label} is not a dataset file. Save it as one of {', '.join(ENDINGS)}."
+            )
+        module, function = _READERS[path.suffix.lower()]
+        try:
+            yield from getattr(import_module(f"assay.datasets.{module}"), function)(path, layout)
+        except OSError as error:
+            raise DatasetError(f"{self.label} cannot be read: {error.strerror}.") from error
+        except (UnicodeError, LookupError) as error:
+            if isinstance(error, KeyError | IndexError):
+                raise
+            raise DatasetError(
+                f"{self.label} cannot be decoded ({error}). Save it as UTF-8, "
+                "or pass its encoding to Dataset."
+            ) from error
+
+    def missing(self) -> DatasetError:
+        path = self.path
+        named = sorted({file.stem for file in named_files(current_project().root)})
+        if self.reference.startswith(PREFIX):
+            hint = did_you_mean(self.name, named)
+            hint = hint or (f" The datasets are: {', '.join(named)}." if named else "")
+        elif self.reference in named:
+            hint = f' Did you mean "{PREFIX}{self.reference}"?'
+        else:
+            hint = did_you_mean(path.name, (file.name for file in path.parent.glob("*")))
+        return DatasetError(f"The dataset {self.reference!r} is missing: there is no {path}.{hint}")
+
+
+class MemorySource:
+    """Rows given in Python. An iterator is drained once, on first use, and kept."""
+
+    name = "inline"
+    label = "The dataset given in Python"
+    unit = "item"
+    path = None
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._items = items
+        self._failure: BaseException | None = None
+
+    def rows(self, layout: Layout) -> Rows:
+        for number, item in enumerate(self._repeatable(), 1):
+            try:
+                yield number, as_row(item)
+            except RowError as error:
+                yield number, error
+
+    def _repeatable(self) -> Iterable[Any]:
+        with _draining:
+            if self._failure is None and not isinstance(self._items, list | tuple):
+                try:
+                    self._items = list(self._items)
+                except BaseException as error:
+                    # What is left of the iterator must never pass for the whole dataset.
+                    self._failure = error
+                    if not isinstance(error, Exception):
+                        raise
+        if self._failure is not None:
+            raise DatasetError(f"{self.label} raised {self._failure!r}.") from self._failure
+        return self._items
+
+
+_draining = threading.RLock()
+Source = FileSource | MemorySource
