@@ -1,6 +1,6 @@
 """What a report says about the whole run, in no particular format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from assay.core.experiments import Experiment, JudgeSummary
 from assay.core.results import CheckCounts, Comparison, Estimate, GateVerdict, MetricChange
@@ -29,12 +29,9 @@ def headline(report: Report, limit: int) -> Headline:
     if rest := more(len(reasons), len(lines), "reason"):
         lines.append(Text(f"And {rest}."))
     if stop := run.stopped_early:
-        lines.append(
-            Text(
-                f"Stopped early on the evidence of {say.count(stop.cases_decided_on, 'case')}, "
-                f"which saved {stop.trials_saved:,} of {say.count(report.summary.planned, 'trial')}."
-            )
-        )
+        evidence = say.count(stop.cases_decided_on, "case")
+        saved = f"{stop.trials_saved:,} of {say.count(report.summary.planned, 'trial')}"
+        lines.append(Text(f"Stopped early on the evidence of {evidence}, which saved {saved}."))
     if run.status == "interrupted":
         lines.append(Text(f"To finish the run: `{report.resume_command}`", "warning"))
     return Headline(verdict, run.eval, _counts(report), Notes(lines))
@@ -89,7 +86,7 @@ def provenance(run: Experiment) -> list[tuple[Text, Text]]:
     return rows
 
 
-def _facts(pairs: Iterator[tuple[str, str]]) -> list[tuple[Text, Text]]:
+def _facts(pairs: Iterable[tuple[str, str]]) -> list[tuple[Text, Text]]:
     return [(Text(label, "quiet"), Text(value)) for label, value in pairs]
 
 
@@ -168,7 +165,7 @@ def _reliability(run: Experiment) -> Iterator[Section]:
     if len(chances) > 8:
         del chances[7:-1]
     pairs = [("cases", stability), *((f"pass^{k}", say.percent(chance)) for k, chance in chances)]
-    yield Section(f"Reliability over {run.repeats:,} repeats", [Facts(_facts(iter(pairs)))])
+    yield Section(f"Reliability over {run.repeats:,} repeats", [Facts(_facts(pairs))])
 
 
 def _judges(run: Experiment, limit: int) -> Section:

@@ -1,0 +1,79 @@
+"""`assay init`."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from assay.config import Project
+    from assay.workflows.scaffold import Forge, Written
+
+_PROJECT_STEPS = """
+Next:
+  assay run replies         run the example; it needs no key
+  edit evals.py             point it at your application, your cases and your checks
+  assay init --ci github    gate pull requests (or: --ci gitlab)"""
+
+_DEPEND = (
+    "Add Assay to requirements.txt or pyproject.toml by its location, as in\n"
+    "    assay @ git+https://HOST/PATH@COMMIT\n"
+    "    The pipeline refuses a bare `assay`: on a public index that name is someone else's."
+)
+_FORGE_STEPS = {
+    "github": ["Put the keys that your evals need in the repository's secrets and the Gate step."],
+    "gitlab": [
+        "Put the keys that your evals need in the project's CI/CD variables.",
+        "For the comment, add ASSAY_COMMENT_TOKEN: a project access token with the api scope.",
+    ],
+}
+
+
+@click.command()
+@click.option(
+    "--ci",
+    type=click.Choice(["github", "gitlab"]),
+    help="Also write a pipeline that gates pull requests.",
+)
+def init(ci: "Forge | None") -> None:
+    """Write a starter project, or a CI pipeline. Nothing is overwritten."""
+    from assay.config import load_project
+    from assay.workflows.scaffold import has_evals, write_project
+
+    project = load_project()
+    fresh = not has_evals(project)
+    if fresh:
+        for file in write_project(project):
+            _announce(file)
+    if ci:
+        _add_pipeline(load_project(), ci)
+    elif fresh:
+        click.echo(_PROJECT_STEPS)
+    else:
+        click.echo(
+            "This folder is a project already, so nothing was written. `assay list` shows its "
+            "evals, and `assay init --ci github` (or gitlab) adds a pipeline."
+        )
+
+
+def _add_pipeline(project: "Project", forge: "Forge") -> None:
+    from assay.workflows.discovery import load_evals
+    from assay.workflows.scaffold import GITLAB_FILE, GITLAB_INCLUDE, write_pipeline
+
+    tolerances = {name: found.gate.tolerance for name, found in load_evals(project).items()}
+    file = write_pipeline(project, forge, tolerances)
+    _announce(file)
+    if file.outcome == "kept":
+        click.echo("\nThat pipeline is there already. To start it afresh, delete it first.")
+        return
+    steps = [_DEPEND, *_FORGE_STEPS[forge]]
+    if file.path.match(GITLAB_INCLUDE):
+        steps.insert(
+            0, f"Add to your {GITLAB_FILE}:\n    include:\n      - local: {GITLAB_INCLUDE}"
+        )
+    steps.append("Choose each tolerance with `assay calibrate NAME`, then commit and push.")
+    click.echo("\nNext:" + "".join(f"\n  - {step}" for step in steps))
+
+
+def _announce(file: "Written") -> None:
+    click.echo(f"{file.outcome:>8}  {click.format_filename(os.path.relpath(file.path))}")
