@@ -9,10 +9,15 @@ if TYPE_CHECKING:
     from assay.core.policy import Gate
     from assay.core.trials import skip
     from assay.datasets.dataset import Dataset
+    from assay.tracing.decorators import graph, op
+    from assay.tracing.view import TraceView
 
 __all__ = [
     "Dataset",
     "Gate",
+    "TraceView",
+    "graph",
+    "op",
     "skip",
 ]
 
@@ -21,6 +26,9 @@ __getattr__ = lazy_exports(
     {
         "Dataset": "assay.datasets.dataset",
         "Gate": "assay.core.policy",
+        "TraceView": "assay.tracing.view",
+        "graph": "assay.tracing.decorators",
+        "op": "assay.tracing.decorators",
         "skip": "assay.core.trials",
     },
 )

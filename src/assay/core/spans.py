@@ -1,9 +1,20 @@
 """The steps of a trace, and what their model calls used."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+
+# The values of `op_type` that mean something to Assay. Users may add their own.
+GRAPH = "graph"
+LLM = "llm"
+TOOL = "tool"
+TOOL_REQUEST = "tool_request"
+"""A tool call in returned messages that has no result there."""
+MESSAGES = "messages"
+"""Records that the target returned its conversation, even one with no tool call."""
+GAP = "gap"
+"""Records that steps may be missing or misplaced; its `error` says why."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -61,6 +72,9 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
     provider: str | None = None
     usage: Usage | None = None
     """Set on model calls alone, so that a sum over spans counts each token once."""
+    call_id: str | None = None
+    """On a tool step, the id that the model gave the call."""
+    finish_reason: str | None = None
 
 
 def total_usage(spans: Iterable[Span]) -> Usage | None:
@@ -70,3 +84,12 @@ def total_usage(spans: Iterable[Span]) -> Usage | None:
         if span.usage is not None:
             total = span.usage if total is None else total + span.usage
     return total
+
+
+def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
+    """The spans that enclose one, nearest first. Spans from outside may name parents in a loop."""
+    seen = {span.op_id}
+    while span.parent_id is not None and span.parent_id in by_id and span.parent_id not in seen:
+        span = by_id[span.parent_id]
+        seen.add(span.op_id)
+        yield span

@@ -1,30 +1,210 @@
 """Collects the spans of one trace."""
 
 from contextvars import ContextVar
-from typing import Any
+from copy import copy
+from operator import attrgetter
+from time import perf_counter, time
+from typing import Any, Literal
 
-from assay.core.spans import Span
+from msgspec.structs import replace
+
+from assay.core.jsonform import to_json, valid_text
+from assay.core.redaction import redact
+from assay.core.spans import GAP, LLM, Span, Usage
+from assay.tracing.messages import conversation_in
+from assay.tracing.ownership import TrialThread, doubts
+
+UNFINISHED = "The step was still running when the trial ended."
+
+# Steps are timed on the monotonic clock, so that their order survives a change of the wall clock.
+_EPOCH = time() - perf_counter()
 
 
 class Capture:
     """One trace in progress: a target's, or one evaluator's, on one trial.
 
     Creating one makes it current in the calling context, which the runner gives to no one else.
-    One is made for every call of users' code, so it stays cheap until a span arrives.
+    One is made for every call of users' code, so it stays cheap until a step arrives.
     """
 
-    __slots__ = ("case", "repeat", "spans")
+    __slots__ = ("_clock", "case", "repeat", "returned", "steps", "threads")
 
     def __init__(self, case: str, repeat: int) -> None:
         self.case = case
         self.repeat = repeat
-        self.spans: list[Span] = []
-        _current.set(self)
+        self.steps: list[Step] | None = []
+        """None once the trace is finished."""
+        self.threads: tuple[TrialThread, ...] = ()
+        self.returned = False
+        self._clock = doubts.clock
+        capture_var.set(self)
 
     def finish(self, output: Any = None) -> tuple[Span, ...]:
-        """The trace in start order, with any steps that `output` itself tells of."""
-        return tuple(self.spans)
+        """The trace in start order, with any steps that `output` itself tells of.
+
+        Steps that are still open are recorded as cancelled, and later ones are not recorded.
+        """
+        steps, self.steps = self.steps, None
+        self.returned = output is not None
+        messages = None if type(output) is str else conversation_in(output)
+        if not steps and messages is None and self._clock == doubts.clock:
+            return ()
+        spans = _spans_of(steps or [])
+        if messages is not None:
+            from assay.tracing.calls import with_conversation
+
+            spans = with_conversation(spans, messages, _EPOCH + perf_counter())
+        if self._clock != doubts.clock and (doubt := doubts.since(self._clock, self.threads)):
+            end = _EPOCH + perf_counter()
+            spans.append(Span(GAP, GAP, GAP, GAP, end, 0.0, status="error", error=doubt))
+        return tuple(spans)
 
 
-_current: ContextVar[Capture | None] = ContextVar("assay_capture", default=None)
-current_capture = _current.get
+class Step:
+    """A span in the making."""
+
+    __slots__ = (
+        "capture", "end", "error", "inputs", "name", "outputs", "parent", "start", "status", "type",
+    )  # fmt: skip
+
+    reported = False
+    """Whether it comes from OpenTelemetry, which may tell of the same work twice."""
+
+    def __init__(self, capture: Capture, name: str, type: str, inputs: Any) -> None:
+        parent = step_var.get()
+        self.capture = capture
+        self.parent = parent if parent is not None and parent.capture is capture else None
+        self.name = name
+        self.type = type
+        self.inputs = inputs
+        self.outputs: Any = None
+        self.status: Literal["ok", "error", "cancelled"] = "ok"
+        self.error: str | None = None
+        self.end: float | None = None
+        self.start = perf_counter()
+        if (steps := capture.steps) is not None:
+            steps.append(self)
+
+    def succeed(self, outputs: Any) -> None:
+        end = perf_counter()
+        self.outputs = to_json(outputs)
+        self.end = end
+
+    def fail(self, error: BaseException) -> None:
+        self.status = "error" if isinstance(error, Exception) else "cancelled"
+        self.error = _describe(error)
+        self.end = perf_counter()
+
+    def span(self, op_id: str, parent: Span | None) -> Span | None:
+        """None for a step that turns out to be of no interest."""
+        end = self.end
+        return Span(
+            op_id,
+            self.name,
+            self.name if parent is None else f"{parent.op_full_name}.{self.name}",
+            self.type,
+            _EPOCH + self.start,
+            ((perf_counter() if end is None else end) - self.start) * 1000,
+            None if parent is None else parent.op_id,
+            self.inputs,
+            # An open generator goes on adding to its list.
+            copy(self.outputs) if end is None else self.outputs,
+            "cancelled" if end is None else self.status,
+            UNFINISHED if end is None else self.error,
+        )
+
+
+class _ModelCall(Step):
+    __slots__ = ("model", "provider", "usage")
+
+    model: str | None
+    provider: str | None
+    usage: Usage
+
+    def span(self, op_id: str, parent: Span | None) -> Span | None:
+        span = super().span(op_id, parent)
+        return span and replace(span, model=self.model, provider=self.provider, usage=self.usage)
+
+
+def _describe(error: BaseException) -> str:
+    from traceback import format_exception_only
+
+    return redact("".join(format_exception_only(error)).strip())
+
+
+def _spans_of(steps: list[Step]) -> list[Span]:
+    made: dict[Step | None, Span | None] = {}
+    spans: list[Span] = []
+    reported = set()
+    for step in sorted(steps, key=attrgetter("start")):
+        parent = made.get(step.parent)
+        span = step.span(str(len(spans) + 1), parent)
+        made[step] = span or parent
+        if span is not None:
+            spans.append(span)
+            if step.reported:
+                reported.add(span.op_id)
+    if reported:
+        from assay.tracing.overlap import count_once
+
+        return count_once(spans, reported)
+    return spans
+
+
+capture_var: ContextVar[Capture | None] = ContextVar("assay_capture", default=None)
+step_var: ContextVar[Step | None] = ContextVar("assay_step", default=None)
+thread_var: ContextVar[TrialThread | None] = ContextVar("assay_thread", default=None)
+current_capture = capture_var.get
+
+
+def claim_step() -> Capture | None:
+    """The trace that a step starting here belongs to. A step that has none is noted as lost."""
+    capture = capture_var.get()
+    if capture is None:
+        doubts.step_lost()
+        return None
+    thread = thread_var.get()
+    if thread is not None and thread.owner is not capture:
+        thread = None
+    if capture.steps is None:
+        doubts.step_after_trial(thread, capture.returned)
+        return None
+    if thread is not None:
+        doubts.step_in(thread)
+    return capture
+
+
+def record_model_call(
+    *,
+    name: str,
+    model: str | None,
+    provider: str | None,
+    start: float,
+    duration_ms: float,
+    inputs: Any,
+    outputs: Any,
+    usage: Usage | None,
+    error: str | BaseException | None = None,
+) -> None:
+    """Add a finished model call to the current trace. Outside an eval this does nothing.
+
+    `start` is in seconds since the epoch, `inputs` is `{"messages": [...]}`, and `outputs` is the
+    assistant's message in OpenAI's form.
+    """
+    capture = claim_step()
+    if capture is None:
+        return
+    call = _ModelCall(capture, valid_text(name), LLM, to_json(inputs))
+    # Read in this order, a pause between the clocks cannot put the call before an earlier step.
+    elapsed = time() - start
+    call.start = perf_counter() - elapsed
+    if call.parent is not None:
+        call.start = max(call.start, call.parent.start)
+    call.model, call.provider = model, provider
+    call.usage = Usage(calls=1) if usage is None else usage
+    call.outputs = to_json(outputs)
+    if isinstance(error, BaseException):
+        call.fail(error)
+    elif error is not None:
+        call.status, call.error = "error", redact(error)
+    call.end = call.start + duration_ms / 1000

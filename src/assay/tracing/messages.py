@@ -1,0 +1,157 @@
+"""Reads tool calls and their results from OpenAI- and Anthropic-style messages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from assay.core.jsonform import as_text, decode, nests_too_deeply, to_json
+
+Message = dict[str, Any]
+
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_REQUEST_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_LANGCHAIN_ROLES = {"ai": "assistant", "human": "user", "tool": "tool", "system": "system"}
+_RESPONSE_ITEMS = ("function_call", "function_call_output", "reasoning")
+
+
+class Request(Struct, frozen=True, gc=False):
+    id: str | None
+    name: str
+    args: Any
+
+
+class Result(Struct, frozen=True, gc=False):
+    id: str | None
+    content: Any
+    failed: bool
+
+
+def conversation_in(output: Any) -> list[Message] | None:
+    """The messages that a target returned, as JSON, or None when it returned something else.
+
+    A lone reply with no tool call is not a conversation: it does not show what came before it.
+    """
+    if type(output) in _PLAIN:
+        return None
+    try:
+        return _conversation_in(output)
+    except Exception:
+        # The output is any object of the user's, and reading its attributes can raise anything.
+        return None
+
+
+def _conversation_in(output: Any) -> list[Message] | None:
+    listed = output if isinstance(output, list | tuple) else _field(output, "messages")
+    if isinstance(listed, list | tuple):
+        if not listed or not all(map(_is_message, listed)):
+            return None
+        messages = [to_json(message) for message in listed]
+        return messages if any(map(_is_reply, messages)) else None
+    if choices := _field(output, "choices"):
+        output = _field(choices[0], "message")
+    elif _field(output, "object") == "response":
+        items = to_json(_field(output, "output"))
+        return items if any(map(requests_in, items)) else None
+    if _is_message(output) and requests_in(reply := to_json(output)):
+        return [reply]
+    return None
+
+
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+
+
+def _role(message: Any) -> Any:
+    return _field(message, "role") or _LANGCHAIN_ROLES.get(str(_field(message, "type")))
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(_role(value), str) or _field(value, "type") in _RESPONSE_ITEMS
+
+
+def _is_reply(message: Any) -> bool:
+    return isinstance(message, dict) and (
+        _role(message) == "assistant" or message.get("type") == "function_call"
+    )
+
+
+def parse_arguments(arguments: Any) -> Any:
+    """A call's arguments as an object. Text that is not JSON stays as it is, to be shown."""
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    return parse_json(arguments) if arguments.strip() else {}
+
+
+def parse_json(text: Any) -> Any:
+    """The value that JSON text holds. Anything else is returned unchanged."""
+    if not isinstance(text, str):
+        return text
+    try:
+        return text if nests_too_deeply(text.encode()) else decode(text)
+    except ValueError:
+        return text
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def requests_in(message: Any) -> list[Request]:
+    """The tool calls that one assistant message asks for."""
+    if not isinstance(message, dict):
+        return []
+    if message.get("type") == "function_call":
+        return [_request(message.get("call_id"), message)]
+    requests = [
+        _request(call.get("id"), call.get("function") or call.get("custom") or call)
+        for call in objects_in(message.get("tool_calls"))
+        + objects_in(message.get("invalid_tool_calls"))
+    ]
+    if isinstance(message.get("function_call"), dict):
+        requests.append(_request(None, message["function_call"]))
+    # Some frameworks keep Anthropic's blocks beside their own list of the same calls.
+    return requests or [
+        _request(block.get("id"), block)
+        for block in objects_in(message.get("content"))
+        if block.get("type") in _REQUEST_BLOCKS
+    ]
+
+
+def _request(call_id: Any, call: Any) -> Request:
+    if not isinstance(call, dict):
+        call = {"name": call}
+    arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
+    return Request(_id(call_id), as_text(call.get("name")), parse_arguments(arguments))
+
+
+def _id(value: Any) -> str | None:
+    return None if value is None else as_text(value)
+
+
+def results_in(message: Any) -> Iterator[Result]:
+    """The tool results that one message carries."""
+    if not isinstance(message, dict):
+        return
+    if message.get("type") == "function_call_output":
+        yield Result(_id(message.get("call_id")), message.get("output"), False)
+    elif _role(message) in ("tool", "function"):
+        failed = message.get("status") == "error"
+        yield Result(_id(message.get("tool_call_id")), message.get("content"), failed)
+    else:
+        for block in objects_in(message.get("content")):
+            if "tool_use_id" in block:
+                failed = block.get("is_error") is True
+                yield Result(_id(block["tool_use_id"]), block.get("content"), failed)
+
+
+def newest_results(value: Any) -> list[Result]:
+    """The results after the last reply in a message, a list of them or `{"messages": [...]}`."""
+    if isinstance(value, dict):
+        value = value.get("messages", [value])
+    results: list[Result] = []
+    for message in reversed(objects_in(value)):
+        if _is_reply(message):
+            break
+        results[:0] = results_in(message)
+    return results
