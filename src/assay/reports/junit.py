@@ -21,7 +21,12 @@ MAX_BYTES = 25_000_000
 _MAX_NAME = 200
 _MIN_DETAIL, _MAX_DETAIL = 40, 2000
 _ELEMENTS = {"fail": "failure", "error": "error", "skip": "skipped"}
-_WORDS = {"fail": "failed", "error": "errored", "pass": "passed", "skip": "skipped"}
+_WORDS: dict[CheckStatus, str] = {
+    "fail": "failed",
+    "error": "errored",
+    "pass": "passed",
+    "skip": "skipped",
+}
 
 
 class _Suite:
