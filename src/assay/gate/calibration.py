@@ -1,0 +1,138 @@
+"""How much an eval's numbers move when nothing has changed, and what tolerance that allows."""
+
+from collections.abc import Sequence
+from math import ceil
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from assay.core.errors import InfrastructureError, UsageError
+from assay.core.policy import Gate
+from assay.core.tally import Tally
+from assay.gate.columns import case_counts, clusters_of, pick
+from assay.gate.comparison import judge_change
+from assay.gate.conclusion import conclude
+from assay.gate.rules import check_rules
+from assay.stats.bounded import Codes, Values
+from assay.stats.shares import Paired
+
+_REPEATS = (1, 2, 3, 5)
+_PASSING = 0.95
+
+
+class CalibrationRow(Struct, frozen=True, kw_only=True):
+    repeats: int
+    tolerance: float
+    """The least at which 95% of unchanged pairs pass, rounded up to a hundredth of a point."""
+    pass_share: float | None
+    """The share of the pairs that pass at the wanted tolerance, if there is one."""
+
+
+class Calibration(Struct, frozen=True, kw_only=True):
+    runs: int
+    cases: int
+    flaky: int
+    """The cases that both passed and did not."""
+    pass_rates: tuple[float, ...]
+    """Of each run."""
+    pairs: int
+    """How many synthetic pairs each row rests on."""
+    rows: tuple[CalibrationRow, ...]
+    tolerance: float | None
+    repeats_needed: int | None
+    """The fewest repeats that reach `tolerance`; None when no row does, or none was wanted."""
+
+
+class _Chances(Struct, frozen=True):
+    """What the runs say of each case's chance to pass one metric: a beta-binomial fit.
+
+    Taking each case's observed share instead would hide a third of the noise in three runs.
+    """
+
+    passes: Values
+    trials: Values
+    prior_weight: float
+    clusters: Codes | None
+
+    @classmethod
+    def fit(cls, tallies: Sequence[Tally], metric: str) -> "_Chances":
+        passes, trials = np.sum([case_counts(tally, metric) for tally in tallies], 0, dtype=float)
+        cases, repeated = np.flatnonzero(trials), trials > 1
+        if not repeated.any():
+            raise UsageError(f"Calibration needs two results of {metric!r} on some case.")
+        mean = passes.sum() / trials.sum()
+        within = np.mean((passes * (trials - passes))[repeated] / (trials * (trials - 1))[repeated])
+        noise = min(within / (mean * (1 - mean)), 0.999) if within else 0.0
+        clusters = pick(clusters_of(tallies[0].roster), cases)
+        return cls(passes[cases], trials[cases], float(noise / (1 - noise)), clusters)
+
+    def draw(self, rng: np.random.Generator) -> Values:
+        if not self.prior_weight:
+            return self.passes / self.trials
+        mean, weight = self.passes.sum() / self.trials.sum(), self.prior_weight
+        return rng.beta(
+            self.passes + weight * mean, self.trials - self.passes + weight * (1 - mean)
+        )
+
+    def lower_bounds(self, rng: np.random.Generator) -> list[float]:
+        """The lower end of the gate's interval on one unchanged pair, for each count of repeats."""
+        chances, bounds = self.draw(rng), []
+        for repeats in _REPEATS:
+            before, after = (rng.random((2, repeats, len(chances))) < chances).mean(1)
+            paired = Paired.of(before, after, self.clusters, binary=repeats == 1)
+            bounds.append(paired.evidence.interval()[0])
+        return bounds
+
+
+def calibrate(
+    tallies: Sequence[Tally], gate: Gate, tolerance: float | None = None, seed: int = 0
+) -> Calibration:
+    """From runs of one system on the same cases. `tolerance` defaults to the gate's."""
+    wanted = gate.tolerance if tolerance is None else replace(gate, tolerance=tolerance).tolerance
+    pass_rates = _pass_rates(tallies, gate)
+    fits = [_Chances.fit(tallies, metric) for metric in gate.metrics]
+    cases, rng = len(tallies[0].roster), np.random.default_rng(seed)
+    pairs = min(max(10_000_000 // cases, 100), 1000)
+    bounds = np.min([[fit.lower_bounds(rng) for _ in range(pairs)] for fit in fits], axis=0)
+    rows = tuple(_row(repeats, bounds[:, at], wanted) for at, repeats in enumerate(_REPEATS))
+    passes, trials = np.sum([case_counts(tally, "pass") for tally in tallies], axis=0)
+    return Calibration(
+        runs=len(tallies),
+        cases=cases,
+        flaky=int(np.count_nonzero((passes > 0) & (passes < trials))),
+        pass_rates=pass_rates,
+        pairs=pairs,
+        rows=rows,
+        tolerance=wanted,
+        repeats_needed=next((x.repeats for x in rows if (x.pass_share or 0) >= _PASSING), None),
+    )
+
+
+def _row(repeats: int, bounds: Values, wanted: float | None) -> CalibrationRow:
+    needed = max(float(np.quantile(-bounds, _PASSING, method="inverted_cdf")), 0.0)
+    share = None
+    if wanted is not None:
+        verdicts = [judge_change(0.0, ci_lo, False, wanted) for ci_lo in bounds]
+        share = verdicts.count("pass") / len(verdicts)
+    return CalibrationRow(repeats=repeats, tolerance=ceil(needed * 1e4) / 1e4, pass_share=share)
+
+
+def _pass_rates(tallies: Sequence[Tally], gate: Gate) -> tuple[float, ...]:
+    """Also refuses runs that cannot show the eval's noise."""
+    if sum(tally.repeats for tally in tallies) < 2:
+        raise UsageError("Calibration needs each case to run at least twice. Use --runs 3.")
+    first, rates = tallies[0].roster, []
+    for number, tally in enumerate(tallies, 1):
+        if (tally.roster.ids, tally.roster.hashes) != (first.ids, first.hashes):
+            raise UsageError(
+                "The cases differ between the runs. Calibrate on an unchanged dataset."
+            )
+        check_rules(Gate(metrics=gate.metrics), tally.checks)
+        ended = conclude(tally, replace(gate, threshold=0))
+        if ended.gate.verdict == "error":
+            raise InfrastructureError(
+                f"Calibration run {number} is unusable. {ended.gate.reasons[0]}"
+            )
+        rates.append(ended.metrics["pass"].mean)
+    return tuple(rates)

@@ -1,0 +1,168 @@
+"""From a tally to a run's numbers and its verdict."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from assay.core.policy import Gate
+from assay.core.results import (
+    Comparison,
+    EarlyStop,
+    Estimate,
+    GateResult,
+    GateVerdict,
+    MetricChange,
+    Reliability,
+    Summary,
+)
+from assay.core.tally import Tally
+from assay.gate import findings as rules
+from assay.gate.findings import RED, SEVERITY, Finding, forgive_errors, worst
+from assay.gate.rules import Baseline, why_too_few_pair
+from assay.gate.summary import estimate_metrics, measure_reliability, summarise
+from assay.gate.wording import counted
+
+if TYPE_CHECKING:
+    from assay.gate.comparison import Comparer
+
+_EXIT_CODES = {"pass": 0, "inconclusive": 0, "failed": 1, "regressed": 1, "error": 3}
+
+
+class Conclusion(Struct, frozen=True, kw_only=True):
+    summary: Summary
+    metrics: dict[str, Estimate]
+    """A check that judged no trial has no entry."""
+    reliability: Reliability
+    comparison: Comparison | None
+    gate: GateResult
+
+
+def conclude(
+    tally: Tally,
+    gate: Gate,
+    *,
+    baseline: Baseline | None = None,
+    cut_short: str | None = None,
+    stopped_early: EarlyStop | None = None,
+    is_merge_base: bool = False,
+    versions: Mapping[str, str] | None = None,
+) -> Conclusion:
+    """Summarise a run, compare it with its baseline, and hold it to the gate.
+
+    `cut_short` is a sentence on why the run ended before its time. `is_merge_base` says that the
+    run is of the very commit that it would be compared with. Given this run's `versions`, a
+    check that has changed since the baseline is left out of the comparison.
+    """
+    metrics = estimate_metrics(tally)
+    summary = summarise(tally, metrics.get("pass"))
+    comparer = comparison = None
+    if baseline is not None:
+        from assay.gate.comparison import Comparer
+
+        comparer = Comparer(tally, gate, baseline, versions)
+        comparison = comparer.compare(tally, summary)
+    quality = _Quality(gate, comparer, is_merge_base)
+    stop = stopped_early if cut_short is None and summary.trials else None
+
+    found = [] if stop else list(rules.check_completion(summary, cut_short))
+    if summary.trials:
+        measured = list(
+            quality.of_numbers(tally, metrics, comparison.metrics if comparison else {})
+        )
+        if stop:
+            measured = _after_stop(measured, stop, summary)
+            comparison = comparison and _as_foreseen(comparison, stop)
+        measured += quality.of_critical_cases(tally)
+        found += [*measured, *rules.check_error_rate(summary, gate)]
+        found += [*rules.check_evidence(gate, metrics), *quality.of_baseline(baseline)]
+        if not stop and summary.errored and _verdict_is_red(found):
+            found += quality.of_errors(tally, summary.errored)
+    return Conclusion(
+        summary=summary,
+        metrics=metrics,
+        reliability=measure_reliability(tally, summary),
+        comparison=comparison,
+        gate=_decide(found, gate),
+    )
+
+
+class _Quality(Struct, frozen=True):
+    """The rules that depend on whether there is a baseline."""
+
+    gate: Gate
+    comparer: "Comparer | None"
+    is_merge_base: bool
+
+    def of_numbers(
+        self, tally: Tally, metrics: Mapping[str, Estimate], changes: Mapping[str, MetricChange]
+    ) -> Iterator[Finding]:
+        if self.comparer is not None:
+            yield from rules.check_changes(self.gate, changes)
+        elif self.gate.threshold is None and not self.is_merge_base:
+            yield from rules.check_every_trial(tally)
+        yield from rules.check_thresholds(self.gate, metrics)
+
+    def of_critical_cases(self, tally: Tally) -> Iterator[Finding]:
+        before = self.comparer.critical_before if self.comparer else {}
+        return rules.check_critical(tally, self.gate, before)
+
+    def of_baseline(self, baseline: Baseline | None) -> Iterator[Finding]:
+        if baseline is not None and self.comparer is not None:
+            problem = why_too_few_pair(self.comparer.pairing, baseline)
+            if problem:
+                yield Finding("pass" if self.gate.tolerance is None else "error", problem)
+        elif self.is_merge_base:
+            yield Finding(
+                "pass",
+                "This is the merge-base itself, so there is nothing to compare with. "
+                "Only thresholds, critical cases and errors decide.",
+            )
+        elif self.gate.baseline is not None:
+            yield Finding(
+                "pass", "There is no comparable earlier run yet, so no comparison was made."
+            )
+
+    def of_errors(self, tally: Tally, errored: int) -> Iterator[Finding]:
+        """For a red run: an outage must not be reported as a drop in quality."""
+        forgiven = forgive_errors(tally)
+        changes = self.comparer.changes(forgiven) if self.comparer else {}
+        numbers = self.of_numbers(forgiven, estimate_metrics(forgiven), changes)
+        if not _verdict_is_red([*numbers, *self.of_critical_cases(forgiven)]):
+            yield Finding(
+                "error",
+                f"The run is red only because {counted(errored, 'trial')} errored, "
+                "so its quality is unknown.",
+            )
+
+
+def _verdict_is_red(found: list[Finding]) -> bool:
+    return worst(finding.verdict for finding in found) in RED
+
+
+def _as_foreseen(comparison: Comparison, stop: EarlyStop) -> Comparison:
+    """Trials that were in flight at the stop are no random sample, so they overrule nothing."""
+    metrics = dict(comparison.metrics)
+    for name, change in metrics.items():
+        if change.verdict and SEVERITY[change.verdict] > SEVERITY[stop.verdict]:
+            verdict: GateVerdict = "pass" if stop.verdict == "pass" else "inconclusive"
+            metrics[name] = replace(change, verdict=verdict, cases_needed=None)
+    return replace(comparison, metrics=metrics)
+
+
+def _after_stop(measured: list[Finding], stop: EarlyStop, summary: Summary) -> list[Finding]:
+    kept = [finding for finding in measured if SEVERITY[finding.verdict] <= SEVERITY[stop.verdict]]
+    reason = (
+        f"The run stopped early: after {counted(stop.cases_decided_on, 'case')}, the full run's "
+        f"verdict was all but certain to be {stop.verdict!r}. That saved "
+        f"{summary.planned - summary.trials:,} of {counted(summary.planned, 'trial')}."
+    )
+    return [*kept, Finding(stop.verdict, reason)]
+
+
+def _decide(found: list[Finding], gate: Gate) -> GateResult:
+    verdict = worst(finding.verdict for finding in found)
+    ranked = sorted(found, key=lambda finding: -SEVERITY[finding.verdict])
+    exit_code = 2 if gate.strict and verdict == "inconclusive" else _EXIT_CODES[verdict]
+    return GateResult(verdict, exit_code, tuple(finding.reason for finding in ranked))
