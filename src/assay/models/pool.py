@@ -38,6 +38,13 @@ class Response(Struct, frozen=True, gc=False):
     headers: Mapping[str, str]
     body: bytes
 
+    def text(self) -> str:
+        """Raises ValueError or LookupError if it is not in the character set that it names."""
+        from aiohttp.helpers import parse_mimetype
+
+        kind = parse_mimetype(self.headers.get("content-type", ""))
+        return self.body.decode(kind.parameters.get("charset", "utf-8"))
+
 
 class ConnectionPool:
     """Connections that belong to the loop which enters the pool. It keeps no credentials or

@@ -1,9 +1,10 @@
 """What the model calls of one run share."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -18,6 +19,8 @@ from assay.models.pool import ConnectionPool
 if TYPE_CHECKING:
     from assay.models.model import Model
     from assay.models.pricing import Tariff
+
+T = TypeVar("T")
 
 
 class Lessons(Struct):
@@ -47,8 +50,7 @@ class ModelSession:
         self.allowance: Allowance = allowance or LocalAllowance(max_cost, spent_usd)
         self.pool = pool or ConnectionPool()
         self.lessons: defaultdict[str, Lessons] = defaultdict(Lessons)
-        self.resolved: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
-        """Each model's or target's settings, read once."""
+        self._resolved: WeakKeyDictionary[object, tuple[str, Any]] = WeakKeyDictionary()
         self._owns_pool = pool is None
         self._own_unpriced: set[tuple[str | None, str | None]] = set()
         self._tariffs: dict[tuple[str, str | None], Tariff] = {}
@@ -80,6 +82,15 @@ class ModelSession:
                 if model.lacks_price():
                     raise UsageError(unpriced_reason(model.name))
 
+    def resolve(self, owner: object, read: Callable[[], T]) -> T:
+        """A model's or target's settings, read once for each working directory."""
+        folder = os.getcwd()  # noqa: PTH109 (a Path for every call would cost ten times as much)
+        known = self._resolved.get(owner)
+        if known is None or known[0] != folder:
+            known = self._resolved[owner] = (folder, read())
+        settings: T = known[1]
+        return settings
+
     def check_budget(self) -> None:
         if reason := self.allowance.exhausted:
             raise BudgetExhaustedError(reason)
@@ -108,6 +119,7 @@ class ModelSession:
         return replace(span, usage=usage)
 
     def _tariff(self, model: str, provider: str | None) -> "Tariff":
+        """Prices for calls that another client made."""
         if (model, provider) not in self._tariffs:
             from assay.models.pricing import Tariff
             from assay.models.settings import configured_prices

@@ -1,0 +1,130 @@
+"""Reads and writes cached verdicts in batches, off the loop. Its failures are only warnings."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from assay.core.failures import describe_failure
+
+BATCH = 500
+WRITE_DELAY_SECONDS = 0.5
+PATIENCE_SECONDS = 2.0
+OPENING_PATIENCE_SECONDS = 5.0
+"""For the first lookup, which may have to open the store, and for the last write."""
+MAX_FAILURES = 3
+
+
+class JudgeCache(Protocol):
+    """Verdicts by key, for one org."""
+
+    def get_cached(self, keys: Sequence[str]) -> dict[str, bytes]: ...
+
+    def put_cached(self, entries: Mapping[str, bytes]) -> None: ...
+
+
+class BatchedCache:
+    """One daemon thread makes every call in turn, so a store that hangs cannot block the exit."""
+
+    def __init__(self, cache: JudgeCache, warnings: list[str]) -> None:
+        self._cache = cache
+        self._warnings = warnings
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] | None = None
+        self._wanted: dict[str, asyncio.Future[bytes | None]] = {}
+        self._reader: asyncio.Task[None] | None = None
+        self._unwritten: dict[str, bytes] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_write: Future[Any] | None = None
+        self._overdue: Future[Any] | None = None
+        self._failures = 0
+
+    async def get(self, key: str) -> bytes | None:
+        if key in self._unwritten:
+            return self._unwritten[key]
+        if self._is_down():
+            return None
+        found: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        self._wanted[key] = found
+        if self._reader is None or self._reader.done():
+            self._reader = asyncio.create_task(self._read_wanted())
+        return await found
+
+    def put(self, key: str, entry: bytes) -> None:
+        self._unwritten[key] = entry
+        if len(self._unwritten) >= BATCH:
+            self._flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(WRITE_DELAY_SECONDS, self._flush)
+
+    async def close(self) -> None:
+        if self._reader is not None:
+            self._reader.cancel()
+        self._flush()
+        try:
+            if self._last_write is not None and not self._is_stuck():
+                await self._wait(self._last_write, OPENING_PATIENCE_SECONDS)
+        finally:
+            if self._jobs is not None:
+                self._jobs.put(None)
+
+    async def _read_wanted(self) -> None:
+        """Keys that arrive during one lookup make up the next."""
+        while self._wanted:
+            wanted = {key: self._wanted.pop(key) for key in list(self._wanted)[:BATCH]}
+            entries = {} if self._is_down() else await self._read(list(wanted))
+            for key, found in wanted.items():
+                if not found.done():
+                    found.set_result(entries.get(key))
+
+    async def _read(self, keys: list[str]) -> dict[str, bytes]:
+        patience = OPENING_PATIENCE_SECONDS if self._jobs is None else PATIENCE_SECONDS
+        job = self._submit(lambda: dict(self._cache.get_cached(keys)))
+        return await self._wait(job, patience) or {}
+
+    def _flush(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        entries, self._unwritten, self._timer = self._unwritten, {}, None
+        if entries and self._failures < MAX_FAILURES:
+            self._last_write = self._submit(lambda: self._cache.put_cached(entries))
+
+    async def _wait(self, job: Future[Any], patience: float) -> Any:
+        await asyncio.wait([asyncio.wrap_future(job)], timeout=patience)
+        if job.done():
+            return job.result()
+        self._overdue = job
+        self._failed(f"it did not answer within {patience:g} s")
+        return None
+
+    def _submit(self, work: Callable[[], Any]) -> Future[Any]:
+        if self._jobs is None:
+            self._jobs = SimpleQueue()
+            threading.Thread(target=self._work, name="assay-judge-cache", daemon=True).start()
+        job: Future[Any] = Future()
+        self._jobs.put((work, job))
+        return job
+
+    def _work(self) -> None:
+        while self._jobs is not None and (queued := self._jobs.get()) is not None:
+            work, job = queued
+            try:
+                result = work()
+            except Exception as error:
+                result = None
+                self._failed(describe_failure(error))
+            job.set_result(result)
+
+    def _is_stuck(self) -> bool:
+        return self._overdue is not None and not self._overdue.done()
+
+    def _is_down(self) -> bool:
+        return self._failures >= MAX_FAILURES or self._is_stuck()
+
+    def _failed(self, why: str) -> None:
+        self._failures += 1
+        if not self._warnings:
+            self._warnings.append(
+                f"The judge cache failed ({why}), so verdicts were asked for again or not kept."
+            )

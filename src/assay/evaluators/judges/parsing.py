@@ -1,0 +1,102 @@
+"""Finds a judge's own answer in its reply. Where there is doubt, there is no answer."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+_MAX_STARTS = 100
+_OBJECT_START = re.compile(r'\{\s*"')
+_FENCED = re.compile(r"```\w*(.*)```", re.DOTALL)
+_THOUGHT_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
+_THOUGHT_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
+
+
+class UnreadableError(Exception):
+    """Its text finishes the sentence "The reply could not be used, because ..."."""
+
+
+def find_answer(reply: str, keys: Sequence[str], material: str) -> dict[str, Any]:
+    """The JSON object in `reply` that has any of `keys`, with its keys in lower case.
+
+    If the judged `material` itself holds something like an answer, the judge may be quoting that.
+    Then nothing but one bare object is believed.
+    """
+    # A letter written as an escape could spell a key too.
+    key = re.compile(rf"""(?:{"|".join(keys)})\\*["']\s*:|\\u00[4-7]""", re.IGNORECASE)
+    planted = key.search(material) is not None
+    text = reply.strip()
+    answer = _bare_object(text)
+    if answer is None:
+        text = _after_thinking(text, planted)
+        answer = _bare_object(text)
+    if answer is None:
+        if planted and "{" in text:
+            raise UnreadableError("its own answer cannot be told from one in the material")
+        return _among_prose(text, keys, key)
+    if planted and answer in _objects(material)[0]:
+        raise UnreadableError("it only repeats an answer that is in the material")
+    return answer
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if fields.setdefault(name.lower(), value) is not value and fields[name.lower()] != value:
+            raise ValueError("One key has two values.")
+    return fields
+
+
+# Not strict, because models put real line breaks inside strings.
+_decoder = json.JSONDecoder(object_pairs_hook=_fields, strict=False)
+
+
+def _bare_object(text: str) -> dict[str, Any] | None:
+    fenced = _FENCED.fullmatch(text)
+    with suppress(ValueError, RecursionError):
+        value = _decoder.decode(fenced[1] if fenced else text)
+        return value if isinstance(value, dict) else None
+    return None
+
+
+def _after_thinking(text: str, planted: bool) -> str:
+    """Some servers leave the opening tag in the prompt, so a closing one is enough."""
+    first = _THOUGHT_END.split(text, maxsplit=1)[-1].strip()
+    if _THOUGHT_START.match(text) and _bare_object(first) is not None:
+        return first  # Its reason is free to mention the tags.
+    *thoughts, rest = _THOUGHT_END.split(text)
+    if planted and thoughts and (len(thoughts) > 1 or not _THOUGHT_START.match(text)):
+        raise UnreadableError("the end of its thinking cannot be told from a quotation")
+    return _THOUGHT_START.split(rest, maxsplit=1)[0].strip()
+
+
+def _among_prose(text: str, keys: Sequence[str], key: re.Pattern[str]) -> dict[str, Any]:
+    objects, prose = _objects(text)
+    answers = [found for found in objects if any(name in found for name in keys)]
+    if key.search(prose):
+        raise UnreadableError("its JSON is malformed")
+    if not answers:
+        raise UnreadableError(f'it has no JSON object with "{keys[0]}"')
+    if any(answer.get(name) != answers[0].get(name) for answer in answers for name in keys):
+        raise UnreadableError("it gives answers that disagree")
+    return answers[-1]
+
+
+def _objects(text: str) -> tuple[list[dict[str, Any]], str]:
+    """The outermost JSON objects in a text, and the rest of it."""
+    objects, prose = [], []
+    taken = position = 0
+    for _ in range(_MAX_STARTS):
+        start = _OBJECT_START.search(text, position)
+        if start is None:
+            break
+        try:
+            found, position = _decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            position = start.end()
+        else:
+            objects.append(found)
+            prose.append(text[taken : start.start()])
+            taken = position
+    return objects, " ".join([*prose, text[taken:]])

@@ -1,0 +1,180 @@
+"""One question that a model is asked about many outputs: its prompt, its version, its answers."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from assay.config import current_project
+from assay.core.errors import EvaluatorError, UsageError, did_you_mean
+from assay.core.jsonform import as_text, decode, digest, encode, preview, valid_text
+from assay.core.redaction import redact
+from assay.core.trials import Verdict
+from assay.evaluators.judges.parsing import UnreadableError, find_answer
+from assay.evaluators.judges.scales import Scale
+from assay.evaluators.judges.session import current_judge_session
+from assay.models.errors import RequestError
+from assay.models.model import ModelSource, llm
+from assay.models.replies import Message
+from assay.tracing.capture import current_capture
+
+REVISION = 1
+"""Raise it when the same reply could be read as another verdict, or a cache entry changes form."""
+
+_ANSWER_FIELDS = ("reason", "verdict", "score", "passed")
+
+
+@cache
+def prompt(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / f"{name}.txt").read_text(encoding="utf-8").strip()
+
+
+def rubric_file(rubric: str | Path) -> Path | None:
+    if isinstance(rubric, Path):
+        return rubric
+    if not isinstance(rubric, str) or not rubric.strip():
+        raise UsageError(f"A rubric is text, or the path of a .md or .txt file, not {rubric!r}.")
+    return Path(rubric) if rubric.endswith((".md", ".txt")) and "\n" not in rubric else None
+
+
+def present(material: Mapping[str, Any]) -> str:
+    """Each part between tags that carry a hash of all the parts, which no part can contain."""
+    texts = {name: valid_text(as_text(v)) for name, v in material.items() if v is not UNSET}
+    code = blake2b(encode(texts), digest_size=8).hexdigest()
+    return "\n\n".join(f"<{name}-{code}>\n{text}\n</{name}-{code}>" for name, text in texts.items())
+
+
+class _Prepared(Struct, frozen=True):
+    briefing: list[Message]
+    scope: str
+    """The version, and the endpoint: two servers may give different models the same name."""
+
+
+class Question:
+    def __init__(
+        self,
+        model: ModelSource,
+        template: str,
+        rubric: str | Path,
+        scale: Scale,
+        parts: Sequence[str],
+        examples: Sequence[Mapping[str, Any]],
+        temperature: float | None,
+    ) -> None:
+        self.model = llm(model)
+        self._template = template
+        self._rubric = rubric
+        self._scale = scale
+        self._examples = [turn for each in examples for turn in self._example(each, parts)]
+        self._params: dict[str, Any] = {} if temperature is None else {"temperature": temperature}
+
+    @property
+    def version(self) -> str:
+        return self._version(self._briefing())
+
+    async def ask(self, material: Mapping[str, Any]) -> Verdict:
+        shown = present(material)
+        session = current_judge_session()
+        if session is None:
+            return await self._ask_model(self._briefing(), shown)
+        prepared = session.prepare(self, self._prepare)
+        if not session.shares():
+            return await self._ask_model(prepared.briefing, shown)
+        capture = current_capture()
+        repeat = capture.repeat if capture else 0
+        key = blake2b(encode((prepared.scope, repeat, shown)), digest_size=20).hexdigest()
+        return await session.once(
+            key, lambda: self._ask_model(prepared.briefing, shown), self._store, self._recall
+        )
+
+    async def _ask_model(self, briefing: list[Message], shown: str) -> Verdict:
+        content = shown
+        for _ in range(2):
+            text = await self._reply([*briefing, {"role": "user", "content": content}])
+            try:
+                return self._scale.read(find_answer(text, self._scale.keys, shown))
+            except UnreadableError as error:
+                problem = str(error)
+            content = f"{shown}\n\n{Template(prompt('reask')).substitute(problem=problem)}"
+        raise EvaluatorError(
+            f"The judge was asked twice, and its reply could not be used, because {problem}: "
+            f"{preview(redact(text))}"
+        )
+
+    async def _reply(self, messages: list[Message]) -> str:
+        try:
+            reply = await self.model.chat(
+                messages, schema=self._scale.schema, schema_optional=True, **self._params
+            )
+        except RequestError as error:
+            raise EvaluatorError(str(error)) from None
+        # What comes before the cut may be a draft or a quotation, so none of it is read.
+        if problem := reply.shortfall():
+            raise EvaluatorError(problem)
+        return reply.text
+
+    def _store(self, verdict: Verdict) -> bytes:
+        return encode({"format": REVISION, **self._scale.write(verdict)})
+
+    def _recall(self, entry: bytes) -> Verdict | None:
+        with suppress(ValueError, TypeError, AttributeError, UnreadableError):
+            return replace(self._scale.read(decode(entry)), cached=True)
+        return None
+
+    def _prepare(self) -> _Prepared:
+        briefing = self._briefing()
+        return _Prepared(briefing, f"{self._version(briefing)} {self.model.address}")
+
+    def _version(self, briefing: list[Message]) -> str:
+        model = self.model.__assay_identity__()
+        return digest([REVISION, briefing, self._scale.settings, self._params, model])
+
+    def _briefing(self) -> list[Message]:
+        system = Template(prompt(self._template)).substitute(
+            rubric=self._read_rubric(),
+            material=prompt("material"),
+            labels=", ".join(encode(label).decode() for label in self._scale.labels),
+        )
+        return [{"role": "system", "content": system}, *self._examples]
+
+    def _read_rubric(self) -> str:
+        if isinstance(self._rubric, str):
+            return self._rubric.strip()
+        path = current_project().root / self._rubric
+        try:
+            text = path.read_text(encoding="utf-8-sig").strip()
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"Cannot read the rubric {str(self._rubric)!r}: {error}. A rubric that ends in .md "
+                "or .txt names a UTF-8 file in the project; end a sentence with a full stop."
+            ) from error
+        if not text:
+            raise UsageError(f"The rubric {path} is empty.")
+        return text
+
+    def _example(self, example: Mapping[str, Any], parts: Sequence[str]) -> list[Message]:
+        known = (*parts, *_ANSWER_FIELDS)
+        outputs = [part for part in parts if part.startswith("output")]
+        if not isinstance(example, Mapping) or not all(part in example for part in outputs):
+            raise UsageError(
+                f"An example is a dict with {', '.join(outputs)} and {self._scale.keys[0]}, "
+                f"not {preview(example)}."
+            )
+        for name in example:
+            if name not in known:
+                raise UsageError(f"An example has no field {name!r}.{did_you_mean(name, known)}")
+        try:
+            answer = self._scale.write(self._scale.read(example))
+        except UnreadableError as error:
+            raise UsageError(f"The example {preview(example)} cannot be used: {error}.") from None
+        shown = present({part: example.get(part, UNSET) for part in parts})
+        return [
+            {"role": "user", "content": shown},
+            {"role": "assistant", "content": as_text(answer)},
+        ]

@@ -1,0 +1,112 @@
+"""Judges that hold one output to a rubric."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import UNSET
+
+from assay.core.errors import EvaluatorError, UsageError
+from assay.core.fields import dig
+from assay.core.jsonform import digest
+from assay.core.trials import Verdict, fail
+from assay.evaluators.evaluator import Evaluator
+from assay.evaluators.fields import parsed
+from assay.evaluators.judges.question import Question, rubric_file
+from assay.evaluators.judges.scales import Labels, Scores
+from assay.models.model import Model, ModelSource
+
+Examples = Sequence[Mapping[str, Any]]
+
+PARTS = ("input", "expected", "row", "trace_summary", "output")
+"""What a judge can be shown, in the order that it sees them."""
+DEFAULT_PARTS = ("input", "expected", "output")
+
+
+class Judge(Evaluator):
+    """`await judge(input=..., output=...)` gives a verdict, or raises. It never guesses."""
+
+    is_judge = True
+
+    def __init__(
+        self, question: Question, *, name: str, parts: Sequence[str], field: str | None = None
+    ) -> None:
+        super().__init__(self._judge, name=name, mode="async")
+        self.arguments = tuple(parts)
+        self.models: tuple[Model, ...] = (question.model,)
+        self._question = question
+        self._parts = tuple(parts)
+        self._field = field
+
+    @property
+    def version(self) -> str:
+        return digest([self._question.version, self._settings()])
+
+    def _settings(self) -> Any:
+        return [self._parts, self._field]
+
+    async def _judge(self, **arguments: Any) -> Verdict:
+        for needed in ("output", "expected") if self.needs_expected else ("output",):
+            if arguments.get(needed, UNSET) is UNSET:
+                raise EvaluatorError(f"The judge {self.name!r} needs `{needed}`, and has none.")
+        material = await self._material(arguments)
+        if self._field is not None:
+            material["output"] = dig(parsed(arguments["output"]), self._field)
+            if material["output"] is UNSET:
+                return fail(f"The output has no field {self._field!r}.")
+        return await self._question.ask(material)
+
+    async def _material(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {part: arguments.get(part, UNSET) for part in self._parts}
+
+
+def judge(
+    llm: ModelSource,
+    rubric: str | Path,
+    name: str | None = None,
+    *,
+    labels: Sequence[str] = ("PASS", "FAIL"),
+    pass_labels: Sequence[str] | str = ("PASS",),
+    examples: Examples = (),
+    temperature: float | None = None,
+    field: str | None = None,
+    show: Sequence[str] = DEFAULT_PARTS,
+) -> Judge:
+    """A model says whether the output meets one criterion, or which of `labels` it earns.
+
+    A rubric that ends in .md or .txt is read from that file, which also names the judge.
+    """
+    parts, file = _ordered(show), rubric_file(rubric)
+    scale = Labels(labels, pass_labels)
+    question = Question(llm, "verdict", file or rubric, scale, parts, examples, temperature)
+    return Judge(question, name=name or (file.stem if file else "judge"), parts=parts, field=field)
+
+
+def llm_judge(
+    resource: ModelSource,
+    rubric: str | Path,
+    name: str | None = None,
+    *,
+    threshold: float | None = None,
+    examples: Examples = (),
+    temperature: float | None = None,
+    field: str | None = None,
+    show: Sequence[str] = DEFAULT_PARTS,
+    rubric_is_text: bool = False,
+) -> Judge:
+    """A model scores the output from 0 to 1, and says whether it passes unless `threshold` does.
+
+    Set `rubric_is_text` for a rubric that someone else wrote, so that it cannot name a file.
+    """
+    parts, file = _ordered(show), None if rubric_is_text else rubric_file(rubric)
+    scale = Scores(threshold)
+    question = Question(resource, "score", file or rubric, scale, parts, examples, temperature)
+    name = name or (file.stem if file else "llm_judge")
+    return Judge(question, name=name, parts=parts, field=field)
+
+
+def _ordered(show: Sequence[str]) -> tuple[str, ...]:
+    chosen = {show} if isinstance(show, str) else set(show)
+    if not chosen <= set(PARTS):
+        raise UsageError(f"A judge can be shown {', '.join(PARTS)}, but not {show!r}.")
+    return tuple(part for part in PARTS if part in chosen or part == "output")

@@ -1,0 +1,273 @@
+"""A model that a target, a judge or an application can call."""
+
+import inspect
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from msgspec.structs import replace
+
+from assay.config import current_project
+from assay.core.codehash import code_version
+from assay.core.errors import UsageError
+from assay.core.failures import describe_failure
+from assay.core.jsonform import as_text
+from assay.core.redaction import MIN_SECRET_LENGTH
+from assay.core.spans import Usage
+from assay.models import background
+from assay.models.errors import RequestError
+from assay.models.pricing import Tariff
+from assay.models.replies import Call, Message, Reply, read_prompt
+from assay.models.session import ModelSession, current_session
+from assay.models.settings import ModelSettings, check_names, place_of, read_settings
+from assay.tracing import record_model_call
+
+if TYPE_CHECKING:
+    from assay.models.endpoint import Endpoint
+
+ModelFunction = Callable[[list[Message]], Awaitable[Any]]
+ModelSource: TypeAlias = "str | Model | ModelFunction"
+
+_enclosing: ContextVar[list[Usage] | None] = ContextVar("assay_enclosing_model", default=None)
+"""Collects the calls made inside a function that stands in for a model."""
+
+
+class Model(ABC):
+    """`await model(prompt)` is the reply's text, and `await model.chat(prompt)` all of it.
+
+    A prompt is text, a list of messages in OpenAI's form, or an object with `messages` (and
+    perhaps `tools`). Any other JSON value is sent as text.
+    """
+
+    remote = True
+    resource: str | None = None
+    """The name of its table in `assay.toml`."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The model's id. Reading it checks the settings, the key among them."""
+
+    @property
+    def address(self) -> str:
+        """Where calls go, without credentials."""
+        return ""
+
+    @abstractmethod
+    def __assay_identity__(self) -> Any: ...
+
+    def lacks_price(self) -> bool:
+        """Whether it is clear, before any call, that calls cannot be priced."""
+        return False
+
+    async def __call__(self, prompt: Any) -> str:
+        reply = await self.chat(prompt)
+        if not reply.text and (problem := reply.shortfall()):
+            raise RequestError(problem)
+        return reply.text
+
+    async def chat(
+        self,
+        prompt: Any,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        schema_optional: bool = False,
+        **params: Any,
+    ) -> Reply:
+        """One call. `schema` asks for JSON of that shape, and `params` join the request's body.
+
+        With `schema_optional`, an endpoint that has no structured output is asked without it.
+        """
+        messages, own_tools = read_prompt(prompt)
+        session = current_session()
+        session.check_budget()
+        call = Call(messages, tools or own_tools, schema, schema_optional, params)
+        return await self._answer(call, session)
+
+    def sync(self, prompt: Any) -> str:
+        """`await model(prompt)`, for code that is not async."""
+        return background.wait_for(self(prompt))
+
+    def chat_sync(self, prompt: Any, **options: Any) -> Reply:
+        """`await model.chat(prompt)`, for code that is not async."""
+        return background.wait_for(self.chat(prompt, **options))
+
+    @abstractmethod
+    async def _answer(self, call: Call, session: ModelSession) -> Reply: ...
+
+    async def _observe(
+        self,
+        ask: Awaitable[Reply],
+        call: Call,
+        session: ModelSession,
+        model: str,
+        provider: str,
+        nested: Sequence[Usage] = (),
+    ) -> Reply:
+        """Trace and charge a call, unless it only wrapped the `nested` ones, which already are."""
+        start, clock = time.time(), time.perf_counter()
+        outputs, usage, problem, served = None, Usage(calls=1), None, model
+        try:
+            reply = await ask
+            outputs, usage, served = reply.message, reply.usage, reply.model
+            return reply
+        except BaseException as error:
+            problem = describe_failure(error)
+            raise
+        finally:
+            if (enclosing := _enclosing.get()) is not None:
+                enclosing.append(usage)
+            if not nested:
+                session.charge(served, provider, usage)
+                record_model_call(
+                    name=self.resource or model,
+                    model=served,
+                    provider=provider,
+                    start=start,
+                    duration_ms=(time.perf_counter() - clock) * 1000,
+                    inputs={"messages": call.messages},
+                    outputs=outputs,
+                    usage=usage,
+                    error=problem,
+                )
+
+
+class EndpointModel(Model):
+    """A model behind HTTP. Its settings are read at its first call in each run."""
+
+    def __init__(self, resource: str | None, arguments: Mapping[str, Any]) -> None:
+        self.resource = resource
+        self._arguments = dict(arguments)
+
+    @property
+    def name(self) -> str:
+        return self._resolve().settings.model
+
+    @property
+    def address(self) -> str:
+        return self._resolve().address
+
+    def __assay_identity__(self) -> Any:
+        return read_settings(self.resource, self._arguments, access=False).identity()
+
+    def lacks_price(self) -> bool:
+        endpoint = self._resolve()
+        # An Azure deployment shows which model it is only by replying.
+        settings = endpoint.settings
+        return settings.provider != "azure" and not endpoint.tariff.knows(settings.model)
+
+    def __repr__(self) -> str:
+        return f"<model {self.resource or self._arguments.get('model')}>"
+
+    def _resolve(self) -> "Endpoint":
+        from assay.models.endpoint import Endpoint
+        from assay.models.transport import register_header_secrets
+
+        settings = read_settings(self.resource, self._arguments)
+        register_header_secrets(settings.headers)
+        return Endpoint(settings, place_of(self.resource))
+
+    async def _answer(self, call: Call, session: ModelSession) -> Reply:
+        endpoint = session.resolve(self, self._resolve)
+        call = endpoint.complete_call(call)
+        settings = endpoint.settings
+        ask = endpoint.ask(call, session)
+        return await self._observe(ask, call, session, settings.model, settings.provider)
+
+
+class _GatewayModel(EndpointModel):
+    def __init__(self, settings: ModelSettings, private: tuple[str, ...]) -> None:
+        super().__init__(None, {"model": settings.model})
+        self._settings = settings
+        self._private = private
+
+    def __assay_identity__(self) -> Any:
+        return self._settings.identity()
+
+    def _resolve(self) -> "Endpoint":
+        from assay.models.endpoint import Endpoint
+
+        return Endpoint(self._settings, "The gateway", self._private)
+
+
+class FunctionModel(Model):
+    """An async function of the messages. It returns text, any JSON value, or a `Reply`."""
+
+    def __init__(self, function: ModelFunction, settings: Mapping[str, Any]) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        checked = read_settings(None, {"model": name, **settings})
+        self._function = function
+        self._name = checked.model
+        self._tariff = Tariff(checked.prices)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __assay_identity__(self) -> Any:
+        return {"model": self._name, "code": code_version(self._function, current_project().root)}
+
+    def __repr__(self) -> str:
+        return f"<model {self._name}>"
+
+    async def _answer(self, call: Call, session: ModelSession) -> Reply:
+        nested: list[Usage] = []
+        ask = self._ask(call, nested)
+        return await self._observe(ask, call, session, self._name, "function", nested)
+
+    async def _ask(self, call: Call, nested: list[Usage]) -> Reply:
+        token = _enclosing.set(nested)
+        try:
+            result = self._function(call.messages)
+            if not inspect.isawaitable(result):
+                raise UsageError(f"The model {self._name!r} must be async: use `async def`.")
+            answer = await result
+        finally:
+            _enclosing.reset(token)
+        if answer is None:
+            raise RequestError(f"The model {self._name!r} returned None in place of its reply.")
+        reply = answer if isinstance(answer, Reply) else Reply(as_text(answer))
+        usage = sum(nested, Usage()) if nested else replace(reply.usage, calls=1)
+        if not (nested or usage.priced_usd):
+            usage = self._tariff.price(replace(usage, unpriced=1), reply.model, self._name)
+        return replace(reply, usage=usage, model=reply.model or self._name)
+
+
+def llm(source: "ModelSource | None" = None, /, **settings: Any) -> Model:
+    """A model: `llm("llm:name")` from `assay.toml`, `llm(model=...)`, or `llm(async_function)`.
+
+    `settings` are those of an `[llm.name]` table, and override the table's.
+    """
+    if isinstance(source, EndpointModel) and type(source) is EndpointModel and settings:
+        check_names(settings, "llm()")
+        return EndpointModel(source.resource, source._arguments | settings)
+    if callable(source):
+        if isinstance(source, Model) and not settings:
+            return source
+        if isinstance(source, Model) or settings.keys() - {"model", "prices"}:
+            raise UsageError(f"{source!r} cannot be given {', '.join(settings)}.")
+        return FunctionModel(source, settings)
+    check_names(settings, "llm()")
+    if source is None and "model" in settings:
+        return EndpointModel(None, settings)
+    if isinstance(source, str) and source.startswith("llm:") and source != "llm:":
+        return EndpointModel(source.removeprefix("llm:"), settings)
+    raise UsageError(
+        f'{source!r} is not a model. Use "llm:name" for the table [llm.name] of assay.toml, '
+        'llm(model="...", base_url="..."), or an async function of the messages.'
+    )
+
+
+def gateway_model(base_url: str, model: str, authorization: str | None = None) -> Model:
+    """A model that a server calls for someone else, with their `Authorization` header.
+
+    Nothing is read from the environment or expanded. The credential lives only in this object,
+    and is masked in whatever the gateway sends back.
+    """
+    headers = {"authorization": authorization} if authorization else {}
+    secret = (authorization or "").strip().rpartition(" ")[2]
+    settings = ModelSettings(model=model, base_url=base_url, api_key="", headers=headers)
+    return _GatewayModel(settings, (secret,) if len(secret) >= MIN_SECRET_LENGTH else ())
