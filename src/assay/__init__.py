@@ -7,6 +7,7 @@ from assay.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from assay.core.policy import Gate
+    from assay.core.scores import Score
     from assay.core.trials import skip
     from assay.datasets.dataset import Dataset
     from assay.evaluators.judges.grounded import answer_relevance, correctness, faithfulness
@@ -15,14 +16,20 @@ if TYPE_CHECKING:
     from assay.evaluators.retrieval import mrr, recall_at_k
     from assay.models.fake import FakeModel
     from assay.models.model import llm
+    from assay.stores.contract import ScoreStore
+    from assay.stores.filters import ExperimentFilter, ScoreFilter
     from assay.targets.http import http
     from assay.tracing.decorators import graph, op
     from assay.tracing.view import TraceView
 
 __all__ = [
     "Dataset",
+    "ExperimentFilter",
     "FakeModel",
     "Gate",
+    "Score",
+    "ScoreFilter",
+    "ScoreStore",
     "TraceView",
     "answer_relevance",
     "correctness",
@@ -43,7 +50,11 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Dataset": "assay.datasets.dataset",
+        "ExperimentFilter": "assay.stores.filters",
         "Gate": "assay.core.policy",
+        "Score": "assay.core.scores",
+        "ScoreFilter": "assay.stores.filters",
+        "ScoreStore": "assay.stores.contract",
         "TraceView": "assay.tracing.view",
         "graph": "assay.tracing.decorators",
         "op": "assay.tracing.decorators",

@@ -1,0 +1,39 @@
+"""Encodes what callers hand to a store, refusing whatever could not be read back."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from assay.core.errors import UsageError
+from assay.core.jsonform import MAX_DEPTH, encode, nests_too_deeply, to_json
+from assay.core.redaction import holds_secret, mask_secrets
+
+_Row = TypeVar("_Row")
+
+
+@cache
+def _decoder(kind: type) -> Any:
+    return msgspec.json.Decoder(kind).decode
+
+
+def checked(rows: Sequence[_Row], kind: type[_Row]) -> tuple[list[_Row], list[bytes]]:
+    """Each row as a read would give it, and as JSON. Registered secrets are masked in both."""
+    if isinstance(rows, kind):
+        raise UsageError(f"Pass a list of {kind.__name__} records, not a single one.")
+    try:
+        bodies = [_body(row) for row in rows]
+        return list(map(_decoder(kind), bodies)), bodies
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise UsageError(f"This {kind.__name__} cannot be stored: {error}") from error
+
+
+def _body(row: object) -> bytes:
+    try:
+        body = encode(row)
+    except (TypeError, ValueError):
+        body = encode(to_json(row))
+    if len(body) > 2 * MAX_DEPTH and nests_too_deeply(body):
+        body = encode(to_json(row))
+    return encode(mask_secrets(to_json(row))) if holds_secret(body) else body

@@ -1,0 +1,109 @@
+"""The one converter from a journal's trial to its scores and traces."""
+
+from collections.abc import Iterator
+
+from assay.core.cases import Case
+from assay.core.experiments import Experiment
+from assay.core.scores import Score
+from assay.core.spans import Span
+from assay.core.trials import Trial, Verdict, judge_trace_id, trace_id
+from assay.stores.shapes import Trace
+
+
+def annotation(experiment: Experiment, name: str) -> str | None:
+    """`run_name`, `model` or `user`, which a run may give in its metadata."""
+    value = experiment.metadata.get(name)
+    return value if isinstance(value, str) else None
+
+
+class Converter:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._dataset = experiment.dataset or None
+        self._run_name = annotation(experiment, "run_name")
+        self._model = annotation(experiment, "model")
+        self._user = annotation(experiment, "user")
+
+    def score(self, trial: Trial, check: str, verdict: Verdict) -> Score:
+        """The score of a check that passed or failed. A rescore's is on the original's trace."""
+        experiment, passed = self._experiment, verdict.status == "pass"
+        value = float(passed) if verdict.score is None else verdict.score
+        kind = "boolean" if value == passed else "numeric"
+        return Score(
+            name=check,
+            value=value,
+            label=verdict.label,
+            passed=passed,
+            data_type=kind if verdict.label is None else "categorical",  # type: ignore[arg-type]
+            source="judge" if verdict.judged else "code",
+            target="trace" if experiment.rescored_from else "op" if verdict.op else "item",
+            trace_id=self._system_trace_id(trial),
+            run_id=experiment.run_id,
+            case=trial.case,
+            repeat=trial.repeat,
+            op_id=verdict.op,
+            evaluator_version=experiment.fingerprint.evaluators.get(check),
+            judge_trace_id=self._judge_trace_id(trial, check) if verdict.spans else None,
+            comment=verdict.reason,
+            run_name=self._run_name,
+            dataset=self._dataset,
+            timestamp=experiment.started_at if experiment.rescored_from else trial.start,
+        )
+
+    def traces(self, case: Case, trial: Trial) -> Iterator[Trace]:
+        """The system's trace, unless it is the original run's, and each judge's."""
+        experiment = self._experiment
+        if not experiment.rescored_from:
+            yield Trace(
+                trace_id=self._system_trace_id(trial),
+                timestamp=trial.start,
+                name=experiment.eval,
+                input=case.input,
+                output=trial.output,
+                error=trial.error,
+                duration_ms=trial.duration_ms,
+                model=self._model or _first_model(trial.spans),
+                user=self._user,
+                run_id=experiment.run_id,
+                run_name=self._run_name,
+                dataset=self._dataset,
+                case=trial.case,
+                repeat=trial.repeat,
+                spans=trial.spans,
+            )
+        for check, verdict in trial.checks.items():
+            if verdict.spans:
+                yield self._judge_trace(trial, check, verdict)
+
+    def _judge_trace(self, trial: Trial, check: str, verdict: Verdict) -> Trace:
+        start = min(span.start for span in verdict.spans)
+        ends_ms = ((span.start - start) * 1000 + span.duration_ms for span in verdict.spans)
+        return Trace(
+            trace_id=self._judge_trace_id(trial, check),
+            timestamp=start,
+            name=check,
+            role="judge",
+            output={"status": verdict.status, "score": verdict.score, "reason": verdict.reason},
+            error=verdict.reason if verdict.status == "error" else None,
+            duration_ms=max(ends_ms),
+            model=_first_model(verdict.spans),
+            user=self._user,
+            run_id=self._experiment.run_id,
+            run_name=self._run_name,
+            dataset=self._dataset,
+            case=trial.case,
+            repeat=trial.repeat,
+            judged_trace=self._system_trace_id(trial),
+            spans=verdict.spans,
+        )
+
+    def _system_trace_id(self, trial: Trial) -> str:
+        run_id = self._experiment.rescored_from or self._experiment.run_id
+        return trace_id(run_id, trial.case, trial.repeat)
+
+    def _judge_trace_id(self, trial: Trial, check: str) -> str:
+        return judge_trace_id(trace_id(self._experiment.run_id, trial.case, trial.repeat), check)
+
+
+def _first_model(spans: tuple[Span, ...]) -> str | None:
+    return next((span.model for span in spans if span.model), None) if spans else None

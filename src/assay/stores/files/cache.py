@@ -1,0 +1,76 @@
+"""The judge cache of a files store. It is on a judged run's path, so it avoids SQLAlchemy."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from assay.core.errors import StoreError
+from assay.core.jsonform import valid_text
+from assay.stores.wal import BUSY_TIMEOUT_S, enable_wal, is_damage, remove_database
+
+_Result = TypeVar("_Result")
+
+
+class Cache:
+    """A damaged cache is started afresh, since all that it holds can be asked again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    def get(self, org: str, keys: Sequence[str]) -> dict[str, bytes]:
+        def read(connection: sqlite3.Connection) -> dict[str, bytes]:
+            query = "SELECT value FROM cache WHERE org = ? AND key = ?"
+            return {
+                key: value
+                for key in keys
+                for (value,) in connection.execute(query, (valid_text(org), valid_text(key)))
+            }
+
+        return self._use(read)
+
+    def put(self, org: str, entries: Mapping[str, bytes]) -> None:
+        def write(connection: sqlite3.Connection) -> None:
+            rows = [(valid_text(org), valid_text(key), value) for key, value in entries.items()]
+            with connection:
+                connection.executemany("INSERT OR REPLACE INTO cache VALUES (?, ?, ?)", rows)
+
+        self._use(write)
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _use(self, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
+        with self._lock:
+            try:
+                try:
+                    return action(self._connection or self._connect())
+                except sqlite3.Error as error:
+                    self._disconnect()
+                    if not is_damage(error):
+                        raise
+                remove_database(self._path)
+                return action(self._connect())
+            except (sqlite3.Error, OSError) as error:
+                raise StoreError(f"The judge cache {self._path} cannot be used: {error}") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = self._connection = sqlite3.connect(
+            self._path, BUSY_TIMEOUT_S, isolation_level="IMMEDIATE", check_same_thread=False
+        )
+        connection.execute("PRAGMA synchronous = NORMAL")
+        enable_wal(connection)
+        connection.execute(
+            "CREATE TABLE IF NOT EXISTS cache "
+            "(org TEXT, key TEXT, value BLOB, PRIMARY KEY (org, key))"
+        )
+        return connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

@@ -1,0 +1,203 @@
+"""The `files` backend. A live run's lines are copied undecoded; reads go through the index."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from assay.core.errors import RecordError, StoreError
+from assay.core.jsonform import encode
+from assay.stores.contract import Part, ScoreStore, unknown_run
+from assay.stores.files import layout
+from assay.stores.lines import PART_FILES, chunks, read_chunk
+from assay.stores.opening import StoreSettings, parse_settings
+from assay.stores.record import RUN_FILE, Record
+
+if TYPE_CHECKING:
+    from assay.config import Project
+    from assay.core.experiments import Experiment
+    from assay.core.scores import Alignment, Score
+    from assay.stores.files.cache import Cache
+    from assay.stores.files.index import Index
+    from assay.stores.filters import Filter, ItemFilter, ObservationFilter, ScoreFilter
+    from assay.stores.shapes import Batch, ItemCounts, SeriesPoint, Trace, UsageReport
+    from assay.stores.tables.store import TableStore
+
+_Result = TypeVar("_Result")
+
+
+class FilesSettings(StoreSettings, frozen=True, kw_only=True):
+    path: str = ".assay/scores"
+
+
+def connect(settings: Mapping[str, Any], project: Project) -> ScoreStore:
+    parsed = parse_settings(settings, FilesSettings)
+    return FilesStore(project.root / Path(parsed.path).expanduser(), parsed.online_ttl_days)
+
+
+class _Databases:
+    """The index and the cache, shared by every org's handle and loaded on first need."""
+
+    def __init__(self, root: Path, online_ttl_days: float) -> None:
+        self._root = root
+        self._online_ttl_days = online_ttl_days
+        self._lock = Lock()
+        self._index: Index | None = None
+        self._cache: Cache | None = None
+
+    def index(self) -> Index:
+        from assay.stores.files.index import Index
+
+        with self._lock:
+            self._index = self._index or Index(self._root, self._online_ttl_days)
+            return self._index
+
+    def cache(self) -> Cache:
+        from assay.stores.files.cache import Cache
+
+        with self._lock:
+            self._cache = self._cache or Cache(self._root / "cache.db")
+            return self._cache
+
+    def close(self) -> None:
+        for database in (self._index, self._cache):
+            if database is not None:
+                database.close()
+
+
+class FilesStore(ScoreStore):
+    def __init__(self, root: Path, online_ttl_days: float) -> None:
+        self.root = root
+        self._online_ttl_s = online_ttl_days * 86400
+        self._databases = _Databases(root, online_ttl_days)
+        with self._errors():
+            layout.prepare(root)
+
+    def close(self) -> None:
+        self._databases.close()
+
+    def put_experiment(self, experiment: Experiment) -> None:
+        folder = self._run_folder(experiment.run_id)
+        with self._errors():
+            folder.mkdir(parents=True, exist_ok=True)
+            layout.replace_file(folder / RUN_FILE, encode(experiment))
+
+    def find_experiment(self, run_id: str) -> Experiment | None:
+        folder = self._run_folder(run_id)
+        with self._errors():
+            return Record(folder).experiment if (folder / RUN_FILE).exists() else None
+
+    def put_lines(self, run_id: str, part: Part, offset: int, lines: bytes) -> None:
+        folder = self._run_folder(run_id)
+        with self._errors():
+            if not (folder / RUN_FILE).exists():
+                raise unknown_run(run_id)
+            layout.write_at(folder / PART_FILES[part], offset, lines)
+
+    def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
+        path = self._run_folder(run_id) / PART_FILES[part]
+        with self._errors():
+            return read_chunk(path, offset) if path.exists() else b""
+
+    def put_scores(self, scores: Sequence[Score]) -> None:
+        from assay.core.scores import Score
+        from assay.stores.checking import checked
+
+        logs: dict[tuple[str, float], list[bytes]] = {}
+        for score, body in zip(*checked(scores, Score), strict=True):
+            kind = layout.SCORES if score.rule is None else layout.ONLINE
+            logs.setdefault((kind, score.timestamp // 86400), []).append(body)
+        with self._errors():
+            for (kind, day), bodies in logs.items():
+                layout.append(self._folder / kind / layout.month_file(day * 86400), bodies)
+            if any(kind == layout.ONLINE for kind, _ in logs):
+                self._remove_expired_months()
+
+    def _remove_expired_months(self) -> None:
+        oldest_kept = layout.month_file(time.time() - self._online_ttl_s)
+        for path in (self._folder / layout.ONLINE).glob("*.jsonl"):
+            if path.name < oldest_kept:
+                path.unlink(missing_ok=True)
+
+    def put_traces(self, traces: Sequence[Trace]) -> None:
+        from assay.stores.shapes import Trace
+
+        self._append(f"{layout.TRACES}/{layout.month_file(time.time())}", traces, Trace)
+
+    def put_alignment(self, alignment: Alignment) -> None:
+        from assay.core.scores import Alignment
+
+        self._append(layout.ALIGNMENTS_FILE, [alignment], Alignment)
+
+    def _append(self, name: str, rows: Sequence[_Result], kind: type[_Result]) -> None:
+        from assay.stores.checking import checked
+
+        if bodies := checked(rows, kind)[1]:
+            with self._errors():
+                layout.append(self._folder / name, bodies)
+
+    def alignments(self, judge: str) -> list[Alignment]:
+        """Read without the index, since every judged run asks."""
+        path = self._folder / layout.ALIGNMENTS_FILE
+        with self._errors():
+            if not path.exists():
+                return []
+            from assay.core.scores import Alignment
+
+            decode = msgspec.json.Decoder(Alignment).decode_lines
+            records = [record for _, lines in chunks(path) for record in decode(lines)]
+        found = {(r.timestamp, r.version): r for r in records if r.judge == judge}
+        return [found[moment] for moment in sorted(found, reverse=True)]
+
+    def get_cached(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return self._databases.cache().get(self.org, keys)
+
+    def put_cached(self, entries: Mapping[str, bytes]) -> None:
+        self._databases.cache().put(self.org, entries)
+
+    def fetch(self, where: Filter[Any], limit: int, cursor: str | None) -> Batch:
+        from assay.stores.shapes import Batch
+
+        # A judged run looks for people's labels, and most stores have none.
+        labels = getattr(where, "source", None) == "human" and cursor is None
+        if labels and not any((self._folder / k).exists() for k in (layout.SCORES, layout.ONLINE)):
+            return Batch([])
+        return self._read(where, lambda index: index.fetch(where, limit, cursor))
+
+    def get_trace(self, trace_id: str) -> Trace | None:
+        from assay.stores.filters import TraceFilter
+
+        return self._read(TraceFilter(trace_id=trace_id), lambda index: index.get_trace(trace_id))
+
+    def count_items(self, where: ItemFilter) -> ItemCounts:
+        return self._read(where, lambda index: index.count_items(where))
+
+    def score_series(self, where: ScoreFilter, bucket_s: float) -> list[SeriesPoint]:
+        return self._read(where, lambda index: index.score_series(where, bucket_s))
+
+    def usage_report(self, where: ObservationFilter, bucket_s: float) -> UsageReport:
+        return self._read(where, lambda index: index.usage_report(where, bucket_s))
+
+    def _read(self, where: Filter[Any], query: Callable[[TableStore], _Result]) -> _Result:
+        with self._errors():
+            return self._databases.index().read(self.org, where, query)
+
+    @property
+    def _folder(self) -> Path:
+        return layout.org_folder(self.root, self.org)
+
+    def _run_folder(self, run_id: str) -> Path:
+        return self._folder / layout.RUNS / layout.file_name(run_id)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RecordError, msgspec.DecodeError) as error:
+            raise StoreError(f"The score store {self.root} cannot be used: {error}") from error

@@ -1,0 +1,73 @@
+"""What SQLite and PostgreSQL share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
+
+from assay.core.errors import StoreError
+from assay.core.redaction import redact
+from assay.stores.tables.schema import Row, Table, Writes
+
+
+class SqlDatabase(ABC):
+    """A pool of connections. `engine`, `transaction` and `errors` serve other schemas too."""
+
+    def __init__(self, engine: sa.Engine, description: str) -> None:
+        self.engine = engine
+        self.description = description
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that may write. Failures come out as `StoreError`."""
+
+    @abstractmethod
+    def _upsert(self, connection: sa.Connection, table: Table, rows: list[Row]) -> None: ...
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Turn the database's failures into a `StoreError` that holds no password or data."""
+        try:
+            yield
+        except (SQLAlchemyError, OSError, self.engine.dialect.loaded_dbapi.Error) as error:
+            cause = getattr(error, "orig", None) or error
+            problem = str(cause).strip().partition("\n")[0]
+            raise StoreError(redact(f"{self.description} cannot be used: {problem}")) from cause
+
+    def read(self, query: sa.Select[Any]) -> Sequence[Sequence[Any]]:
+        with self.errors(), self.engine.connect() as connection:
+            return connection.execute(query).all()
+
+    def write(self, writes: Writes) -> None:
+        tables = sorted((table for table in writes if writes[table]), key=lambda table: table.name)
+        prepared = [(table, table.winners(writes[table])) for table in tables]
+        if prepared:
+            with self.transaction() as connection:
+                for table, rows in prepared:
+                    self._upsert(connection, table, rows)
+
+    def delete(self, statement: sa.Delete) -> None:
+        with self.transaction() as connection:
+            connection.execute(statement)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+@cache
+def upsert_sql(table: Table, source: str) -> str:
+    """Written as text, since the drivers' bulk paths take tuples far faster than SQLAlchemy's."""
+    updates = ", ".join(f"{name} = excluded.{name}" for name in table.columns[len(table.key) :])
+    return (
+        f"INSERT INTO {table.name} ({', '.join(table.columns)}) {source} "
+        f"ON CONFLICT ({', '.join(table.key)}) DO UPDATE SET {updates} "
+        f"WHERE excluded.version >= {table.name}.version"
+    )
+
+
+def values_sql(table: Table, placeholder: str) -> str:
+    return upsert_sql(table, f"VALUES ({', '.join([placeholder] * len(table.columns))})")

@@ -1,0 +1,205 @@
+"""Turns records into the tables' rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from assay.core.cases import Case
+from assay.core.experiments import Experiment
+from assay.core.jsonform import encode, valid_text
+from assay.core.scores import LAST_TIMESTAMP, Score
+from assay.core.spans import Span, Usage
+from assay.core.trials import Trial
+from assay.stores.derive import Converter, annotation
+from assay.stores.shapes import Observation, Trace
+from assay.stores.tables.schema import (
+    EXPERIMENTS,
+    ITEMS,
+    REVISIONS,
+    SCORES,
+    SPANS,
+    TRACES,
+    TRIALS,
+    Row,
+    Table,
+)
+
+MAX_KEY_LENGTH = 200
+"""PostgreSQL limits an index entry to about 2,700 bytes."""
+_MAX_TOKENS = 1 << 40
+_NO_USAGE = Usage()
+
+
+def escape(text: str) -> str:
+    """Text without NUL, which PostgreSQL refuses and SQLite stops at."""
+    return valid_text(text).replace("\1", "\1\3").replace("\0", "\1\2")
+
+
+def unescape(text: str) -> str:
+    return re.sub("\1[\2\3]", lambda found: "\0" if found[0] == "\1\2" else "\1", text)
+
+
+def key(text: str | None) -> str:
+    """A name as a column holds it: short, safe, and equal only where the names are.
+
+    None is the empty text, so that no column that is searched can be null.
+    """
+    if not text:
+        return "" if text is None else "\1"
+    if len(text) <= MAX_KEY_LENGTH and text.isprintable():
+        return text
+    text = escape(text)
+    if len(text) <= MAX_KEY_LENGTH:
+        return text
+    return f"{text[:MAX_KEY_LENGTH]}…{blake2b(text.encode(), digest_size=16).hexdigest()}"
+
+
+def micros(seconds: float) -> int:
+    return round(max(0, min(LAST_TIMESTAMP + 1, seconds)) * 1e6)
+
+
+@lru_cache(maxsize=4096)
+def token(*words: str) -> str:
+    """One member of a set that is kept as text. JSON has no bare newline to confuse it with."""
+    return f"\n{encode([valid_text(word) for word in words]).decode()}\n"
+
+
+def _searchable(value: Any) -> str:
+    return value if type(value) is str else "" if value is UNSET else encode(value).decode()
+
+
+class Rows:
+    """Collects one write's rows for one org."""
+
+    def __init__(self, org: str) -> None:
+        self.org = key(org)
+        self.writes: dict[Table, list[Row]] = defaultdict(list)
+
+    def add_experiment(self, experiment: Experiment, body: bytes) -> None:
+        fingerprint = experiment.fingerprint
+        row = (
+            *(self.org, key(experiment.run_id), 0, micros(experiment.started_at)),
+            *(key(experiment.eval), experiment.status, experiment.origin),
+            *(key(fingerprint.code_version), int(fingerprint.version_dirty is False)),
+            *(key(experiment.dataset), key(fingerprint.dataset_version)),
+            key(fingerprint.evaluators_hash),
+            experiment.gate.verdict if experiment.gate else "",
+            *(key(experiment.rescored_from), key(annotation(experiment, "run_name")), body),
+        )
+        self.writes[EXPERIMENTS].append(row)
+
+    def add_score(self, score: Score, body: bytes, version: int | None = None) -> None:
+        score_id, time = key(score.score_id), micros(score.timestamp)
+        row = (
+            self.org,
+            score_id,
+            time if version is None else version,
+            time,
+            key(score.name),
+            score.value,
+            None if score.passed is None else int(score.passed),
+            key(score.rule),
+            score.source,
+            score.target,
+            key(score.run_id),
+            key(score.trace_id),
+            key(score.case),
+            key(score.session_id),
+            key(score.evaluator_version),
+            key(score.author),
+            key(score.run_name),
+            key(score.dataset),
+            body,
+        )
+        self.writes[SCORES].append(row)
+        if score.source == "human":
+            self.writes[REVISIONS].append((self.org, score_id, time, 0, body))
+
+    def add_trace_part(self, trace: Trace) -> None:
+        """A part with the root span outranks the others, and of those the earliest wins."""
+        whole = not trace.spans or any(span.parent_id is None for span in trace.spans)
+        time = micros(trace.timestamp)
+        self._add_trace(trace, time if whole else -time, attempt=0)
+
+    def _add_trace(self, trace: Trace, version: int, attempt: int) -> None:
+        trace_id = key(trace.trace_id)
+        row = (
+            self.org,
+            trace_id,
+            version,
+            micros(trace.timestamp),
+            attempt,
+            key(trace.name),
+            trace.role,
+            key(trace.run_id),
+            key(trace.run_name),
+            key(trace.dataset),
+            key(trace.case),
+            key(trace.session_id),
+            key(trace.user),
+            encode(replace(trace, spans=(), span_users={}) if trace.spans else trace),
+        )
+        self.writes[TRACES].append(row)
+        for ordinal, span in enumerate(trace.spans):
+            user = trace.span_users.get(span.op_id, trace.user)
+            place = (self.org, trace_id, key(span.op_id), micros(span.start), attempt, ordinal)
+            body = encode(Observation(trace.trace_id, span, user))
+            self.writes[SPANS].append((*place, *_span_columns(span, user), body))
+
+    def add_trials(
+        self,
+        experiment: Experiment,
+        cases: dict[str, tuple[int, Case]],
+        trials: Iterable[tuple[int, bytes, Trial]],
+    ) -> None:
+        """Journal lines and all that derives from them. A later attempt has a higher version."""
+        converter, run_id = Converter(experiment), key(experiment.run_id)
+        # Two rescores with one evaluator version share their scores; the later one's stand.
+        first_version = micros(experiment.started_at)
+        for offset, line, trial in trials:
+            case_offset, case = cases[trial.case]
+            place = (self.org, run_id, case_offset, trial.repeat, trial.attempt, offset)
+            self.writes[TRIALS].append((self.org, run_id, offset, 0, line))
+            self.writes[ITEMS].append(place + _item_columns(experiment, case, trial))
+            for check, verdict in trial.checks.items():
+                if verdict.status == "pass" or verdict.status == "fail":
+                    score = converter.score(trial, check, verdict)
+                    self.add_score(score, encode(score), first_version + trial.attempt)
+            for trace in converter.traces(case, trial):
+                self._add_trace(trace, trial.attempt, trial.attempt)
+
+
+def _item_columns(experiment: Experiment, case: Case, trial: Trial) -> Row:
+    texts = [case.id, *map(_searchable, (case.input, case.expected, trial.output))]
+    texts += [verdict.reason for verdict in trial.checks.values() if verdict.reason]
+    if trial.error:
+        texts.append(trial.error)
+    if trial.checks:
+        checks = [token(name, verdict.status) for name, verdict in trial.checks.items()]
+    else:
+        checks = [token(name, trial.status) for name in experiment.fingerprint.evaluators]
+    tags = "".join(map(token, case.tags))
+    return key(case.id), trial.status, "".join(checks), tags, escape("\n".join(texts).casefold())
+
+
+def _span_columns(span: Span, user: str | None) -> Row:
+    usage = span.usage or _NO_USAGE
+    return (
+        int(span.usage is not None or span.op_type == "llm"),
+        key(span.model),
+        key(span.provider),
+        key(user),
+        int(span.status == "error"),
+        float(span.duration_ms),
+        # Bounded, so that one absurd count from a client cannot overflow every later sum.
+        max(0, min(usage.tokens_in, _MAX_TOKENS)),
+        max(0, min(usage.tokens_out, _MAX_TOKENS)),
+        float(usage.priced_usd),
+        int(usage.unpriced > 0),
+    )

@@ -1,0 +1,215 @@
+"""The score store on any database that holds the tables."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Raw
+from msgspec.structs import replace
+
+from assay.core.cases import Case
+from assay.core.errors import StoreError, UsageError
+from assay.core.experiments import RECORD_FORMAT, Experiment
+from assay.core.jsonform import encode
+from assay.core.scores import Alignment, Score
+from assay.core.trials import Trial
+from assay.stores.checking import checked
+from assay.stores.contract import Part, ScoreStore, unknown_run
+from assay.stores.filters import Filter, ItemFilter, ObservationFilter, ScoreFilter
+from assay.stores.lines import CHUNK_BYTES, numbered
+from assay.stores.shapes import Batch, ItemCounts, Observation, SeriesPoint, Trace, UsageReport
+from assay.stores.tables import aggregates, queries
+from assay.stores.tables.rows import Rows, key, micros
+from assay.stores.tables.schema import (
+    ALIGNMENTS,
+    CACHE,
+    CASES,
+    SCORES,
+    SPANS,
+    TRACES,
+    TRIALS,
+    Database,
+    Table,
+)
+
+_PART_TABLES = {"cases": CASES, "trials": TRIALS}
+_MAX_PARAMETERS = 2000
+_SWEEP_EVERY_S = 3600
+
+_Row = TypeVar("_Row")
+
+
+class TableStore(ScoreStore):
+    def __init__(self, database: Database, online_ttl_days: float) -> None:
+        self._database = database
+        self._online_ttl_s = online_ttl_days * 86400
+        self._swept: dict[str, float] = {}
+
+    def close(self) -> None:
+        self._database.close()
+
+    def put_experiment(self, experiment: Experiment) -> None:
+        [experiment], [body] = checked([experiment], Experiment)
+        if experiment.format > RECORD_FORMAT:
+            raise StoreError(f"Run {experiment.run_id} is of a newer format. Upgrade Assay.")
+        rows = Rows(self.org)
+        rows.add_experiment(experiment, body)
+        self._database.write(rows.writes)
+
+    def put_lines(self, run_id: str, part: Part, offset: int, lines: bytes) -> None:
+        experiment = self.find_experiment(run_id)
+        if experiment is None:
+            raise unknown_run(run_id)
+        rows = Rows(self.org)
+        if part == "cases":
+            rows.writes[CASES] = [
+                (rows.org, key(run_id), start, 0, key(case.id), line)
+                for start, line, case in _decoded(offset, lines, Case)
+            ]
+        else:
+            trials = _decoded(offset, lines, Trial)
+            cases = self._cases(run_id, {trial.case for _, _, trial in trials})
+            rows.add_trials(experiment, cases, trials)
+        self._database.write(rows.writes)
+
+    def _cases(self, run_id: str, ids: set[str]) -> dict[str, tuple[int, Case]]:
+        decode, found = msgspec.json.Decoder(Case).decode, {}
+        for some in _slices(list(ids)):
+            query = sa.select(CASES.c.byte_offset, CASES.c.body)
+            query = query.where(*queries.cases_named(self.org, run_id, some))
+            for offset, body in self._database.read(query):
+                case = decode(body)
+                found[case.id] = (offset, case)
+        if missing := ids - found.keys():
+            raise UsageError(f"Run {run_id} has a trial of {min(missing)!r}, but no such case.")
+        return found
+
+    def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
+        table = _PART_TABLES[part]
+        start = table.c.byte_offset
+        stored = self._lines(table, run_id, start.between(offset, offset + CHUNK_BYTES))
+        # Each line leads to the next, past any left by a journal that lost its end in a crash.
+        lines = []
+        while offset in stored:
+            lines.append(stored[offset] + b"\n")
+            offset += len(lines[-1])
+        return b"".join(lines)
+
+    def _lines(self, table: Table, run_id: str, condition: queries.Condition) -> dict[int, bytes]:
+        query = self._select(table, "byte_offset", "body", run_id=run_id).where(condition)
+        return {offset: body for offset, body in self._database.read(query)}  # noqa: C416
+
+    def put_scores(self, scores: Sequence[Score]) -> None:
+        self.put_checked_scores(*checked(scores, Score))
+
+    def put_checked_scores(self, scores: Sequence[Score], bodies: Sequence[bytes]) -> None:
+        rows = Rows(self.org)
+        for score, body in zip(scores, bodies, strict=True):
+            rows.add_score(score, body)
+        self._database.write(rows.writes)
+        if any(score.rule is not None for score in scores):
+            self._sweep()
+
+    def _sweep(self) -> None:
+        """Reads already leave out expired scores; this frees their space."""
+        if time.time() - self._swept.get(self.org, 0) < _SWEEP_EVERY_S:
+            return
+        self._swept[self.org] = time.time()
+        score = SCORES.c
+        expired = (score.rule != queries.EMPTY, score.time < micros(self._online_since()))
+        if self._database.read(self._select(SCORES, "time").where(*expired).limit(1)):
+            mine = score.org == key(self.org)
+            self._database.delete(sa.delete(SCORES.clause).where(mine, *expired))
+
+    def _online_since(self) -> float:
+        return time.time() - self._online_ttl_s
+
+    def put_traces(self, traces: Sequence[Trace]) -> None:
+        rows = Rows(self.org)
+        for trace in checked(traces, Trace)[0]:
+            rows.add_trace_part(trace)
+        self._database.write(rows.writes)
+
+    def get_trace(self, trace_id: str) -> Trace | None:
+        found = self._database.read(self._select(TRACES, "body", "attempt", trace_id=trace_id))
+        if not found:
+            return None
+        body, attempt = found[0]
+        trace = msgspec.json.decode(body, type=Trace)
+        query = self._select(SPANS, "time", "ordinal", "op_id", "body", trace_id=trace_id)
+        rows = sorted(map(tuple, self._database.read(query.where(SPANS.c.version == attempt))))
+        steps = [msgspec.json.decode(row[-1], type=Observation) for row in rows]
+        users = {s.span.op_id: s.user for s in steps if s.user and s.user != trace.user}
+        return replace(trace, spans=tuple(step.span for step in steps), span_users=users)
+
+    def put_alignment(self, alignment: Alignment) -> None:
+        [alignment], [body] = checked([alignment], Alignment)
+        place = (key(alignment.judge), micros(alignment.timestamp), key(alignment.version))
+        self._database.write({ALIGNMENTS: [(key(self.org), *place, 0, body)]})
+
+    def alignments(self, judge: str) -> list[Alignment]:
+        query = self._select(ALIGNMENTS, "body", judge=judge).order_by(ALIGNMENTS.c.time.desc())
+        return [msgspec.json.decode(body, type=Alignment) for (body,) in self._database.read(query)]
+
+    def get_cached(self, keys: Sequence[str]) -> dict[str, bytes]:
+        names = {key(name): name for name in keys}
+        query = self._select(CACHE, "cache_key", "body")
+        return {
+            names[name]: body
+            for some in _slices(list(names))
+            for name, body in self._database.read(query.where(CACHE.c.cache_key.in_(some)))
+        }
+
+    def put_cached(self, entries: Mapping[str, bytes]) -> None:
+        rows = [(key(self.org), key(name), 0, body) for name, body in entries.items()]
+        self._database.write({CACHE: rows})
+
+    def fetch(self, where: Filter[Any], limit: int, cursor: str | None) -> Batch:
+        if isinstance(where, ItemFilter):
+            query = queries.items_in_order(self.org, where, cursor)
+        else:
+            query = queries.newest_first(self.org, where, cursor, self._online_since())
+        rows = self._database.read(query.limit(limit + 1))
+        next_cursor = queries.write_cursor(rows[limit - 1][1:]) if len(rows) > limit else None
+        if isinstance(where, ItemFilter):
+            return Batch(self._item_bodies(where.run_id, rows[:limit]), next_cursor)
+        return Batch([Raw(row[0]) for row in rows[:limit]], next_cursor)
+
+    def _item_bodies(self, run_id: str, items: Sequence[Sequence[int]]) -> list[Raw]:
+        if not items:
+            return []
+        trials = self._lines(TRIALS, run_id, TRIALS.c.byte_offset.in_([i[0] for i in items]))
+        cases = self._lines(CASES, run_id, CASES.c.byte_offset.in_({i[1] for i in items}))
+        return [
+            Raw(encode({"run_id": run_id, "case": Raw(cases[case]), "trial": Raw(trials[trial])}))
+            for trial, case, _ in items
+        ]
+
+    def count_items(self, where: ItemFilter) -> ItemCounts:
+        return aggregates.item_counts(self._database, queries.item_conditions(self.org, where))
+
+    def score_series(self, where: ScoreFilter, bucket_s: float) -> list[SeriesPoint]:
+        conditions = queries.conditions(self.org, where, self._online_since())
+        return aggregates.score_series(self._database, conditions, bucket_s)
+
+    def usage_report(self, where: ObservationFilter, bucket_s: float) -> UsageReport:
+        conditions = queries.conditions(self.org, where, self._online_since())
+        return aggregates.usage_report(self._database, conditions, bucket_s)
+
+    def _select(self, table: Table, *columns: str, **names: str) -> sa.Select[Any]:
+        matches = (table.c[name] == key(v) for name, v in {"org": self.org, **names}.items())
+        return sa.select(*(table.c[column] for column in columns)).where(*matches)
+
+
+def _decoded(offset: int, lines: bytes, kind: type[_Row]) -> list[tuple[int, bytes, _Row]]:
+    decode = msgspec.json.Decoder(kind).decode
+    try:
+        return [(start, line, decode(line)) for start, line in numbered(offset, lines)]
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"A line after byte {offset} is not a {kind.__name__}: {error}") from error
+
+
+def _slices(values: list[str]) -> Iterator[list[str]]:
+    return (values[at : at + _MAX_PARAMETERS] for at in range(0, len(values), _MAX_PARAMETERS))
