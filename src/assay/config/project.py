@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from assay.config.settings import Settings
 from assay.core.errors import ConfigError, did_you_mean
 from assay.core.redaction import is_secret_name, register_secret
 
@@ -18,13 +18,6 @@ CONFIG_NAME = "assay.toml"
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 Section = Literal["llm", "score_store"]
-
-
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    evals: list[str] | str = "evals"
-    scores: str | None = None
-    llm: dict[str, dict[str, Any]] = {}
-    score_store: dict[str, dict[str, Any]] = {}
 
 
 class Project(msgspec.Struct, frozen=True):
@@ -86,13 +79,15 @@ def expand(value: Any, key: str, where: str) -> Any:
 def load_project(root: Path | str = ".") -> Project:
     root = Path(root).resolve()
     path = root / CONFIG_NAME
-    if not path.exists():
-        return Project(root, Settings())
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Project(root, msgspec.convert(document, Settings))
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path}: {error}") from error
+    if path.exists():
+        from assay.config.document import read_settings
+
+        return Project(root, read_settings(path))
+    # Windows hides the ending that Notepad adds, and the settings would be silently left out.
+    for name in (f"{CONFIG_NAME}.txt", "Assay.toml", "assay.TOML", "ASSAY.TOML"):
+        if (root / name).exists():
+            raise ConfigError(f"{root / name} is not read. Rename it to {CONFIG_NAME}.")
+    return Project(root, Settings())
 
 
 _active: ContextVar[Project | None] = ContextVar("assay_project", default=None)

@@ -51,6 +51,10 @@ class Dataset:
         sheet: str | None = None,
         header: int | None = None,
     ) -> None:
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise DatasetError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
+        if header is not None and (type(header) is not int or header < 1):
+            raise DatasetError(f"header is the header's line, counted from 1, not {header!r}.")
         base = source if isinstance(source, Dataset) else None
         self._source: Source = base._source if base else _source_of(source)
         self._choices: tuple[Choice, ...] = base._choices if base else ()
@@ -121,7 +125,7 @@ class Dataset:
 
         Some faults, such as an unknown id, show only at the end: read all before running any.
         """
-        chosen: Cases = lambda: self.reading().cases(archived=False)  # noqa: E731
+        chosen: Cases = self._active
         for choice in self._choices:
             chosen = partial(choice.apply, chosen)
         try:
@@ -134,6 +138,9 @@ class Dataset:
         except MissingIdsError as missing:
             raise unknown_ids(self._source.label, missing.ids, self.all_cases()) from None
 
+    def _active(self) -> Iterator[Case]:
+        return self.reading().cases(archived=False)
+
     def all_cases(self) -> Iterator[Case]:
         """Every case, archived and unselected ones too."""
         return self.reading().cases(archived=True)
@@ -141,6 +148,22 @@ class Dataset:
     def all_rows(self) -> list[dict[str, Any]]:
         """`all_cases`, each as a dict."""
         return [case.row() for case in self.all_cases()]
+
+    def update(self, id: str | int, changes: Mapping[str, Any]) -> Case:
+        """Edit one case of a JSONL file in place, and return it. None removes a key."""
+        from assay.datasets.editing import update_case
+
+        return update_case(self.reading(), str(id), changes)
+
+    def archive(self, id: str | int) -> Case:
+        """Take a case out of every run, and keep it in the file."""
+        return self.update(id, {"status": "archived"})
+
+    def add(self, row: Mapping[str, Any]) -> Case:
+        """Append a case to a JSONL file, which is created if need be, and return it."""
+        from assay.datasets.editing import add_case
+
+        return add_case(self.reading(), row)
 
     def reading(self) -> Reading:
         """A pass over the source, for tools that need lines and every problem."""

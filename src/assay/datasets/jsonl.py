@@ -5,39 +5,26 @@ import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn
 
 from assay.core.jsonform import MAX_DEPTH, decode, encode, nests_too_deeply
+from assay.datasets.decoding import NOT_TEXT, unicode_text
 from assay.datasets.layout import Layout, Rows
 from assay.datasets.rows import RowError
 
 MAX_LINE = 16 * 2**20
 """Characters."""
 TOO_LONG = (
-    f"the line is longer than the limit of {MAX_LINE:,} characters. "
+    f"the case is longer than the limit of {MAX_LINE:,} characters. "
     "Keep large content in a file of its own, and put its path in the case."
 )
 TOO_DEEP = f"the case nests deeper than the limit of {MAX_DEPTH} levels. Flatten it."
-NOT_TEXT = (
-    "it has bytes that are not text in the file's encoding. Save the file as UTF-8, "
-    'or pass its encoding to Dataset, such as encoding="cp1252".'
-)
 _BLOCK = 2**15
 _ESCAPED_COLON = re.compile(r"\\u003[aA]")
 
 
-def unicode_encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        return json.detect_encoding(file.read(4))
-
-
-def open_json(path: Path, layout: Layout) -> TextIO:
-    """Undecodable bytes come through as surrogates, so that they are refused with their line."""
-    return path.open(encoding=layout.encoding or unicode_encoding(path), errors="surrogateescape")
-
-
 def read_jsonl(path: Path, layout: Layout) -> Rows:
-    with open_json(path, layout) as file:
+    with unicode_text(path, layout.encoding) as file:
         first = 1
         while block := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
             lines = block.removesuffix("\n").split("\n")
@@ -108,17 +95,21 @@ def parse_json(text: str) -> Any:
     except ValueError as error:
         _explain(text, error)
     if _may_repeat_a_key(text, encode(value)):
-        json.loads(text, object_pairs_hook=unique_keys)
+        json.loads(text, object_pairs_hook=_unique_keys)
     return value
 
 
-def unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     found = {}
     for key, value in pairs:
         if key in found:
-            raise RowError(f"the key {key!r} appears twice. Keep one.")
+            raise repeated_key(key)
         found[key] = value
     return found
+
+
+def repeated_key(key: str) -> RowError:
+    return RowError(f"the key {key!r} appears twice. Keep one.")
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -145,7 +136,7 @@ def _explain(text: str, error: ValueError) -> NoReturn:
 def syntax_error(fault: json.JSONDecodeError) -> RowError:
     before, after = fault.doc[: fault.pos].rstrip(), fault.doc[fault.pos :].strip()
     if not after:
-        hint = "It ends too soon: in a .jsonl file, each case is whole on one line."
+        hint = "It ends too soon. In a .jsonl file, each case is whole on one line."
     elif (before.endswith(",") and after[0] in "]}") or after[0] == ",":
         hint = "Remove the comma."
     elif after[0] in "'\u201c\u201d\u201e\u2018\u2019":

@@ -38,15 +38,22 @@ class Reading:
                 yield line, case
 
     def cases(self, *, archived: bool) -> Iterator[Case]:
+        return (case for _, case in self.numbered() if archived or case.status == "active")
+
+    def numbered(self) -> Iterator[tuple[int, Case]]:
+        """Every case, with its line."""
         for line, case in self.entries():
             if isinstance(case, RowError):
                 raise self.located(line, case) from None
-            if archived or case.status == "active":
-                yield case
+            yield line, case
 
     def located(self, line: int, error: RowError) -> DatasetError:
-        place = f", {self.source.unit} {line}" if line else ""
-        return DatasetError(f"{self.source.label}{place}: {error}")
+        label, unit = self._place
+        return DatasetError(f"{label}, {unit} {line}: {error}" if line else f"{label}: {error}")
+
+    @cached_property
+    def _place(self) -> tuple[str, str]:
+        return self.source.label, self.source.unit
 
     def _rows(self) -> Rows:
         rows = self.source.rows(self.layout)
@@ -72,8 +79,10 @@ class Reading:
         return lines
 
     def _duplicate(self, id: str) -> RowError:
-        first = f"{self.source.unit} {self._first_lines[id]}"
-        return RowError(f"duplicate id {id!r}, first used on {first}. Give each case its own.")
+        first = self._first_lines.get(id, "above")
+        return RowError(
+            f"duplicate id {id!r}, first used on {self._place[1]} {first}. Give each case its own."
+        )
 
 
 class _Namer:
@@ -90,10 +99,12 @@ class _Namer:
         seen = set()
         for case in cases:
             key = content_id(case)
-            if key in seen:
-                self._repeated.add(key)
-            seen.add(key)
             self._given.add(case.id)
+            # An edit writes a derived id into its line; that case still counts as a repeat.
+            if not case.id or case.id.startswith(f"{key}-"):
+                if key in seen:
+                    self._repeated.add(key)
+                seen.add(key)
 
     def name(self, case: Case) -> str:
         base = content_id(case)

@@ -82,7 +82,7 @@ def build_case(row: Any) -> Case:
         elif key == "ideal" and expected is UNSET:  # OpenAI's evals call it so.
             expected = value
         elif key not in _PLAIN:
-            _refuse_near_miss(key, row)
+            refuse_near_miss(key, row)
             extra[key] = value
     origin = fields.pop("from", None)
     hashed = case_hash(input, expected, fields.get("trajectory"))
@@ -99,7 +99,7 @@ def wrap_bare(value: Any) -> dict[str, Any]:
     if type(value) is dict:
         if not value:
             raise RowError('the case is empty. For an empty input, write {"input": {}}.')
-        _refuse_leak(value)
+        refuse_leak(value)
         for key in ("id", "tags", "split", "cluster"):
             read: Callable[[str, Any], Any] = _tags if key == "tags" else _name
             if key in value:
@@ -108,7 +108,10 @@ def wrap_bare(value: Any) -> dict[str, Any]:
     return row
 
 
-def _refuse_leak(row: Collection[Any]) -> None:
+def refuse_leak(row: Collection[Any]) -> None:
+    """Check the keys of a row that has no 'input', and so would be the input."""
+    for key in row:
+        _refuse_assertions(key, row)
     for key in row:
         if resembles(key) == "input":
             raise RowError(
@@ -130,15 +133,29 @@ def _holds_an_answer(key: Any) -> bool:
     return resembles(key) in ("expected", "trajectory") or bool(_ANSWER_WORDS.search(words))
 
 
-def _refuse_near_miss(key: Any, row: Collection[Any]) -> None:
+def refuse_near_miss(key: Any, row: Collection[Any]) -> None:
     if type(key) is not str:
         raise RowError(f"the key {key!r} is not text. Put it in quotes.")
+    _refuse_assertions(key, row)
     field = resembles(key)
     if field and field not in row:
         raise RowError(
             f"there is {key!r} but no {field!r}. Rename it, or pass {field}={key!r} to Dataset "
             f"(or ignore={key!r}, if it is something else)."
         )
+
+
+def _refuse_assertions(key: Any, row: Collection[Any]) -> None:
+    if _is_assertion(key, row):
+        names = [name for name in row if _is_assertion(name, row)]
+        raise RowError(
+            f"{key!r} holds promptfoo's assertions, which are checks and not expected values. "
+            f"Write them as evaluators, and pass ignore={names!r} to Dataset."
+        )
+
+
+def _is_assertion(key: Any, row: Collection[Any]) -> bool:
+    return str(key).startswith("__expected") or (key == "assert" and "vars" in row)
 
 
 @lru_cache(maxsize=4096)

@@ -17,9 +17,9 @@ FOLDER = "datasets"
 _READERS = {
     ".jsonl": ("jsonl", "read_jsonl"),
     ".ndjson": ("jsonl", "read_jsonl"),
-    ".json": ("documents", "read_json"),
-    ".yaml": ("documents", "read_yaml"),
-    ".yml": ("documents", "read_yaml"),
+    ".json": ("jsonarray", "read_json"),
+    ".yaml": ("yamlfile", "read_yaml"),
+    ".yml": ("yamlfile", "read_yaml"),
     ".csv": ("delimited", "read_delimited"),
     ".tsv": ("delimited", "read_delimited"),
     ".xlsx": ("workbook", "read_xlsx"),
@@ -32,9 +32,14 @@ def named_files(root: Path) -> list[Path]:
     return sorted(path for path in (root / FOLDER).glob("*") if path.suffix.lower() in ENDINGS)
 
 
+def _short(path: Path, root: Path) -> str:
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
 class FileSource:
-    def __init__(self, reference: str) -> None:
+    def __init__(self, reference: str, label: str | None = None) -> None:
         self.reference = reference
+        self._label = label
 
     @property
     def name(self) -> str:
@@ -61,8 +66,8 @@ class FileSource:
 
     @property
     def label(self) -> str:
-        path, root = self.path, current_project().root
-        return str(path.relative_to(root) if path.is_relative_to(root) else path)
+        """What messages call it."""
+        return self._label or _short(self.path, current_project().root)
 
     @property
     def unit(self) -> str:

@@ -1,0 +1,12 @@
+"""What `assay.toml` may hold."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    evals: list[str] | str = "evals"
+    scores: str | None = None
+    llm: dict[str, dict[str, Any]] = {}
+    score_store: dict[str, dict[str, Any]] = {}
