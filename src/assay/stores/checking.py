@@ -1,8 +1,7 @@
 """Encodes what callers hand to a store, refusing whatever could not be read back."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -13,18 +12,13 @@ from assay.core.redaction import holds_secret, mask_secrets
 _Row = TypeVar("_Row")
 
 
-@cache
-def _decoder(kind: type) -> Any:
-    return msgspec.json.Decoder(kind).decode
-
-
 def checked(rows: Sequence[_Row], kind: type[_Row]) -> tuple[list[_Row], list[bytes]]:
     """Each row as a read would give it, and as JSON. Registered secrets are masked in both."""
     if isinstance(rows, kind):
         raise UsageError(f"Pass a list of {kind.__name__} records, not a single one.")
     try:
         bodies = [_body(row) for row in rows]
-        return list(map(_decoder(kind), bodies)), bodies
+        return list(map(msgspec.json.Decoder(kind).decode, bodies)), bodies
     except (msgspec.ValidationError, RecursionError) as error:
         raise UsageError(f"This {kind.__name__} cannot be stored: {error}") from error
 

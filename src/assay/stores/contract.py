@@ -147,7 +147,7 @@ class ScoreStore(ABC):
 
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise UsageError(f"limit is a whole number from 1 up, or None, not {limit!r}.")
-        decode = msgspec.json.Decoder(where.row_type).decode
+        decode: Any = msgspec.json.Decoder(where.row_type).decode
         page: Page[_Row] = Page(next_cursor=cursor)
         while True:
             wanted = MAX_BATCH if limit is None else min(MAX_BATCH, limit - len(page))

@@ -15,7 +15,7 @@ BACKENDS = {
     "files": "assay.stores.files.store",
     "sqlite": "assay.stores.sql.sqlite",
     "postgres": "assay.stores.sql.postgres",
-    "clickhouse": "assay.stores.clickhouse.database",
+    "clickhouse": "assay.stores.clickhouse.connecting",
 }
 """Each module has `connect(settings: Mapping[str, Any], project: Project) -> ScoreStore`."""
 

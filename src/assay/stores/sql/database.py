@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from assay.core.errors import StoreError
 from assay.core.redaction import redact
-from assay.stores.tables.schema import Row, Table, Writes
+from assay.stores.tables.schema import Query, Row, Table, Writes
 
 
 class SqlDatabase(ABC):
@@ -38,7 +38,7 @@ class SqlDatabase(ABC):
             problem = str(cause).strip().partition("\n")[0]
             raise StoreError(redact(f"{self.description} cannot be used: {problem}")) from cause
 
-    def read(self, query: sa.Select[Any]) -> Sequence[Sequence[Any]]:
+    def read(self, query: Query) -> Sequence[Sequence[Any]]:
         with self.errors(), self.engine.connect() as connection:
             return connection.execute(query).all()
 
@@ -50,9 +50,9 @@ class SqlDatabase(ABC):
                 for table, rows in prepared:
                     self._upsert(connection, table, rows)
 
-    def delete(self, statement: sa.Delete) -> None:
+    def delete(self, table: Table, condition: sa.ColumnElement[bool]) -> None:
         with self.transaction() as connection:
-            connection.execute(statement)
+            connection.execute(sa.delete(table.clause).where(condition))
 
     def close(self) -> None:
         self.engine.dispose()

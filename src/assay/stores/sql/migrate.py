@@ -32,7 +32,9 @@ class Schema(NamedTuple):
         if not sa.inspect(connection).has_table(self.version_table):
             return False
         known = sorted(path.name[:4] for path in self.versions.glob("[0-9]*.py"))
-        query = sa.select(sa.column("version_num")).select_from(sa.table(self.version_table))
+        query = sa.select(sa.column("version_num", sa.Text)).select_from(
+            sa.table(self.version_table)
+        )
         found = connection.scalar(query)
         if found is not None and found not in known:
             raise NewerSchemaError(found, known[-1])

@@ -29,6 +29,7 @@ from assay.stores.tables.schema import (
     SCORES,
     SPANS,
     TRACES,
+    Query,
     Table,
 )
 
@@ -113,9 +114,7 @@ def conditions(org: str, where: Filter[Any], online_since: float) -> list[Condit
     return found
 
 
-def newest_first(
-    org: str, where: Filter[Any], cursor: str | None, online_since: float
-) -> sa.Select[Any]:
+def newest_first(org: str, where: Filter[Any], cursor: str | None, online_since: float) -> Query:
     """Each matching row's body, followed by the columns that a cursor is made of."""
     table, tie_breakers, _ = LISTINGS[type(where)]
     order = [table.c[name] for name in ("time", *tie_breakers)]
@@ -126,7 +125,7 @@ def newest_first(
     return query.order_by(*(column.desc() for column in order))
 
 
-def items_in_order(org: str, where: ItemFilter, cursor: str | None) -> sa.Select[Any]:
+def items_in_order(org: str, where: ItemFilter, cursor: str | None) -> Query:
     order = (ITEMS.c.case_offset, ITEMS.c.repeat)
     query = sa.select(ITEMS.c.trial_offset, *order).where(*item_conditions(org, where))
     if cursor is not None:
@@ -162,7 +161,7 @@ def item_conditions(org: str, where: ItemFilter) -> list[Condition]:
     return found
 
 
-def _case_offsets(org: str, run_id: str, case_ids: Sequence[str]) -> sa.Select[Any]:
+def _case_offsets(org: str, run_id: str, case_ids: Sequence[str]) -> Query:
     return sa.select(CASES.c.byte_offset).where(*cases_named(org, run_id, case_ids))
 
 

@@ -185,7 +185,7 @@ def _item_columns(experiment: Experiment, case: Case, trial: Trial) -> Row:
     else:
         checks = [token(name, trial.status) for name in experiment.fingerprint.evaluators]
     tags = "".join(map(token, case.tags))
-    return key(case.id), trial.status, "".join(checks), tags, escape("\n".join(texts).casefold())
+    return trial.status, "".join(checks), tags, escape("\n".join(texts).casefold())
 
 
 def _span_columns(span: Span, user: str | None) -> Row:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 Row = tuple[Any, ...]
+Query = sa.Select[*tuple[Any, ...]]
 
 
 class Table:
@@ -37,9 +38,7 @@ EXPERIMENTS = Table(
 )
 CASES = Table("cases", "run_id byte_offset", "case_id body")
 TRIALS = Table("trials", "run_id byte_offset", "body")
-ITEMS = Table(
-    "items", "run_id case_offset repeat", "trial_offset case_id status checks tags search"
-)
+ITEMS = Table("items", "run_id case_offset repeat", "trial_offset status checks tags search")
 SCORES = Table(
     "scores",
     "score_id",
@@ -61,16 +60,20 @@ SPANS = Table(
 ALIGNMENTS = Table("alignments", "judge time judge_version", "body")
 CACHE = Table("cache", "cache_key", "body")
 
+TABLES = (EXPERIMENTS, CASES, TRIALS, ITEMS, REVISIONS, SCORES, SPANS, TRACES, ALIGNMENTS, CACHE)
+"""Each comes after those it refers to, for a database that writes them one at a time."""
+
 Writes = Mapping[Table, Sequence[Row]]
 
 
 class Database(Protocol):
     """What a database must do to hold the tables. Its failures are `StoreError`s."""
 
-    def read(self, query: sa.Select[Any]) -> Sequence[Sequence[Any]]: ...
+    def read(self, query: Query) -> Sequence[Sequence[Any]]: ...
 
-    def write(self, writes: Writes) -> None: ...
+    def write(self, writes: Writes) -> None:
+        """Upsert rows that are all of one org."""
 
-    def delete(self, statement: sa.Delete) -> None: ...
+    def delete(self, table: Table, condition: sa.ColumnElement[bool]) -> None: ...
 
     def close(self) -> None: ...

@@ -31,6 +31,7 @@ from assay.stores.tables.schema import (
     TRACES,
     TRIALS,
     Database,
+    Query,
     Table,
 )
 
@@ -117,11 +118,13 @@ class TableStore(ScoreStore):
         if time.time() - self._swept.get(self.org, 0) < _SWEEP_EVERY_S:
             return
         self._swept[self.org] = time.time()
-        score = SCORES.c
-        expired = (score.rule != queries.EMPTY, score.time < micros(self._online_since()))
-        if self._database.read(self._select(SCORES, "time").where(*expired).limit(1)):
-            mine = score.org == key(self.org)
-            self._database.delete(sa.delete(SCORES.clause).where(mine, *expired))
+        expired = sa.and_(
+            sa.column("org") == key(self.org),
+            sa.column("rule") != queries.EMPTY,
+            sa.column("time") < micros(self._online_since()),
+        )
+        if self._database.read(sa.select(SCORES.c.time).where(expired).limit(1)):
+            self._database.delete(SCORES, expired)
 
     def _online_since(self) -> float:
         return time.time() - self._online_ttl_s
@@ -198,7 +201,7 @@ class TableStore(ScoreStore):
         conditions = queries.conditions(self.org, where, self._online_since())
         return aggregates.usage_report(self._database, conditions, bucket_s)
 
-    def _select(self, table: Table, *columns: str, **names: str) -> sa.Select[Any]:
+    def _select(self, table: Table, *columns: str, **names: str) -> Query:
         matches = (table.c[name] == key(v) for name, v in {"org": self.org, **names}.items())
         return sa.select(*(table.c[column] for column in columns)).where(*matches)
 

@@ -65,7 +65,7 @@ def _create_experiments() -> None:
     _table(
         "items",
         "run_id case_offset:int repeat:int",
-        "trial_offset:int case_id status checks tags search",
+        "trial_offset:int status checks tags search",
     )
 
 
