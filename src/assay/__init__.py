@@ -6,6 +6,7 @@ from assay.core.lazy import lazy_exports
 from assay.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from assay.core.errors import AssayError
     from assay.core.policy import Gate
     from assay.core.scores import Score
     from assay.core.trials import skip
@@ -13,42 +14,79 @@ if TYPE_CHECKING:
     from assay.evaluators.judges.grounded import answer_relevance, correctness, faithfulness
     from assay.evaluators.judges.pairs import pairwise
     from assay.evaluators.judges.rubrics import judge, llm_judge
+    from assay.evaluators.numbers import numeric
     from assay.evaluators.retrieval import mrr, recall_at_k
+    from assay.evaluators.structure import exact, json_match, json_schema
+    from assay.evaluators.text import contains, fuzzy, regex
     from assay.models.fake import FakeModel
     from assay.models.model import llm
     from assay.stores.contract import ScoreStore
     from assay.stores.filters import ExperimentFilter, ScoreFilter
+    from assay.targets.command import command
     from assay.targets.http import http
+    from assay.targets.recorded import recorded
     from assay.tracing.decorators import graph, op
     from assay.tracing.view import TraceView
+    from assay.workflows.eval import Eval
+    from assay.workflows.outcome import Run
+    from assay.workflows.publishing import publish
+    from assay.workflows.rescoring import rescore
 
 __all__ = [
+    "AssayError",
     "Dataset",
+    "Eval",
     "ExperimentFilter",
     "FakeModel",
     "Gate",
+    "Run",
     "Score",
     "ScoreFilter",
     "ScoreStore",
     "TraceView",
     "answer_relevance",
+    "command",
+    "contains",
     "correctness",
+    "exact",
     "faithfulness",
+    "fuzzy",
     "graph",
     "http",
+    "json_match",
+    "json_schema",
     "judge",
     "llm",
     "llm_judge",
     "mrr",
+    "numeric",
     "op",
     "pairwise",
+    "publish",
     "recall_at_k",
+    "recorded",
+    "regex",
+    "rescore",
     "skip",
 ]
 
 __getattr__ = lazy_exports(
     __name__,
     {
+        "AssayError": "assay.core.errors",
+        "publish": "assay.workflows.publishing",
+        "rescore": "assay.workflows.rescoring",
+        "recorded": "assay.targets.recorded",
+        "command": "assay.targets.command",
+        "numeric": "assay.evaluators.numbers",
+        "regex": "assay.evaluators.text",
+        "fuzzy": "assay.evaluators.text",
+        "contains": "assay.evaluators.text",
+        "json_schema": "assay.evaluators.structure",
+        "json_match": "assay.evaluators.structure",
+        "exact": "assay.evaluators.structure",
+        "Run": "assay.workflows.outcome",
+        "Eval": "assay.workflows.eval",
         "Dataset": "assay.datasets.dataset",
         "ExperimentFilter": "assay.stores.filters",
         "Gate": "assay.core.policy",

@@ -1,0 +1,108 @@
+"""The `assay` command. Each command parses, calls a workflow and renders."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from assay.core.errors import AssayError
+from assay.core.version import __version__
+
+# Name: (module, summary). A module is imported only when its command is used.
+COMMANDS = {
+    "init": ("init", "Start a project, or write its CI pipeline."),
+    "list": ("listing", "Show the evals, or one eval's runs."),
+    "run": ("run", "Run an eval, and exit with its verdict."),
+    "compare": ("compare", "Compare two runs, case by case."),
+    "report": ("report", "Show a run again, or write its reports."),
+    "rescore": ("rescore", "Score a run's outputs with new checks."),
+    "publish": ("publish", "Send a run to the score store."),
+    "calibrate": ("calibrate", "Measure an eval's noise, to choose a tolerance."),
+    "power": ("power", "Work out how many cases a drop needs to be seen."),
+    "dataset": ("dataset", "Check, describe, compare and import datasets."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = COMMANDS[cmd_name][0]
+        command: click.Command = getattr(import_module(f"assay.cli.{module}"), module)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except AssayError as error:
+            _complain(str(error))
+            raise click.exceptions.Exit(error.exit_code) from None
+        except KeyboardInterrupt:
+            _complain("Interrupted.")
+            raise click.exceptions.Exit(3) from None
+
+
+def _complain(message: str) -> None:
+    from assay.core.redaction import redact, register_environment_secrets
+    from assay.reports.text import printable
+
+    register_environment_secrets()
+    lines = redact(message).splitlines()
+    click.echo("Error: " + "\n  ".join(map(printable, lines)), err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-C",
+    "folder",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False),
+    help="Work in this project folder. Other paths are relative to it.",
+)
+@click.version_option(__version__, prog_name="assay")
+def assay(folder: str | None) -> None:
+    """Find out whether a change made your LLM application worse.
+
+    Exit codes: 0 pass; 1 failed or regressed; 2 could not run as asked, or inconclusive under
+    --strict; 3 infrastructure broke, so the quality is unknown.
+    """
+    if folder is not None:
+        os.chdir(folder)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        assay(prog_name="assay")
+    except SystemExit as stop:
+        _exit(stop.code)
+    except Exception:
+        # Python's own exit code would be 1, which CI would read as "the change is worse".
+        import traceback
+
+        from assay.core.redaction import redact
+
+        click.echo(redact(traceback.format_exc()), err=True)
+        _exit(3)
+
+
+def _exit(code: str | int | None) -> None:
+    """Exit, even if a call that timed out is stuck in a thread that Python would wait for."""
+    import threading
+
+    if any(not thread.daemon for thread in threading.enumerate()[1:]):
+        sys.stdout.flush()
+        deadline = threading.Timer(3, os._exit, [code if isinstance(code, int) else 0])
+        deadline.daemon = True
+        deadline.start()
+    sys.exit(code)

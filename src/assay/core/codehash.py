@@ -43,9 +43,23 @@ class CodeWalk:
         self._modules: dict[str, str] = {}
         self._imported: set[str] = set()
         self._seen: dict[int, Any] = {}
+        self._strings: set[object] = set()
+        self._whole_sources: list[SourceFile] = []
 
     def version(self, value: Any) -> str:
         return digest([self._value(value, 0), self._modules])
+
+    def add_script(self, path: Path) -> None:
+        """Count the modules that a Python script imports."""
+        if path.suffix == ".py":
+            for name in imports(self._source(str(path)).tree, ""):
+                self._import(name, beside=path.parent)
+
+    def mentions(self, text: str) -> bool:
+        """Whether the code that was reached holds this string."""
+        return text in self._strings or any(
+            f"{text}{quote}" in source.text for source in self._whole_sources for quote in "\"'"
+        )
 
     def _value(self, value: Any, depth: int) -> Any:
         if isinstance(value, str):
@@ -108,6 +122,7 @@ class CodeWalk:
                 return self._value(function.__wrapped__, depth)
             return [function.__qualname__, self._named(closure, depth)]
         source = self._source(code.co_filename)
+        self._strings.update(code.co_consts)
         node = source.function(code)
         defaults = self._value([function.__defaults__, function.__kwdefaults__], depth)
         state = [defaults, self._settings(closure, source, depth)]
@@ -207,7 +222,7 @@ class CodeWalk:
             self._sources[filename] = SourceFile("".join(linecache.getlines(filename)))
         return self._sources[filename]
 
-    def _import(self, dotted: str) -> None:
+    def _import(self, dotted: str, beside: Path | None = None) -> None:
         """Count a module of the project in full, with what it imports, without importing any."""
         pending = [dotted]
         while pending:
@@ -215,11 +230,12 @@ class CodeWalk:
             if name in self._imported or name.partition(".")[0] in sys.stdlib_module_names:
                 continue
             self._imported.add(name)
-            for spec in _specs(name):
+            for spec in _specs(name, beside):
                 if spec.name in self._modules or not is_project_file(spec.origin):
                     continue
                 source = self._source(spec.origin or "")
                 self._modules[spec.name] = digest(source.text)
+                self._whole_sources.append(source)
                 pending += imports(source.tree, spec.parent or "")
                 self._find_remotes(sys.modules.get(spec.name))
 
@@ -230,11 +246,11 @@ class CodeWalk:
                 self.remotes.append(value)
 
 
-def _specs(dotted: str) -> list[ModuleSpec]:
+def _specs(dotted: str, beside: Path | None) -> list[ModuleSpec]:
     """The packages on the way to a module, and the module."""
     top, *rest = dotted.split(".")
     try:
-        spec = find_spec(top)
+        spec = (beside and PathFinder.find_spec(top, [str(beside)])) or find_spec(top)
     except (ImportError, ValueError):
         return []
     specs = []

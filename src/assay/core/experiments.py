@@ -88,3 +88,8 @@ class Experiment(Struct, frozen=True, kw_only=True):
     stopped_early: EarlyStop | None = None
     retries: int = 0
     warnings: tuple[str, ...] = ()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every planned trial ran."""
+        return self.status == "finished" and self.stopped_early is None

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from msgspec import UNSET
@@ -40,6 +40,12 @@ class Roster:
             self.critical.append(len(self.ids))
         self.ids.append(case.id)
         self.hashes.append(case.case_hash)
+
+    def enrol(self, cases: Iterable[Case]) -> Iterator[Case]:
+        """Add cases as they pass through."""
+        for case in cases:
+            self.add(case)
+            yield case
 
     def _cluster_of(self, case: Case) -> str | None:
         value = case.row().get(self._cluster_field or "", UNSET)

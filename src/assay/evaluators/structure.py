@@ -97,7 +97,7 @@ def differences(got: Any, wanted: Any, path: str = "") -> Iterator[str]:
     elif got != wanted or isinstance(got, bool) != isinstance(wanted, bool):
         if isinstance(got, str) and isinstance(wanted, str):
             # Long texts are shown from just before they part.
-            skipped = len(commonprefix([got, wanted])) - 20
+            skipped = len(commonprefix([got, wanted])) - 20  # noqa: RUF071
             if skipped > 60:
                 got, wanted = "…" + got[skipped:], "…" + wanted[skipped:]
         yield f"{where}got {preview(got)}, expected {preview(wanted)}"

@@ -1,0 +1,1 @@
+"""Runs trials: the target, then the evaluators, then the journal."""

@@ -1,6 +1,6 @@
 """Reads a run's record: the folder that holds everything about it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import msgspec
 from assay.core.cases import Case
 from assay.core.errors import RecordError
 from assay.core.experiments import RECORD_FORMAT, Experiment
-from assay.core.tally import Roster, Tally
+from assay.core.tally import NOT_RUN, Roster, Tally
 from assay.core.trials import Trial
 
 RUN_FILE = "run.json"
@@ -77,23 +77,31 @@ class Record:
 
     @cached_property
     def tally(self) -> Tally:
-        experiment, positions = self.experiment, self.roster.positions
-        tally = Tally(self.roster, experiment.repeats, experiment.fingerprint.evaluators)
-        count = 0
-        for count, trial in enumerate(self.attempts(), 1):
-            if not (
-                trial.case in positions
-                and 0 <= trial.repeat < tally.repeats
-                and trial.checks.keys() <= tally.checks.keys()
-            ):
-                raise self._damaged(JOURNAL_FILE, f"line {count} is not a trial of this run")
-            tally.add(positions[trial.case] * tally.repeats + trial.repeat, trial)
-        summary = experiment.summary
-        if summary and experiment.status == "finished":
+        """The run's numbers. A record that holds less than its summary says is refused."""
+        tally, summary = self.count(), self.experiment.summary
+        if summary is not None and self.experiment.status == "finished":
             if tally.planned != summary.planned:
                 raise self._damaged(CASES_FILE, "cases are missing")
-            if count - tally.retries < summary.trials:
+            if tally.planned - tally.statuses.count(NOT_RUN) < summary.trials:
                 raise self._damaged(JOURNAL_FILE, "trials are missing")
+        return tally
+
+    def count(self, visit: Callable[[int, Trial], None] | None = None) -> Tally:
+        """Tally what the journal holds, showing each line and its index to `visit`."""
+        experiment, positions = self.experiment, self.roster.positions
+        tally = Tally(self.roster, experiment.repeats, experiment.fingerprint.evaluators)
+        for number, trial in enumerate(self.attempts(), 1):
+            position = positions.get(trial.case)
+            if (
+                position is None
+                or not 0 <= trial.repeat < tally.repeats
+                or (trial.checks and trial.checks.keys() != tally.checks.keys())
+            ):
+                raise self._damaged(JOURNAL_FILE, f"line {number} is not a trial of this run")
+            index = position * tally.repeats + trial.repeat
+            tally.add(index, trial)
+            if visit is not None:
+                visit(index, trial)
         return tally
 
     def _rows(self, name: str, kind: type[_Row]) -> Iterator[_Row]:

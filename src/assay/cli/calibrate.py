@@ -1,0 +1,51 @@
+"""`assay calibrate`."""
+
+from typing import Any
+
+import click
+
+from assay.cli.shared import given, interruptible, print_table, selection_options
+from assay.config import current_project
+from assay.gate import Calibration
+from assay.reports.wording import count, percent
+from assay.runner.loop import run_sync
+from assay.workflows.calibrating import calibrate_eval
+from assay.workflows.discovery import find_eval
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--runs", type=int, default=3, show_default=True, help="How often to run the eval.")
+@click.option("--tolerance", type=float, help="The tolerance to try; by default, the gate's.")
+@selection_options
+@click.option("--concurrency", type=int, metavar="N", help="Have at most N trials in flight.")
+@click.option("--max-cost", type=float, metavar="USD", help="Stop at this cost, over all runs.")
+def calibrate(name: str | None, runs: int, tolerance: float | None, **flags: Any) -> None:
+    """Run the eval NAME several times unchanged, and show the tolerance that its noise allows."""
+    eval = find_eval(current_project(), name)
+    with interruptible() as interrupt:
+        options = given(flags) | {"interrupt": interrupt, "progress": True}
+        found = run_sync(calibrate_eval(eval, runs, tolerance, options))
+    rates = ", ".join(map(percent, found.pass_rates))
+    click.echo(f"{count(found.runs, 'run')} of {count(found.cases, 'case')} passed {rates}.")
+    click.echo(f"Flaky cases: {found.flaky:,}.\n")
+    rows = [["REPEATS", "SMALLEST TOLERANCE", f"PASSES AT {found.tolerance}"]] + [
+        [str(row.repeats), f"{row.tolerance:.3f}", percent(row.pass_share or 0)]
+        for row in found.rows
+    ]
+    print_table([row[:2] if found.tolerance is None else row for row in rows])
+    click.echo(
+        f"\nAn unchanged system passes the smallest tolerance 95% of the time.{_advice(found)}"
+    )
+
+
+def _advice(found: Calibration) -> str:
+    if found.tolerance is None:
+        return ""
+    if found.repeats_needed is not None:
+        return f"\nFor tolerance {found.tolerance:g}, use repeats={found.repeats_needed}."
+    least = min(row.tolerance for row in found.rows)
+    return (
+        f"\nNo number of repeats here reaches tolerance {found.tolerance:g}. "
+        f"Add cases, or raise the tolerance to {least:.3f} or more."
+    )

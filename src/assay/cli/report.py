@@ -1,0 +1,32 @@
+"""`assay report`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from assay.cli.shared import report_options, show
+from assay.config import current_project
+from assay.core.errors import AssayError
+from assay.reports import FORMATS, Report, write_report
+from assay.workflows.history import History, locate
+
+
+@click.command()
+@click.argument("run")
+@click.option("--format", type=click.Choice(list(FORMATS)), help="Print this format on stdout.")
+@report_options
+def report(run: str, format: str | None, formats: list[str], out: Path | None) -> None:
+    """Show RUN again: a run id, a record's folder, or an eval's name for its newest run."""
+    with History(current_project()) as history:
+        record, baseline = locate(history, run), None
+        _ = record.tally  # Refuses a record that holds less than its summary says.
+        if record.experiment.baseline is not None:
+            with suppress(AssayError):  # It only adds the old outputs of cases that flipped.
+                baseline = history.record(record.experiment.baseline)
+    result = Report(record, baseline)
+    if format is not None and out is None and not formats:
+        write_report(result, format, sys.stdout.buffer)
+    else:
+        show(result, [*formats, *filter(None, [format])], out, record.folder)

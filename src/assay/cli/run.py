@@ -1,0 +1,56 @@
+"""`assay run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from assay.cli.shared import given, interruptible, report_options, selection_options, show
+
+
+@click.command()
+@click.argument("name", required=False)
+@selection_options
+@click.option("--repeats", type=int, metavar="N", help="Run every case N times.")
+@click.option("--concurrency", type=int, metavar="N", help="Have at most N trials in flight.")
+@click.option(
+    "--baseline",
+    metavar="WHICH",
+    help="Compare with latest, main, git:REF, a run id or a record's folder.",
+)
+@click.option("--run-baseline", is_flag=True, help="Run the merge-base if it has no stored run.")
+@click.option("--tolerance", type=float, help="The drop that matters: 0.03 is 3 points.")
+@click.option("--strict", is_flag=True, help="Exit 2 when the comparison is inconclusive.")
+@click.option("--stop-early", is_flag=True, help="Stop once the verdict is all but certain.")
+@click.option(
+    "--resume",
+    metavar="[RUN_ID]",
+    is_flag=False,
+    flag_value="",
+    help="Continue a run; by default, the eval's newest.",
+)
+@click.option("--no-cache", is_flag=True, help="Ask the judges again.")
+@click.option("--no-store", is_flag=True, help="Do not use the score store.")
+@click.option("--max-cost", type=float, metavar="USD", help="Stop, resumably, at this cost.")
+@report_options
+def run(
+    name: str | None,
+    formats: list[str],
+    out: Path | None,
+    resume: str | None,
+    no_cache: bool,
+    no_store: bool,
+    **flags: Any,
+) -> None:
+    """Run the eval NAME, and exit with its verdict."""
+    from assay.config import current_project
+    from assay.workflows.discovery import find_eval
+
+    eval = find_eval(current_project(), name)
+    options = given(flags) | {"cache": not no_cache, "store": not no_store, "progress": True}
+    if resume is not None:
+        options["resume"] = resume or True
+    with interruptible() as interrupt:
+        result = eval.run_sync(interrupt=interrupt, **options)
+    show(result.report, formats, out, result.path)
+    raise SystemExit(result.gate.exit_code)

@@ -1,0 +1,104 @@
+"""The options and the output that several commands have in common."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from assay.reports.text import printable
+
+if TYPE_CHECKING:
+    from assay.reports import Report
+    from assay.runner.scheduler import Interrupt
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _formats(
+    _context: click.Context, _option: click.Parameter, names: tuple[str, ...]
+) -> list[str]:
+    if not names:
+        return []
+    from assay.reports import parse_formats
+
+    return parse_formats(",".join(names))
+
+
+def report_options(command: _Command) -> _Command:
+    out = click.option(
+        "--out",
+        metavar="DIR",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Where the reports go. By default, in the run's record.",
+    )
+    report = click.option(
+        "--report",
+        "formats",
+        metavar="FORMATS",
+        multiple=True,
+        callback=_formats,
+        help="Also write these, separated by commas: md, json, junit, html.",
+    )
+    return report(out(command))
+
+
+def selection_options(command: _Command) -> _Command:
+    for option in (
+        click.option("--sample", type=int, metavar="N", help="Only N cases, the same everywhere."),
+        click.option("--id", "ids", multiple=True, help="Only this case. May be repeated."),
+        click.option("--tag", "tags", multiple=True, help="Only cases with any of these tags."),
+        click.option("--split", help="Only the cases of this split."),
+    ):
+        command = option(command)
+    return command
+
+
+def given(flags: dict[str, Any]) -> Any:
+    """The flags that were used, as options of a workflow."""
+    return {
+        name: value
+        for name, value in flags.items()
+        if value is not None and value is not False and value != ()
+    }
+
+
+def show(report: "Report", formats: list[str], out: Path | None, default_out: Path) -> None:
+    """Print a run's report, and write its files. `--out` alone writes Markdown and JSON."""
+    from assay.reports import terminal_report, write_reports
+
+    click.echo(terminal_report(report, color=sys.stdout.isatty()))
+    formats = formats or (["md", "json"] if out else [])
+    for path in write_reports(report, formats, out or default_out) if formats else ():
+        click.echo(f"Wrote {click.format_filename(path)}")
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
+    for row in rows:
+        click.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+
+
+@contextmanager
+def interruptible() -> Iterator["Interrupt"]:
+    """The first Ctrl-C or SIGTERM stops a run cleanly. A second Ctrl-C does not wait for that."""
+    from assay.runner.scheduler import Interrupt
+
+    interrupt = Interrupt()
+
+    def stop(number: int, _frame: FrameType | None) -> None:
+        if interrupt.reason is not None:
+            raise KeyboardInterrupt
+        cause = "Ctrl-C" if number == signal.SIGINT else "a signal"
+        interrupt.request(f"The run was interrupted by {cause}.")
+
+    earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield interrupt
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

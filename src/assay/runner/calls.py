@@ -1,0 +1,265 @@
+"""Calls users' code: each call in its own context, under a timeout that always holds."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
+from contextvars import Context, copy_context
+from time import perf_counter
+from types import AsyncGeneratorType, GeneratorType, coroutine
+from typing import Any
+
+from assay.runner.stalls import StallAlarm
+from assay.runner.threads import ThreadPool
+from assay.tracing.capture import Capture, current_capture
+
+_TICK_S = 0.05
+_STALL_S = 0.25
+_CLEANUP_S = 1.0
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+class Yielded(list[Any]):
+    """Everything that a generator gave."""
+
+
+class TimedOut(BaseException):
+    """Not an `Exception`, so that the code it is raised in does not swallow it."""
+
+
+class Call:
+    """One call. `done(call, value, error)` runs once, on the loop, however the call ends."""
+
+    __slots__ = (
+        "args", "capture", "case", "context", "done", "elapsed", "expires", "function", "key",
+        "keywords", "repeat", "started", "task", "timeout",
+    )  # fmt: skip
+    context: Context
+    started: float
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        keywords: dict[str, Any] | None,
+        case: str,
+        repeat: int,
+        timeout: float,
+        done: "Callable[[Call, Any, BaseException | None], None]",
+        key: Any,
+    ) -> None:
+        self.function = function
+        self.args = args
+        self.keywords = keywords or _NO_KEYWORDS
+        self.case = case
+        self.repeat = repeat
+        self.timeout = timeout
+        self.done = done
+        self.key = key
+        self.capture: Capture | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.elapsed = 0.0
+        self.expires = math.inf
+
+    def begin(self) -> Any:
+        """Time spent waiting for a turn does not count against the timeout."""
+        self.capture = Capture(self.case, self.repeat)
+        self.started = perf_counter()
+        self.expires = self.started + self.timeout
+        return self.function(*self.args, **self.keywords)
+
+    def in_thread(self) -> Any:
+        value = self.begin()
+        return Yielded(value) if type(value) is GeneratorType else value
+
+    async def on_loop(self) -> Any:
+        value = self.begin() if self.capture is None else self.function()
+        while hasattr(type(value), "__await__"):
+            value = await value
+        if type(value) is AsyncGeneratorType:
+            return Yielded([item async for item in value])
+        return Yielded(value) if type(value) is GeneratorType else value
+
+
+class Caller:
+    """Runs calls on threads and tasks. A call that overruns is cancelled, then left behind.
+
+    A task and a timer for every call would cost more than the rest of a quick trial. So async
+    calls that never wait share a task, and one periodic tick watches every deadline.
+    """
+
+    def __init__(self, shortest_timeout: float, crashed: Callable[[BaseException], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._context = copy_context()
+        self._crashed = crashed
+        self._shortest_timeout = shortest_timeout
+        self._active: set[Call] = set()
+        self._threads = ThreadPool(self._run_in_thread, self._announce_results)
+        self._results: deque[tuple[Call, Any, BaseException | None]] = deque()
+        self._announced = self._wake_scheduled = False
+        self._waiting: deque[Call] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks_starting = 0
+        self._holding_loop: Capture | None = None
+        self._alarm = StallAlarm(self._break_stall)
+        self._schedule_tick()
+
+    def in_thread(self, call: Call) -> None:
+        call.context = self._context.copy()
+        self._active.add(call)
+        self._threads.jobs.append(call)
+        if not self._wake_scheduled:
+            self._wake_scheduled = True
+            self._loop.call_soon(self._wake_threads)
+
+    def on_loop(self, call: Call) -> None:
+        call.context = self._context.copy()
+        self._active.add(call)
+        self._waiting.append(call)
+        if not self._tasks_starting:
+            self._start_task()
+
+    async def close(self) -> None:
+        """Drop every call in flight, and give cancelled ones a moment to clean up."""
+        self._tick_handle.cancel()
+        self._threads.close()
+        self._waiting.clear()
+        for call in self._active:
+            if call.task is not None:
+                call.task.cancel()
+        self._active.clear()
+        self._alarm.close()
+        if self._tasks:
+            for task in (await asyncio.wait(self._tasks, timeout=_CLEANUP_S))[1]:
+                task.cancel()
+
+    def _finish(self, call: Call, value: Any, error: BaseException | None) -> None:
+        if call in self._active:
+            self._active.remove(call)
+            try:
+                call.done(call, value, error)
+            except Exception as fault:
+                self._crashed(fault)
+
+    # Threads
+
+    def _wake_threads(self) -> None:
+        self._wake_scheduled = False
+        self._threads.wake()
+
+    def _run_in_thread(self, call: Call) -> None:
+        value = error = None
+        try:
+            value = call.context.run(call.in_thread)
+        except BaseException as raised:
+            error = raised
+        call.elapsed = perf_counter() - call.started
+        self._results.append((call, value, error))
+
+    def _announce_results(self) -> None:
+        if self._results and not self._announced:
+            self._announced = True
+            with suppress(RuntimeError):  # The loop closed while this thread was left behind.
+                self._loop.call_soon_threadsafe(self._take_results)
+
+    def _take_results(self) -> None:
+        self._announced = False
+        while self._results:
+            call, value, error = self._results.popleft()
+            kind = type(value)
+            if kind in (str, bool) or not (
+                kind is AsyncGeneratorType or hasattr(kind, "__await__")
+            ):
+                self._finish(call, value, error)
+            elif call in self._active:
+                # A sync function, such as a lambda, handed back async work.
+                call.function = lambda pending=value: pending
+                self._waiting.append(call)
+                self._start_task()
+
+    # Tasks
+
+    def _start_task(self) -> None:
+        self._tasks_starting += 1
+        task = self._loop.create_task(self._serve(), context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self) -> None:
+        task, waiting = asyncio.current_task(), self._waiting
+        shared = True
+        while shared and waiting:
+            call = waiting.popleft()
+            work = call.on_loop()
+            value = error = None
+            try:
+                awaited = call.context.run(work.send, None)
+                # The call waits, so it keeps this task, and the others get their own.
+                shared, call.task = False, task
+                self._tasks_starting -= 1
+                for _ in range(len(waiting) - self._tasks_starting):
+                    self._start_task()
+                value = await self._drive(call, work, awaited)
+            except StopIteration as stop:
+                value = stop.value
+            except BaseException as raised:
+                error = raised
+            call.elapsed = perf_counter() - call.started
+            self._finish(call, value, error)
+        self._tasks_starting -= shared
+
+    @coroutine
+    def _drive(
+        self, call: Call, work: Coroutine[Any, Any, Any], awaited: Any
+    ) -> Generator[Any, None, Any]:
+        """`await work`, with each of its steps in the call's context."""
+        cancellations = 0
+        while True:
+            step: Callable[[Any], Any] = work.send
+            thrown = None
+            try:
+                yield awaited
+            except BaseException as raised:
+                cancellations += isinstance(raised, asyncio.CancelledError) and (
+                    call not in self._active
+                )
+                if cancellations > 1 or isinstance(raised, GeneratorExit):
+                    raise  # It ignored the first, and must not keep the loop from closing.
+                step, thrown = work.throw, raised
+            try:
+                awaited = call.context.run(step, thrown)
+            except StopIteration as stop:
+                return stop.value
+
+    # Deadlines
+
+    def _schedule_tick(self) -> None:
+        self._tick_due = perf_counter() + _TICK_S
+        self._tick_handle = self._loop.call_later(_TICK_S, self._tick)
+        self._alarm.ring_in(self._shortest_timeout + _STALL_S)
+
+    def _tick(self) -> None:
+        self._take_results()
+        now = perf_counter()
+        stalled = now - self._tick_due
+        for call in list(self._active):
+            if stalled > _STALL_S and call.task is not None:
+                call.expires += min(stalled, now - call.started)  # Another call held the loop.
+            if call.expires <= now:
+                call.elapsed = now - call.started
+                self._finish(call, None, TimedOut())
+                if call.task is not None:
+                    call.task.cancel()
+        self._schedule_tick()
+
+    def _break_stall(self) -> None:
+        """Runs as a signal handler, in the context of whatever is holding the loop."""
+        self._alarm.ring_in(_STALL_S)
+        capture, now = current_capture(), perf_counter()
+        # Two rings in the same code: a call that merely woke late is left alone.
+        blocking, self._holding_loop = self._holding_loop is capture, capture
+        if blocking and any(
+            call.capture is capture and call.expires <= now for call in list(self._active)
+        ):
+            raise TimedOut

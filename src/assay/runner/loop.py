@@ -1,0 +1,93 @@
+"""Runs a coroutine from sync code, on a loop that always closes."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from assay.runner.threads import ThreadPool
+
+_Result = TypeVar("_Result")
+_CLEANUP_S = 1.0
+
+
+class _DaemonExecutor(ThreadPoolExecutor):
+    """Serves `asyncio.to_thread`. Python's own pool is small, and waits at exit for hung calls."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pool: ThreadPool[Callable[[], None]] = ThreadPool(lambda job: job(), lambda: None)
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        future: Future[Any] = Future()
+
+        def job() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._pool.jobs.append(job)
+        self._pool.wake()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.close()
+
+
+def run_sync(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """Inside a running loop, as in a notebook, the work gets a thread and a loop of its own.
+
+    Ctrl-C cancels the work, waits for it to tidy up, and is then raised.
+    """
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_DaemonExecutor())
+    task = loop.create_task(work)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        in_thread = False
+    else:
+        in_thread = True
+    if in_thread:
+        _run_in_thread(loop, task)
+    else:
+        _run_here(loop, task)
+    return task.result()
+
+
+def _run_in_thread(loop: asyncio.AbstractEventLoop, task: "asyncio.Task[Any]") -> None:
+    thread = threading.Thread(target=copy_context().run, args=(_run_here, loop, task), daemon=True)
+    thread.start()
+    try:
+        thread.join()
+    except KeyboardInterrupt:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+        raise
+
+
+def _run_here(loop: asyncio.AbstractEventLoop, task: "asyncio.Task[Any]") -> None:
+    async def outcome() -> None:
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task])
+            raise
+
+    # The runner turns Ctrl-C into a cancellation. Its `close` would wait for ever on a task that
+    # ignores one, so the loop is closed here.
+    runner = asyncio.Runner(loop_factory=lambda: loop)
+    try:
+        runner.run(outcome())
+    finally:
+        leftovers = asyncio.all_tasks(loop)
+        for leftover in leftovers:
+            leftover.cancel()
+        leftovers.add(loop.create_task(loop.shutdown_asyncgens()))
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=_CLEANUP_S))
+        loop.close()

@@ -1,0 +1,79 @@
+"""The threads that users' sync code runs in."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+_Job = TypeVar("_Job")
+_IDLE_S = 5.0
+
+
+class ThreadPool(Generic[_Job]):
+    """Grows to as many threads as there are jobs that block, and no further.
+
+    A thread that takes a job makes sure that another is on its way. That thread gets the
+    interpreter only once the first blocks, so quick jobs are drained in a batch by one thread and
+    slow ones fan out at once. The threads are daemons: one that hangs cannot hold the process.
+    """
+
+    def __init__(self, work: Callable[[_Job], None], drained: Callable[[], None]) -> None:
+        """`drained` is called, from a thread, whenever no job is left waiting."""
+        self.jobs: deque[_Job] = deque()
+        self._work = work
+        self._drained = drained
+        self._lock = threading.Lock()
+        self._sleepers: list[threading.Lock] = []
+        self._waking = False
+        self._closed = False
+
+    def wake(self) -> None:
+        """Make sure that a thread is on its way to `jobs`."""
+        with self._lock:
+            if self._waking:
+                return
+            self._waking = True
+            if self._sleepers:
+                self._sleepers.pop().release()
+                return
+        threading.Thread(target=self._serve, name="assay-worker", daemon=True).start()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self.jobs.clear()
+            while self._sleepers:
+                self._sleepers.pop().release()
+
+    def _serve(self) -> None:
+        jobs, work = self.jobs, self._work
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            with self._lock:
+                self._waking = False
+            while True:
+                try:
+                    job = jobs.popleft()
+                except IndexError:
+                    break
+                # If this job blocks, the next thread takes the rest, or reports those done.
+                if not self._waking:
+                    self.wake()
+                work(job)
+            self._drained()
+            if not self._sleep(alarm):
+                return
+
+    def _sleep(self, alarm: threading.Lock) -> bool:
+        with self._lock:
+            if self._closed:
+                return False
+            self._sleepers.append(alarm)
+        if alarm.acquire(timeout=_IDLE_S):
+            return True
+        with self._lock:
+            if alarm in self._sleepers:
+                self._sleepers.remove(alarm)
+                return False
+        return alarm.acquire()

@@ -1,0 +1,38 @@
+"""Finds a project's evals."""
+
+from assay.config import Project
+from assay.core.errors import ConfigError, UsageError, did_you_mean
+from assay.core.importing import import_project_module
+from assay.workflows.eval import Eval
+
+
+def load_evals(project: Project) -> dict[str, Eval]:
+    """The module-level `Eval` objects, also those in lists, of the modules that hold evals."""
+    setting = project.settings.evals
+    if setting == "evals" and not any((project.root / n).exists() for n in ("evals.py", "evals")):
+        raise ConfigError(
+            f"There is no evals.py in {project.root}. Start a project with `assay init`, "
+            "or point to one with `assay -C DIR`."
+        )
+    evals: dict[str, Eval] = {}
+    for name in [setting] if isinstance(setting, str) else setting:
+        for value in list(vars(import_project_module(name, project.root)).values()):
+            for found in value if type(value) in (list, tuple) else [value]:
+                if isinstance(found, Eval) and evals.setdefault(found.name, found) is not found:
+                    raise ConfigError(f"Two evals are named {found.name!r}. Rename one.")
+    return evals
+
+
+def find_eval(project: Project, name: str | None) -> Eval:
+    """The eval of that name, or the project's only one."""
+    evals = load_evals(project)
+    if not evals:
+        raise ConfigError("The project has no evals. Assign an Eval(...) to a name in evals.py.")
+    if name is None and len(evals) == 1:
+        return next(iter(evals.values()))
+    if name is None or name not in evals:
+        problem = "Name the eval to use." if name is None else f"There is no eval named {name!r}."
+        raise UsageError(
+            f"{problem} The project has: {', '.join(evals)}.{did_you_mean(name or '', evals)}"
+        )
+    return evals[name]

@@ -1,0 +1,152 @@
+"""Carries out a plan: runs its trials, gates them, and saves the result."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from assay.core.cases import Case
+from assay.core.experiments import Cost, Experiment
+from assay.core.results import EarlyStop
+from assay.core.spans import Usage
+from assay.core.tally import NOT_RUN, Tally
+from assay.gate import conclude
+from assay.runner.jobs import Job, Retry, case_reader, pending_jobs
+from assay.runner.progress import ProgressDisplay
+from assay.runner.scheduler import Interrupt, Scheduler
+from assay.runner.stopping import Stopping
+from assay.runner.trials import Executor, TrialRunner, TrialSetup
+from assay.stores import Publisher, ScoreStore
+from assay.stores.record import Record
+from assay.workflows.baselines import Basis
+from assay.workflows.drafting import Draft
+from assay.workflows.judging import summarize_judges
+from assay.workflows.outcome import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A run that has passed every check that can be made before a call."""
+
+    experiment: Experiment
+    draft: Draft
+    tally: Tally
+    setup: TrialSetup
+    concurrency: int
+    store: ScoreStore | None
+    scores_timeout: float = 10
+    basis: Basis = field(default_factory=Basis)
+    retries: Mapping[int, Retry] = field(default_factory=dict)
+    jobs: Callable[[Callable[[int], Case]], Iterator[Job]] | None = None
+    """Makes the jobs from a reader of cases, where they are not simply the trials not yet run."""
+    executor: Executor = TrialRunner
+    interrupt: Interrupt = field(default_factory=Interrupt)
+    progress: bool | None = None
+    no_verdict_needed: bool = False
+    """For a run that only supplies numbers: failing trials do not fail it, and errors still do."""
+
+
+async def execute(plan: Plan) -> Run:
+    """When cancelled, as by Ctrl-C, it saves the run as interrupted before it gives way."""
+    writer = plan.draft.writer
+    writer.open(plan.experiment)
+    publisher = None if plan.store is None else Publisher(writer.folder, plan.store)
+    if publisher is not None:
+        publisher.start()
+    stopping = Stopping(
+        plan.tally, plan.experiment, plan.basis.baseline, plan.setup.models, plan.retries
+    )
+    cut_short: str | None = "The run was interrupted."
+    warnings: list[str] = []
+    problem = None
+    try:
+        cut_short = await _run_trials(plan, stopping, warnings)
+    finally:
+        experiment = _concluded(plan, cut_short, stopping.early_stop(), warnings)
+        try:
+            writer.save(experiment)
+        finally:
+            if publisher is not None:
+                problem = await asyncio.to_thread(publisher.finish, plan.scores_timeout)
+    if problem:
+        # Not saved: the store's state is no fact about the run, and `publish` will change it.
+        experiment = replace(experiment, warnings=(*experiment.warnings, problem))
+        import logging
+
+        logging.getLogger("assay").warning(problem)
+    return Run(Record(writer.folder), plan.basis.record, experiment)
+
+
+async def _run_trials(plan: Plan, stopping: Stopping, warnings: list[str]) -> str | None:
+    """Returns why the run was cut short, if it was."""
+    with ExitStack() as stack:
+        read = stack.enter_context(case_reader(plan.draft.writer.folder, plan.draft.held))
+        display = None
+        if sys.stderr.isatty() if plan.progress is None else plan.progress:
+            baseline = " (baseline)" if plan.experiment.origin == "run-baseline" else ""
+            display = ProgressDisplay(plan.experiment.eval + baseline)
+            stack.callback(display.close)
+        scheduler = Scheduler(
+            plan.tally,
+            plan.draft.writer,
+            interrupt=plan.interrupt,
+            enough=stopping.enough,
+            on_tick=display.update if display else None,
+            outage_ends_run=plan.experiment.rules.max_error_rate < 1,
+        )
+        if plan.jobs is None:
+            jobs = pending_jobs(plan.tally, stopping.order, read, plan.retries)
+        else:
+            jobs = plan.jobs(read)
+        async with plan.executor(plan.setup, scheduler) as runner:
+            await scheduler.run(runner, jobs, plan.concurrency)
+        warnings += runner.warnings
+    if scheduler.cut_short is None and stopping.early_stop() is None:
+        unfinished = "Not every trial was run." if NOT_RUN in plan.tally.statuses else None
+        return stopping.over_budget() or unfinished
+    return scheduler.cut_short
+
+
+def _concluded(
+    plan: Plan, cut_short: str | None, early_stop: EarlyStop | None, warnings: list[str]
+) -> Experiment:
+    run, tally = plan.experiment, plan.tally
+    early_stop = None if cut_short else early_stop
+    conclusion = conclude(
+        tally,
+        run.rules,
+        baseline=plan.basis.baseline,
+        versions=run.fingerprint.evaluators,
+        cut_short=cut_short,
+        stopped_early=early_stop,
+        is_merge_base=plan.basis.is_merge_base or plan.no_verdict_needed,
+    )
+    models = tuple(sorted({*run.fingerprint.models, *tally.system_models}))
+    run = replace(run, fingerprint=replace(run.fingerprint, models=models))
+    judges, judge_warnings = summarize_judges(run, tally, plan.setup.evaluators, plan.store)
+    system, judging = tally.system_usage, sum(tally.judge_usage.values(), Usage())
+    return replace(
+        run,
+        status="interrupted" if cut_short else "finished",
+        finished_at=time.time(),
+        summary=conclusion.summary,
+        metrics=conclusion.metrics,
+        reliability=conclusion.reliability,
+        comparison=conclusion.comparison,
+        gate=conclusion.gate,
+        # A target that showed no model call may still have made some, so its cost is unknown.
+        cost=Cost(
+            system_usd=system.cost_usd if system.calls else None,
+            judges_usd=judging.cost_usd,
+            system=system,
+            judges=judging,
+        ),
+        judges=judges,
+        stopped_early=early_stop,
+        retries=tally.retries,
+        warnings=tuple(dict.fromkeys([*run.warnings, *warnings, *judge_warnings])),
+    )

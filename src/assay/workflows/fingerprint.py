@@ -1,0 +1,108 @@
+"""Works out what produced a run's numbers."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from glob import glob
+from hashlib import file_digest
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from assay.config import Project
+from assay.core.cases import dataset_version
+from assay.core.codehash import CodeWalk
+from assay.core.errors import ConfigError, UsageError
+from assay.core.experiments import Fingerprint
+from assay.core.jsonform import digest
+from assay.core.sources import is_project_file, portable_path
+from assay.core.tally import Roster
+from assay.core.version import __version__
+from assay.evaluators.evaluator import Evaluator
+from assay.targets.target import Target
+
+
+class System(Struct, frozen=True):
+    """The system under test's part of a fingerprint."""
+
+    graph_hash: str
+    config_hash: str
+    model_names: tuple[str, ...]
+
+
+def inspect_target(
+    project: Project, target: Target, files: Iterable[str | Path], version: str | None
+) -> tuple[System, list[Any]]:
+    """The target's identity, and the models and endpoints that its code holds."""
+    walk = CodeWalk(project.root, whole_modules=True)
+    own_files = [path for path in target.files if is_project_file(str(path))]
+    for path in own_files:
+        walk.add_script(path)
+    contents = {
+        portable_path(path, project.root): _content_hash(path)
+        for path in sorted({*own_files, *_declared_files(project.root, files)})
+    }
+    graph_hash = digest([walk.version(target.function), contents, version])
+    identities, remotes = [], []
+    for remote in walk.remotes:
+        try:
+            identities.append(digest(remote.__assay_identity__()))
+            remotes.append(remote)
+        except ConfigError:
+            # A module may hold a model that this eval never calls, and has no key for.
+            if remote is target.function:
+                raise
+    for name in project.settings.llm:
+        if walk.mentions(f"llm:{name}"):
+            from assay.models import llm
+
+            with suppress(ConfigError):
+                model = llm(f"llm:{name}")
+                identities.append(digest(model.__assay_identity__()))
+                remotes.append(model)
+    names = tuple(sorted({model.name for model in models_among(remotes)}))
+    return System(graph_hash, digest(sorted(set(identities))), names), remotes
+
+
+def models_among(remotes: Iterable[Any]) -> list[Any]:
+    return [remote for remote in remotes if hasattr(remote, "chat")]
+
+
+def make_fingerprint(
+    system: System,
+    tree: tuple[str | None, bool | None],
+    roster: Roster,
+    evaluators: Mapping[str, Evaluator] | Mapping[str, str],
+) -> Fingerprint:
+    """`evaluators` holds each check by name, or its version."""
+    versions = {
+        name: item if isinstance(item, str) else item.version for name, item in evaluators.items()
+    }
+    return Fingerprint(
+        code_version=tree[0],
+        version_dirty=tree[1],
+        graph_hash=system.graph_hash,
+        config_hash=system.config_hash,
+        models=system.model_names,
+        dataset_version=dataset_version(roster.ids, roster.hashes),
+        evaluators=versions,
+        evaluators_hash=digest(versions),
+        assay_version=__version__,
+    )
+
+
+def _declared_files(root: Path, patterns: Iterable[str | Path]) -> list[Path]:
+    found = []
+    for pattern in map(str, patterns):
+        names = glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (may be absolute)
+        paths = [root / name for name in names or [pattern]]
+        files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
+        if not files:
+            raise UsageError(f"files= names {pattern!r}, which matches no file under {root}.")
+        found += [file for file in files if "__pycache__" not in file.parts]
+    return found
+
+
+def _content_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

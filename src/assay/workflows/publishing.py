@@ -1,0 +1,36 @@
+"""Sends a recorded run to a score store."""
+
+from pathlib import Path
+from typing import Any
+
+from assay.config import current_project
+from assay.core.errors import ConfigError
+from assay.stores import publish_record
+from assay.stores.record import Record
+from assay.workflows.discovery import load_evals
+from assay.workflows.history import History, find_record
+from assay.workflows.outcome import Run
+
+
+def publish(run: Run | Record | str | Path, store: Any = None) -> str:
+    """Write what the live run would have written, and return the run's id.
+
+    The store is by default the eval's own, else the project's. Publishing twice changes nothing.
+    """
+    project = current_project()
+    if isinstance(run, str | Path):
+        run = find_record(project, run)
+    record = run.record if isinstance(run, Run) else run
+    with History(project, store or scores_of(record.experiment.eval)) as history:
+        assert history.store is not None
+        publish_record(record, history.store)
+    return record.experiment.run_id
+
+
+def scores_of(eval_name: str) -> Any:
+    """The `scores` setting of the project's eval of that name; None where it has none."""
+    try:
+        eval = load_evals(current_project()).get(eval_name)
+    except ConfigError:
+        return None
+    return (eval and eval.scores) or None

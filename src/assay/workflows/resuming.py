@@ -1,0 +1,135 @@
+"""Continues a run from its record, so that it ends as an unbroken one would."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from assay.core.errors import RecordError, UsageError
+from assay.core.experiments import Experiment, Fingerprint
+from assay.core.jsonform import preview, to_json
+from assay.core.tally import Roster
+from assay.datasets import Dataset
+from assay.runner.jobs import Retry, retry_of
+from assay.stores.record import Record
+from assay.stores.record_writer import RecordWriter
+from assay.workflows.baselines import Basis, basis_of, is_git_reference
+from assay.workflows.drafting import Draft
+from assay.workflows.execution import execute
+from assay.workflows.fingerprint import make_fingerprint
+from assay.workflows.outcome import Run
+from assay.workflows.preparation import Prepared, rules_with, shaping_options
+from assay.workflows.tree import tree_state
+
+
+async def resume(prepared: Prepared) -> Run:
+    folder = _record_to_resume(prepared).folder
+    with closing(RecordWriter(folder, new=False)) as writer:
+        record = Record(folder)  # Read again, now that no one else can write it.
+        run = record.experiment
+        shaping = run.metadata.get("options", {}) | shaping_options(prepared.options)
+        dataset = prepared.dataset(shaping)
+        roster = Roster(prepared.eval.cluster, run.rules.must_pass_tag)
+        held = list(dataset.cases()) if dataset.in_memory else None
+        for case in dataset.cases() if held is None else held:
+            roster.add(case)
+        tree = tree_state(prepared.history.project.root)
+        now = make_fingerprint(prepared.system, tree, roster, prepared.evaluators)
+        repeats = shaping.get("repeats", prepared.eval.repeats)
+        if differences := list(_differences(run, now, dataset, repeats)):
+            raise UsageError(
+                f"Run {run.run_id} cannot be resumed, because {'; and '.join(differences)}. "
+                "Undo that, or start a new run without --resume."
+            )
+        if held is not None:
+            held = [held[roster.positions[case]] for case in record.roster.ids]
+        retries: dict[int, Retry] = {}
+        tally = record.count(lambda index, trial: _note_retry(retries, index, retry_of(trial)))
+        spent = tally.system_usage.priced_usd + sum(
+            u.priced_usd for u in tally.judge_usage.values()
+        )
+        plan = prepared.plan(
+            _reopened(run, now, prepared),
+            Draft(writer, record.roster, held),
+            tally,
+            spent,
+            basis=_same_basis(prepared, record, dataset),
+            retries=retries,
+        )
+        return await execute(plan)
+
+
+def _record_to_resume(prepared: Prepared) -> Record:
+    name, wanted = prepared.eval.name, prepared.options["resume"]
+    if wanted is True:
+        for run in prepared.history.local(name):
+            if run.origin in ("run", "service"):
+                return prepared.history.record_of(run)
+        raise RecordError(f"The eval {name!r} has no run to resume. Run it without --resume.")
+    record = prepared.history.record(str(wanted), name)
+    run = record.experiment
+    if run.eval != name or run.origin not in ("run", "service"):
+        raise RecordError(f"{run.run_id} is not a run of {name!r} that can be resumed.")
+    return record
+
+
+def _note_retry(retries: dict[int, Retry], index: int, retry: Retry | None) -> None:
+    if retry is not None:
+        retries[index] = retry
+    elif retries:
+        retries.pop(index, None)
+
+
+def _differences(
+    run: Experiment, now: Fingerprint, dataset: Dataset, repeats: int
+) -> Iterator[str]:
+    then = run.fingerprint
+    if then.dataset_version != now.dataset_version:
+        if to_json(dataset.selection) == run.selection:
+            yield "the dataset's cases have changed"
+        else:
+            was, is_now = preview(run.selection), preview(dataset.selection)
+            yield f"its selection from the dataset was {was} and is now {is_now}"
+    if repeats != run.repeats:
+        yield f"it had {run.repeats} repeats and now has {repeats}"
+    if then.graph_hash != now.graph_hash:
+        yield "the target's code or files have changed"
+    if then.config_hash != now.config_hash:
+        yield "the configuration of the target's model or endpoint has changed"
+    for name in then.evaluators | now.evaluators:
+        before, after = then.evaluators.get(name), now.evaluators.get(name)
+        if before != after:
+            change = "changed" if before and after else "was removed" if before else "was added"
+            yield f"the evaluator {name!r} {change}"
+
+
+def _reopened(run: Experiment, now: Fingerprint, prepared: Prepared) -> Experiment:
+    fingerprint, warnings = run.fingerprint, tuple(run.metadata.get("caveats", ()))
+    if now.code_version != fingerprint.code_version or now.version_dirty:
+        # Trials from two states of the tree belong to no one commit.
+        fingerprint = replace(fingerprint, version_dirty=True)
+    if rules_with(run.rules, prepared.options) != run.rules:
+        warnings += ("A resumed run keeps its gate, so the new gate options were not used.",)
+    return replace(
+        run,
+        status="running",
+        finished_at=None,
+        summary=None,
+        gate=None,
+        stopped_early=None,
+        fingerprint=fingerprint,
+        warnings=warnings,
+    )
+
+
+def _same_basis(prepared: Prepared, record: Record, dataset: Dataset) -> Basis:
+    run, history = record.experiment, prepared.history
+    if run.baseline is None:
+        return Basis(is_merge_base=is_git_reference(run.rules.baseline))
+    try:
+        baseline = history.record(run.baseline)
+    except RecordError:
+        baseline = history.record(run.rules.baseline or run.baseline, run.eval)
+        if baseline.experiment.run_id != run.baseline:
+            raise
+    return basis_of(baseline, record.roster, dataset)
