@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from assay import ExperimentFilter, ScoreFilter
 from assay.core.errors import RecordError, StoreError, UsageError
 from assay.core.experiments import Fingerprint
-from assay.core.trials import Verdict
+from assay.core.trials import PASSED, Verdict
 from assay.stores import ItemFilter, Publisher, download, publish_record
 from assay.stores.record import Record
 from tests.support import stored_runs as runs
@@ -206,6 +206,10 @@ def find(store, publish):
         trial("flaky", "pass", 0),
         trial("steady", "pass", 0),
         trial("steady", "pass", 1, output="Paris"),
+    ]
+    trials = [
+        replace(each, checks={"polite": PASSED, **each.checks}) if each.checks else each
+        for each in trials
     ]
     publish(trials, cases, repeats=2)
 

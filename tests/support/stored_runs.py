@@ -34,7 +34,7 @@ def call(op_id, model="small", usd=0.25, **fields):
 
 
 def experiment(run_id="run-1", eval="replies", **fields):
-    fingerprint = Fingerprint(evaluators={"exact": "v1", "polite": "v1"})
+    fingerprint = Fingerprint(evaluators={"exact": "v1"})
     fields = {"started_at": START, "dataset": "replies", "fingerprint": fingerprint, **fields}
     return Experiment(run_id=run_id, eval=eval, **fields)
 
@@ -87,6 +87,7 @@ def end(folder):
 def finished_record(folder, trials, cases=None, **fields):
     if cases is None:
         cases = [case(id) for id in dict.fromkeys(trial.case for trial in trials)]
-    begin(folder, cases, **fields)
+    versions = {check: "v1" for trial in trials for check in trial.checks}
+    begin(folder, cases, **{"fingerprint": Fingerprint(evaluators=versions), **fields})
     append(folder, trials)
     return end(folder)
