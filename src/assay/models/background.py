@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from contextvars import Context
 from typing import Any, TypeVar
 
 from assay.core.errors import UsageError
@@ -26,7 +27,8 @@ def _loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if (loop := _loops.get(os.getpid())) is None:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
+            thread = threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True)
+            Context().run(thread.start)  # It must not count as a thread of the current trial.
         return loop
 
 

@@ -34,7 +34,7 @@ class FakeModel(Model):
     def name(self) -> str:
         return self._name
 
-    def __assay_identity__(self) -> Any:
+    def identity(self) -> Any:
         root = current_project().root
         script = [code_version(s, root) if callable(s) else as_text(s) for s in self._script]
         return {"model": self._name, "script": script}

@@ -48,7 +48,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """The model's id. Reading it checks the settings, the key among them."""
+        """The model's id."""
 
     @property
     def address(self) -> str:
@@ -56,7 +56,15 @@ class Model(ABC):
         return ""
 
     @abstractmethod
-    def __assay_identity__(self) -> Any: ...
+    def identity(self) -> Any:
+        """All that decides its answers. It holds no secret, and needs none."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise ConfigError if it could not be called, as for want of a key."""
+
+    def __assay_identity__(self) -> Any:
+        self.check()
+        return self.identity()
 
     def lacks_price(self) -> bool:
         """Whether it is clear, before any call, that calls cannot be priced."""
@@ -121,7 +129,7 @@ class Model(ABC):
             if (enclosing := _enclosing.get()) is not None:
                 enclosing.append(usage)
             if not nested:
-                session.charge(served, provider, usage)
+                session.allowance.charge(served, usage.cost_usd)
                 record_model_call(
                     name=self.resource or model,
                     model=served,
@@ -144,14 +152,17 @@ class EndpointModel(Model):
 
     @property
     def name(self) -> str:
-        return self._resolve().settings.model
+        return self._answering_settings().model
 
     @property
     def address(self) -> str:
         return self._resolve().address
 
-    def __assay_identity__(self) -> Any:
-        return read_settings(self.resource, self._arguments, access=False).identity()
+    def identity(self) -> Any:
+        return self._answering_settings().identity()
+
+    def check(self) -> None:
+        self._resolve()
 
     def lacks_price(self) -> bool:
         endpoint = self._resolve()
@@ -161,6 +172,9 @@ class EndpointModel(Model):
 
     def __repr__(self) -> str:
         return f"<model {self.resource or self._arguments.get('model')}>"
+
+    def _answering_settings(self) -> ModelSettings:
+        return read_settings(self.resource, self._arguments, access=False)
 
     def _resolve(self) -> "Endpoint":
         from assay.models.endpoint import Endpoint
@@ -184,8 +198,8 @@ class _GatewayModel(EndpointModel):
         self._settings = settings
         self._private = private
 
-    def __assay_identity__(self) -> Any:
-        return self._settings.identity()
+    def _answering_settings(self) -> ModelSettings:
+        return self._settings
 
     def _resolve(self) -> "Endpoint":
         from assay.models.endpoint import Endpoint
@@ -207,7 +221,7 @@ class FunctionModel(Model):
     def name(self) -> str:
         return self._name
 
-    def __assay_identity__(self) -> Any:
+    def identity(self) -> Any:
         return {"model": self._name, "code": code_version(self._function, current_project().root)}
 
     def __repr__(self) -> str:

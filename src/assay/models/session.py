@@ -52,7 +52,6 @@ class ModelSession:
         self.lessons: defaultdict[str, Lessons] = defaultdict(Lessons)
         self._resolved: WeakKeyDictionary[object, tuple[str, Any]] = WeakKeyDictionary()
         self._owns_pool = pool is None
-        self._own_unpriced: set[tuple[str | None, str | None]] = set()
         self._tariffs: dict[tuple[str, str | None], Tariff] = {}
 
     async def __aenter__(self) -> Self:
@@ -76,11 +75,11 @@ class ModelSession:
         return self.allowance.exhausted
 
     def require_prices(self, models: Iterable["Model"]) -> None:
-        """Under a budget, refuse any model that is known to have no price."""
-        if self.allowance.max_cost is not None:
-            for model in models:
-                if model.lacks_price():
-                    raise UsageError(unpriced_reason(model.name))
+        """Refuse a model that cannot be called or, under a budget, is known to have no price."""
+        for model in models:
+            model.check()
+            if self.allowance.max_cost is not None and model.lacks_price():
+                raise UsageError(unpriced_reason(model.name))
 
     def resolve(self, owner: object, read: Callable[[], T]) -> T:
         """A model's or target's settings, read once for each working directory."""
@@ -95,26 +94,18 @@ class ModelSession:
         if reason := self.allowance.exhausted:
             raise BudgetExhaustedError(reason)
 
-    def charge(self, model: str, provider: str, usage: Usage) -> None:
-        """Count one of Assay's own calls."""
-        if usage.unpriced and usage.tokens:
-            self._own_unpriced.add((model, provider))
-        self.allowance.charge(model, usage.cost_usd)
-
     def settle(self, spans: Sequence[Span]) -> tuple[Span, ...]:
         """A trace with other libraries' model calls priced, and counted against the budget."""
         return tuple(
-            self._settle(span, span.usage) if span.usage and span.usage.unpriced else span
+            self._settle(span, span.usage) if span.usage and span.source is not None else span
             for span in spans
         )
 
     def _settle(self, span: Span, usage: Usage) -> Span:
-        if (span.model, span.provider) in self._own_unpriced:
-            return span
-        if not usage.tokens and span.status != "ok":
-            return replace(span, usage=replace(usage, unpriced=0))  # As for our own failed calls.
-        if span.model and usage.tokens:
+        if usage.unpriced and usage.tokens and span.model:
             usage = self._tariff(span.model, span.provider).price(usage, span.model)
+        elif not usage.tokens and span.status != "ok":
+            usage = replace(usage, unpriced=0)  # As for Assay's own failed calls.
         self.allowance.charge(span.model or span.op_name, usage.cost_usd)
         return replace(span, usage=usage)
 

@@ -81,6 +81,7 @@ class HttpTarget:
         self._route()
 
     def __assay_identity__(self) -> Any:
+        self.check()
         root = current_project().root
         shapes = [code_version(s, root) if callable(s) else s for s in (self._body, self._field)]
         return {"http": self._address, "method": self._method, "shapes": shapes}

@@ -132,7 +132,7 @@ class Question:
         return _Prepared(briefing, f"{self._version(briefing)} {self.model.address}")
 
     def _version(self, briefing: list[Message]) -> str:
-        model = self.model.__assay_identity__()
+        model = self.model.identity()
         return digest([REVISION, briefing, self._scale.settings, self._params, model])
 
     def _briefing(self) -> list[Message]:

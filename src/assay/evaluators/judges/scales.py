@@ -84,6 +84,8 @@ class Scores:
             raise UnreadableError("its score is not a number from 0 to 1")
         if self._threshold is not None:
             passed = score >= self._threshold
+        elif passed and score == 0:
+            raise UnreadableError("it passes an output that it scores 0")
         return _verdict(score >= PASS_MARK if passed is None else passed, float(score), answer)
 
     def write(self, verdict: Verdict) -> dict[str, Any]:

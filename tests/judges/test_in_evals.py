@@ -1,0 +1,58 @@
+"""Models and judges inside a whole run."""
+
+from pathlib import Path
+
+import pytest
+
+from assay import Eval, http, judge, llm
+from assay.core.errors import ConfigError
+from tests.support.model_server import Raw, failure, verdict
+
+CASES = [{"id": f"c{number}", "input": f"question {number}"} for number in range(6)]
+KEY = "the-judges-own-key"
+
+
+@pytest.fixture
+def replies(server, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    Path("assay.toml").write_text(
+        server.table("bot", prices={"input": 1000, "output": 0})
+        + server.table("judge", api_key="${JUDGE_KEY}", prices={"input": 2000, "output": 0})
+    )
+    server.script(lambda seen: verdict("PASS") if seen.body["model"] == "judge" else seen.prompt)
+    polite = judge("llm:judge", "Polite.", name="polite")
+    return Eval("replies", graph=llm("llm:bot"), dataset=CASES, evaluators=[polite])
+
+
+def calls(server, model):
+    return sum(seen.body["model"] == model for seen in server.requests)
+
+
+def test_a_second_run_on_unchanged_outputs_makes_no_judge_call(server, replies):
+    assert [replies.run_sync().summary.passed for _ in range(2)] == [6, 6]
+    assert (calls(server, "bot"), calls(server, "judge")) == (12, 6)
+
+
+def test_a_judges_outage_is_exit_3_and_its_key_is_in_no_file(server, replies):
+    server.script(lambda seen: failure(401, KEY) if seen.body["model"] == "judge" else "hi")
+    assert replies.run_sync().gate.exit_code == 3
+    files = [path for path in Path().rglob("*") if path.is_file()]
+    assert any(b"[redacted]" in path.read_bytes() for path in files)
+    assert not any(KEY.encode() in path.read_bytes() for path in files)
+
+
+def test_a_judge_without_its_key_is_refused_before_any_call(server, replies, monkeypatch):
+    monkeypatch.delenv("JUDGE_KEY")
+    with pytest.raises(ConfigError, match="JUDGE_KEY"):
+        replies.run_sync()
+    assert not server.requests
+
+
+def test_an_http_target_without_its_token_is_refused_before_any_call(server, monkeypatch):
+    server.script(Raw({"reply": "hi"}))
+    target = http(server.url, token="${APP_TOKEN}", field="reply")
+    app = Eval("app", graph=target, dataset=CASES, evaluators=[lambda output: output == "hi"])
+    with pytest.raises(ConfigError, match="APP_TOKEN"):
+        app.run_sync()
+    monkeypatch.setenv("APP_TOKEN", "the-apps-token")
+    assert app.run_sync().summary.passed == len(server.requests) == 6
