@@ -9,7 +9,6 @@ import yaml
 from tests.support.pipelines import FILES, CommentApi, Pipeline, git, shell
 
 forges = pytest.mark.parametrize("forge", FILES)
-needs_uv = pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
 
 
 def assay(folder, *arguments, code=0):
@@ -189,6 +188,15 @@ def test_an_outage_is_resumed_once(tmp_path, forge, outages, code):
     assert outcome(clone)["retries"] == 1
 
 
+def test_the_applications_own_errors_keep_exit_3(tmp_path):
+    clone = checkout(tmp_path, "github")
+    git(clone, "switch", "-c", "change")
+    edit(clone / "example_app.py", "message.lower()", "message.lowre()")
+    commit(clone)
+    done = Pipeline("github", clone).gate()
+    assert (done.returncode, outcome(clone)["retries"]) == (3, 0), done.stderr
+
+
 @pytest.fixture
 def api():
     with CommentApi() as server:
@@ -226,7 +234,7 @@ def test_gitlab_without_a_token_posts_nothing(tmp_path, api):
 
 def stand_in_wheel(folder):
     """A package called assay, with an `assay` command."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     files = {
         "METADATA": "Metadata-Version: 2.1\nName: assay\nVersion: 9\n",
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
@@ -239,29 +247,63 @@ def stand_in_wheel(folder):
     return folder / "assay-9-py3-none-any.whl"
 
 
-@needs_uv
-@pytest.mark.parametrize(
-    ("forge", "file"), [("github", "requirements.txt"), ("gitlab", "pyproject.toml")]
-)
-@pytest.mark.parametrize(
-    ("requirement", "complaint"),
-    [("assay @ {url}", None), ("Assay>=1", "package index"), ("", "not among")],
-)
-def test_assay_is_installed_only_by_its_location(tmp_path, forge, file, requirement, complaint):
-    wheel = stand_in_wheel(tmp_path / "index")
-    clone = checkout(tmp_path, forge)
-    text = requirement.format(url=wheel.as_uri())
-    if file == "pyproject.toml":
-        text = f"[project]\nname = 'app'\nversion = '1'\ndependencies = {[text] if text else []}\n"
-    (clone / file).write_text(text)
-    commit(clone)
-    settings = tmp_path / "uv.toml"
-    settings.write_text(
-        "no-index = true\noffline = true\nfind-links = ['index']\ncache-dir = 'cache'\n"
+def stand_in_source(folder):
+    """The source of a package called assay. Building it leaves the file `built` beside it."""
+    wheel = stand_in_wheel(folder.parent / "wheels")
+    folder.mkdir()
+    (folder / "pyproject.toml").write_text(
+        "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
+        "[project]\nname = 'assay'\ndynamic = ['version']\n"
     )
-    done = Pipeline(forge, clone).run("Install", UV_CONFIG_FILE=str(settings))
-    assert (clone / ".venv/bin/assay").exists() == (complaint is None), done.stderr
-    if complaint:
-        assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr
-    else:
-        assert (done.returncode, git(clone, "status", "--porcelain")) == (0, "")
+    (folder / "backend.py").write_text(
+        f"import os, shutil\nopen({str(folder.parent / 'built')!r}, 'w').close()\n"
+        "def build_wheel(out, *rest, **settings):\n"
+        f"    return os.path.basename(shutil.copy({str(wheel)!r}, out))\n"
+    )
+    return folder
+
+
+@pytest.fixture(params=[("github", "requirements.txt"), ("gitlab", "pyproject.toml")])
+def install(request, tmp_path):
+    """Runs the install step with these requirements, and the folder `index` as the only index."""
+    if not shutil.which("uv"):
+        pytest.skip("uv is not installed")
+    forge, file = request.param
+    clone, settings = checkout(tmp_path, forge), tmp_path / "uv.toml"
+    (tmp_path / "index").mkdir()
+    settings.write_text("no-index = true\noffline = true\nfind-links = ['index']\nno-cache = true")
+
+    def run(*requirements):
+        project = f"[project]\nname = 'app'\nversion = '1'\ndependencies = {list(requirements)}"
+        (clone / file).write_text(project if file == "pyproject.toml" else "\n".join(requirements))
+        commit(clone)
+        done = Pipeline(forge, clone).run("Install", UV_CONFIG_FILE=str(settings))
+        assert (clone / ".venv/bin/assay").exists() == (done.returncode == 0), done.stderr
+        return done
+
+    return run
+
+
+def test_assay_is_installed_from_its_location(tmp_path, install):
+    done = install(f"assay @ {stand_in_source(tmp_path / 'assay-9').as_uri()}")
+    assert done.returncode == 0, done.stderr
+    assert git(tmp_path / "clone", "status", "--porcelain") == ""
+
+
+def test_a_wheel_from_an_index_is_refused(tmp_path, install):
+    stand_in_wheel(tmp_path / "index")
+    done = install("Assay>=1")
+    assert (done.returncode, "package index" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_source_package_from_an_index_is_not_even_built(tmp_path, install):
+    stand_in_source(tmp_path / "assay-9")
+    shutil.make_archive(tmp_path / "index" / "assay-9", "gztar", tmp_path, "assay-9")
+    done = install("assay")
+    assert (done.returncode, "package index" in done.stderr) == (2, True), done.stderr
+    assert not (tmp_path / "built").exists()
+
+
+def test_a_project_without_assay_is_told_how_to_add_it(install):
+    done = install()
+    assert (done.returncode, "assay @ git+" in done.stderr) == (2, True), done.stderr

@@ -17,11 +17,11 @@ _MAX_CHECKS = 8
 def trouble_sections(report: Report, limit: int) -> list[Section]:
     """The cases to fix, at most `limit` of each kind. What decided the verdict comes first."""
     findings, gate = report.findings, report.experiment.gate
-    other = "Other failing" if findings.worse.total else "Failing"
+    other = "other " if findings.worse.total else ""
     failures = [
         *_listing("Cases that got worse", findings.worse, limit),
-        *_listing(f"{other} cases", findings.failing, limit),
-        *_listing("Flaky cases", findings.flaky, limit),
+        *_listing(f"{other}failing cases".capitalize(), findings.failing, limit),
+        *_listing(f"{other}flaky cases".capitalize(), findings.flaky, limit),
     ]
     errors = list(_errors(findings, limit))
     return errors + failures if gate and gate.verdict == "error" else failures + errors
@@ -117,7 +117,7 @@ def change_sections(comparison: Comparison, limit: int) -> Iterator[Section]:
         yield _unpaired(comparison, limit * 4, Counter(case.why for case in unpaired))
 
 
-def _unpaired(comparison: Comparison, limit: int, kinds: "Counter[str]") -> Section:
+def _unpaired(comparison: Comparison, limit: int, kinds: Counter[str]) -> Section:
     # Dropping or editing a case that failed is the way to hide a failure, so those lead.
     cases = sorted(
         comparison.unpaired, key=lambda case: (not case.failed_in_baseline, case.why == "added")

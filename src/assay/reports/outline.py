@@ -146,7 +146,8 @@ def _change(change: MetricChange) -> list[Text]:
 def _speed_and_cost_changes(comparison: Comparison) -> Iterator[tuple[str, str]]:
     before, now = comparison.baseline_median_ms, comparison.median_ms
     if before is not None and now is not None:
-        change = say.relative_change(before, now)
+        # Under a millisecond, a ratio would only show the clock's noise.
+        change = say.relative_change(before, now) if max(before, now) >= 1 else ""
         yield "median latency", f"{say.duration(before)} before, {say.duration(now)} now{change}"
     before, now = comparison.baseline_usd_per_trial, comparison.usd_per_trial
     if before is not None or now is not None:

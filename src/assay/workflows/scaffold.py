@@ -55,6 +55,8 @@ def write_pipeline(
     project: Project, forge: Forge, tolerances: Mapping[str, float | None]
 ) -> Written:
     """A pipeline that gates each named eval; `tolerances` holds those of their own gates."""
+    if not tolerances:
+        raise UsageError("The project has no evals to gate. Assign an Eval(...) to a name first.")
     for name in tolerances:
         if not _PIPELINE_NAME.fullmatch(name):
             raise UsageError(
