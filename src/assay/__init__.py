@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from assay.core.scores import Score
     from assay.core.trials import skip
     from assay.datasets.dataset import Dataset
+    from assay.evaluators import trajectory
+    from assay.evaluators.budgets import budget
     from assay.evaluators.judges.grounded import answer_relevance, correctness, faithfulness
     from assay.evaluators.judges.pairs import pairwise
     from assay.evaluators.judges.rubrics import judge, llm_judge
@@ -45,6 +47,7 @@ __all__ = [
     "ScoreStore",
     "TraceView",
     "answer_relevance",
+    "budget",
     "command",
     "contains",
     "correctness",
@@ -68,6 +71,7 @@ __all__ = [
     "regex",
     "rescore",
     "skip",
+    "trajectory",
 ]
 
 __getattr__ = lazy_exports(
@@ -94,6 +98,8 @@ __getattr__ = lazy_exports(
         "ScoreFilter": "assay.stores.filters",
         "ScoreStore": "assay.stores.contract",
         "TraceView": "assay.tracing.view",
+        "budget": "assay.evaluators.budgets",
+        "trajectory": "assay.evaluators.trajectory",
         "graph": "assay.tracing.decorators",
         "op": "assay.tracing.decorators",
         "llm": "assay.models.model",

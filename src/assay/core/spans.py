@@ -7,6 +7,8 @@ from msgspec import Struct
 
 # The values of `op_type` that mean something to Assay. Users may add their own.
 GRAPH = "graph"
+AGENT = "agent"
+EMBEDDING = "embedding"
 LLM = "llm"
 TOOL = "tool"
 TOOL_REQUEST = "tool_request"
@@ -15,6 +17,9 @@ MESSAGES = "messages"
 """Records that the target returned its conversation, even one with no tool call."""
 GAP = "gap"
 """Records that steps may be missing or misplaced; its `error` says why."""
+
+MAX_NESTING = 256
+"""How many enclosing spans are looked at, so that a very deep trace stays quick to read."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -75,6 +80,8 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
     call_id: str | None = None
     """On a tool step, the id that the model gave the call."""
     finish_reason: str | None = None
+    source: str | None = None
+    """The OpenTelemetry instrumentation that reported it. None for Assay's own steps."""
 
 
 def total_usage(spans: Iterable[Span]) -> Usage | None:
@@ -90,6 +97,8 @@ def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
     """The spans that enclose one, nearest first. Spans from outside may name parents in a loop."""
     seen = {span.op_id}
     while span.parent_id is not None and span.parent_id in by_id and span.parent_id not in seen:
+        if len(seen) > MAX_NESTING:
+            return
         span = by_id[span.parent_id]
         seen.add(span.op_id)
         yield span

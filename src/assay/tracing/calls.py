@@ -147,7 +147,8 @@ def _as_tool_call(call: _Call, origin: Span) -> ToolCall:
     made = ToolCall(request.name, request.args, request.id, (step or origin).op_id)
     if step is not None:
         outputs = result.content if step.outputs is None and result else step.outputs
-        return replace(made, result=outputs, status=step.status)
+        args = step.inputs if request.args is None else request.args
+        return replace(made, args=args, result=outputs, status=step.status)
     if result is not None:
         return replace(made, result=result.content, status="error" if result.failed else "ok")
     return made

@@ -1,8 +1,10 @@
 """Collects the spans of one trace."""
 
+from asyncio import Task
 from contextvars import ContextVar
 from copy import copy
 from operator import attrgetter
+from threading import Lock
 from time import perf_counter, time
 from typing import Any, Literal
 
@@ -12,12 +14,20 @@ from assay.core.jsonform import to_json, valid_text
 from assay.core.redaction import redact
 from assay.core.spans import GAP, LLM, Span, Usage
 from assay.tracing.messages import conversation_in
-from assay.tracing.ownership import TrialThread, doubts
+from assay.tracing.ownership import (
+    Offshoot,
+    TrialTask,
+    TrialThread,
+    doubts,
+    purpose_of,
+    running_task,
+)
 
 UNFINISHED = "The step was still running when the trial ended."
 
 # Steps are timed on the monotonic clock, so that their order survives a change of the wall clock.
 _EPOCH = time() - perf_counter()
+_adopting = Lock()
 
 
 class Capture:
@@ -27,17 +37,21 @@ class Capture:
     One is made for every call of users' code, so it stays cheap until a step arrives.
     """
 
-    __slots__ = ("_clock", "case", "repeat", "returned", "steps", "threads")
+    __slots__ = ("_clock", "case", "offshoots", "repeat", "returned", "steps")
 
     def __init__(self, case: str, repeat: int) -> None:
         self.case = case
         self.repeat = repeat
         self.steps: list[Step] | None = []
         """None once the trace is finished."""
-        self.threads: tuple[TrialThread, ...] = ()
+        self.offshoots: tuple[Offshoot, ...] = ()
         self.returned = False
         self._clock = doubts.clock
         capture_var.set(self)
+
+    def adopt(self, offshoot: Offshoot) -> None:
+        with _adopting:
+            self.offshoots += (offshoot,)
 
     def finish(self, output: Any = None) -> tuple[Span, ...]:
         """The trace in start order, with any steps that `output` itself tells of.
@@ -54,7 +68,7 @@ class Capture:
             from assay.tracing.calls import with_conversation
 
             spans = with_conversation(spans, messages, _EPOCH + perf_counter())
-        if self._clock != doubts.clock and (doubt := doubts.since(self._clock, self.threads)):
+        if self._clock != doubts.clock and (doubt := doubts.since(self._clock, self.offshoots)):
             end = _EPOCH + perf_counter()
             spans.append(Span(GAP, GAP, GAP, GAP, end, 0.0, status="error", error=doubt))
         return tuple(spans)
@@ -67,11 +81,13 @@ class Step:
         "capture", "end", "error", "inputs", "name", "outputs", "parent", "start", "status", "type",
     )  # fmt: skip
 
-    reported = False
-    """Whether it comes from OpenTelemetry, which may tell of the same work twice."""
+    @staticmethod
+    def enclosing() -> "Step | None":
+        """The innermost open step. The OpenTelemetry hook widens this to its spans."""
+        return step_var.get()
 
     def __init__(self, capture: Capture, name: str, type: str, inputs: Any) -> None:
-        parent = step_var.get()
+        parent = self.enclosing()
         self.capture = capture
         self.parent = parent if parent is not None and parent.capture is capture else None
         self.name = name
@@ -127,27 +143,24 @@ class _ModelCall(Step):
 
 
 def _describe(error: BaseException) -> str:
-    from traceback import format_exception_only
+    from assay.core.failures import describe_failure
 
-    return redact("".join(format_exception_only(error)).strip())
+    return describe_failure(error)
 
 
 def _spans_of(steps: list[Step]) -> list[Span]:
     made: dict[Step | None, Span | None] = {}
     spans: list[Span] = []
-    reported = set()
     for step in sorted(steps, key=attrgetter("start")):
         parent = made.get(step.parent)
         span = step.span(str(len(spans) + 1), parent)
         made[step] = span or parent
         if span is not None:
             spans.append(span)
-            if step.reported:
-                reported.add(span.op_id)
-    if reported:
+    if any(span.source is not None for span in spans):
         from assay.tracing.overlap import count_once
 
-        return count_once(spans, reported)
+        return count_once(spans)
     return spans
 
 
@@ -166,12 +179,23 @@ def claim_step() -> Capture | None:
     thread = thread_var.get()
     if thread is not None and thread.owner is not capture:
         thread = None
+    task = running_task()
     if capture.steps is None:
-        doubts.step_after_trial(thread, capture.returned)
+        if offshoot := thread or (task and (doubts.running.get(task) or _follow(task, capture))):
+            doubts.step_after_trial(offshoot, capture.returned)
         return None
     if thread is not None:
         doubts.step_in(thread)
+    elif task is not None and purpose_of(task) not in doubts.private:
+        doubts.step_in(doubts.running.get(task) or _follow(task, capture))
     return capture
+
+
+def _follow(task: "Task[Any]", capture: Capture) -> TrialTask:
+    offshoot = doubts.running[task] = TrialTask(task, capture)
+    task.add_done_callback(doubts.running.pop)
+    capture.adopt(offshoot)
+    return offshoot
 
 
 def record_model_call(

@@ -1,15 +1,19 @@
 """The process-wide hooks that are in place while any run is."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec
 from typing import Any
+
+from assay.tracing.threads import follow_threads
 
 _lock = threading.RLock()
 _runs = 0
 _undo = ExitStack()
-
-Patch = Callable[[type, str, Callable[[Any], Any]], None]
+_installed: set[tuple[type, str]] = set()
 
 
 @contextmanager
@@ -18,41 +22,83 @@ def watching() -> Iterator[None]:
     global _runs
     with _lock:
         _runs += 1
+        if _runs == 1:
+            follow_threads(_patch)
+            sys.meta_path.insert(0, _imports)
     try:
-        with _lock:
-            if not _installed:
-                _install()
+        # Outside the lock, since a thread that is half-way through these imports will need it.
+        for module, follow in _imports.hooks.items():
+            if module in sys.modules:
+                import_module(module)
+                follow()
         yield
     finally:
         with _lock:
             _runs -= 1
             if not _runs:
+                sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _imports]
                 _undo.close()
 
 
-_installed: set[tuple[type, str]] = set()
+def _follow_otel_api() -> None:
+    import_module("assay.tracing.otel").follow_api(_patch)
 
 
-def _install() -> None:
-    from assay.tracing.threads import follow_threads
+def _follow_otel_sdk() -> None:
+    import_module("assay.tracing.otel").follow_sdk(_patch)
 
-    follow_threads(_patch)
+
+class _ImportHook:
+    """Calls a hook once its module has loaded, for applications that import in mid-run."""
+
+    def __init__(self, hooks: dict[str, Callable[[], None]]) -> None:
+        self.hooks = hooks
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in self.hooks:
+            return None
+        # Only later finders are asked, since an earlier one may be asking this one.
+        finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(
+            filter(None, (finder.find_spec(name, path, target) for finder in finders)), None
+        )
+        if spec is not None:
+            spec.loader = _HookedLoader(spec.loader, self.hooks[name])  # type: ignore[assignment]
+        return spec
+
+
+class _HookedLoader:
+    def __init__(self, loader: Any, hook: Callable[[], None]) -> None:
+        self._loader = loader
+        self._hook = hook
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._hook()
+
+
+_imports = _ImportHook(
+    {"opentelemetry.trace": _follow_otel_api, "opentelemetry.sdk.trace": _follow_otel_sdk}
+)
 
 
 def _patch(owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
     """Replace a class's attribute with `wrap(attribute)` until the last run ends."""
     with _lock:
-        if not _runs or (owner, name) in _installed:
-            return
-        original = vars(owner)[name]
-        replacement = wrap(original)
-        setattr(owner, name, replacement)
-        _installed.add((owner, name))
+        if _runs and (owner, name) not in _installed:
+            original = vars(owner)[name]
+            replacement = wrap(original)
+            setattr(owner, name, replacement)
+            _installed.add((owner, name))
+            _undo.callback(_restore, owner, name, original, replacement)
 
-    def restore() -> None:
-        _installed.remove((owner, name))
-        # Another library may have wrapped ours since. Outside a trial, ours does nothing.
-        if vars(owner)[name] is replacement:
-            setattr(owner, name, original)
 
-    _undo.callback(restore)
+def _restore(owner: type, name: str, original: Any, replacement: Any) -> None:
+    _installed.remove((owner, name))
+    # Ours stays if another library has wrapped it since. Each hook is safe to apply twice.
+    if vars(owner)[name] is replacement:
+        setattr(owner, name, original)

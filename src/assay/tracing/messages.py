@@ -78,9 +78,7 @@ def _is_reply(message: Any) -> bool:
 
 def parse_arguments(arguments: Any) -> Any:
     """A call's arguments as an object. Text that is not JSON stays as it is, to be shown."""
-    if not isinstance(arguments, str):
-        return {} if arguments is None else arguments
-    return parse_json(arguments) if arguments.strip() else {}
+    return {} if isinstance(arguments, str) and not arguments.strip() else parse_json(arguments)
 
 
 def parse_json(text: Any) -> Any:
@@ -121,7 +119,7 @@ def requests_in(message: Any) -> list[Request]:
 def _request(call_id: Any, call: Any) -> Request:
     if not isinstance(call, dict):
         call = {"name": call}
-    arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
+    arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), {})
     return Request(_id(call_id), as_text(call.get("name")), parse_arguments(arguments))
 
 

@@ -1,62 +1,137 @@
 """Removes second reports of the same work, so that each call and each token counts once."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from assay.core.spans import TOOL, Span, ancestors
+from assay.core.spans import AGENT, LLM, TOOL, Span, ancestors, total_usage
 
 # What a span that is removed may know, and the one that stays may not.
 _DETAILS = ("inputs", "outputs", "model", "provider", "call_id", "finish_reason")
+# Two instrumentations read their clocks a moment apart.
+_SLACK_SECONDS = 0.002
 
 
-def count_once(spans: Sequence[Span], reported: Collection[str] | None = None) -> list[Span]:
-    """One trace's spans, in the same order, with each model call and tool call there once.
+def count_once(spans: Sequence[Span]) -> list[Span]:
+    """One trace's spans, in the same order, with full names and with each call there once.
 
-    A model span around other model spans repeats them, as does a tool span around one of the same
-    name. `reported` holds the ids of the spans that came from OpenTelemetry, when not all did;
-    Assay's own are always kept.
+    Of two reports of one call the inner stays, or Assay's own if there is one. An agent whose
+    totals repeat its model calls' stays, without the totals.
     """
     by_id = {span.op_id: span for span in spans}
-    if reported is None:
-        reported = by_id.keys()
-    repeats: dict[str, list[Span]] = defaultdict(list)
-    for span in spans:
-        for outer in ancestors(span, by_id):
-            if _same_work(outer, span):
-                if outer.op_id in reported:
-                    repeats[outer.op_id].append(span)
-                elif span.op_id in reported:
-                    repeats[span.op_id].append(outer)
-            if outer.op_type == TOOL:
-                break
-    kept = {span.op_id: span for span in spans if span.op_id not in repeats}
-    for op_id, others in repeats.items():
-        heirs = [other.op_id for other in others if other.op_id in kept]
-        if len(heirs) == 1:
-            kept[heirs[0]] = _completed(kept[heirs[0]], by_id[op_id])
+    repeats: dict[str, list[str]] = defaultdict(list)
+    for repeat, original in _nested(spans, by_id):
+        repeats[repeat.op_id].append(original.op_id)
+    for repeat, original in _side_by_side([span for span in spans if span.op_id not in repeats]):
+        repeats[repeat.op_id].append(original.op_id)
+
+    kept = {
+        span.op_id: span for span in spans if span.op_id not in repeats or span.op_type == AGENT
+    }
+    for op_id, originals in repeats.items():
+        repeat = by_id[op_id]
+        heirs = [kept[heir] for heir in originals if heir not in repeats]
+        if repeat.op_type == AGENT:
+            kept[op_id] = replace(repeat, usage=None)
+        elif len(heirs) == 1:
+            heirs = [_completed(heirs[0], repeat)]
+        if heirs:
+            kept[heirs[-1].op_id] = _with_usage(heirs, repeat)
     return [
-        _placed(span, [up for up in ancestors(span, by_id) if up.op_id in kept])
+        _placed(span, [outer for outer in ancestors(span, by_id) if outer.op_id in kept])
         for span in kept.values()
     ]
 
 
+def _nested(spans: Sequence[Span], by_id: Mapping[str, Span]) -> Iterator[tuple[Span, Span]]:
+    """(repeat, original) for each span that lies inside another report of the same work."""
+    for inner in spans:
+        if inner.usage is None and inner.op_type != TOOL:
+            continue
+        enclosing = list(ancestors(inner, by_id))
+        if enclosing and enclosing[-1].parent_id == inner.op_id:
+            continue  # Parents in a loop would each be a repeat of the other.
+        for outer in enclosing:
+            if _same_work(outer, inner):
+                if outer.source is not None:
+                    yield outer, inner
+                elif inner.source is not None:
+                    yield inner, outer
+            # A model call made by a tool is no part of the model call that is running the tool.
+            if outer.op_type == TOOL:
+                break
+
+
 def _same_work(outer: Span, inner: Span) -> bool:
-    if outer.op_type != inner.op_type:
-        return False
-    if outer.op_type == TOOL:
-        return outer.op_name == inner.op_name
-    return outer.usage is not None and inner.usage is not None
+    if inner.op_type == TOOL:
+        # Seen by one source, a tool inside itself is recursion.
+        same = (outer.op_type, outer.op_name) == (TOOL, inner.op_name)
+        return same and outer.source != inner.source
+    if outer.op_type == AGENT:
+        return outer.usage is not None and inner.op_type in (LLM, AGENT)
+    return outer.usage is not None and outer.op_type == inner.op_type
 
 
-def _completed(span: Span, other: Span) -> Span:
-    details = {name: getattr(other, name) for name in _DETAILS if getattr(span, name) is None}
+def _side_by_side(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
+    """Instrumentations that work by callbacks are not the parents of the spans inside theirs.
+
+    Their report of a call lies around the other in time, and agrees with it.
+    """
+    alike: dict[object, list[Span]] = defaultdict(list)
+    for span in spans:
+        if span.op_type == TOOL:
+            alike[span.op_name].append(span)
+        elif span.usage is not None and span.usage.tokens and span.op_type != AGENT:
+            alike[span.op_type, span.usage.tokens_in, span.usage.tokens_out].append(span)
+    for group in alike.values():
+        by_source: dict[str | None, list[Span]] = defaultdict(list)
+        for span in sorted(group, key=_end):
+            by_source[span.source].append(span)
+        # Assay's own come first, so that they are the originals.
+        originals, *others = (by_source[key] for key in sorted(by_source, key=_own_first))
+        for reports in others:
+            for original in originals:
+                repeat = next((span for span in reports if _coincide(span, original)), None)
+                if repeat is not None:
+                    reports.remove(repeat)
+                    yield repeat, original
+            originals += reports
+
+
+def _own_first(source: str | None) -> tuple[bool, str]:
+    return source is not None, source or ""
+
+
+def _end(span: Span) -> float:
+    return span.start + span.duration_ms / 1000
+
+
+def _coincide(one: Span, other: Span) -> bool:
+    """Whether the shorter lies within the longer."""
+    inner, outer = sorted((one, other), key=lambda span: span.duration_ms)
+    slack = min(_SLACK_SECONDS, inner.duration_ms / 1000 / 10)
+    return outer.start - slack <= inner.start and _end(inner) <= _end(outer) + slack
+
+
+def _completed(span: Span, repeat: Span) -> Span:
+    details = {name: getattr(repeat, name) for name in _DETAILS if getattr(span, name) is None}
     return replace(span, **details)
+
+
+def _with_usage(heirs: list[Span], repeat: Span) -> Span:
+    """The last heir, with the tokens or the price that only the repeat reported."""
+    last = heirs[-1]
+    known, offered = total_usage(heirs), repeat.usage
+    if known is None or offered is None or last.source is None:
+        return last
+    adds_price = len(heirs) == 1 and known.unpriced and known.tokens == offered.tokens
+    if not known.tokens or (adds_price and not offered.unpriced):
+        return replace(last, usage=offered)
+    return last
 
 
 def _placed(span: Span, enclosing: list[Span]) -> Span:
     full_name = ".".join(step.op_name for step in (*reversed(enclosing), span))
-    return replace(
-        span, parent_id=enclosing[0].op_id if enclosing else None, op_full_name=full_name
-    )
+    parent_id = enclosing[0].op_id if enclosing else None
+    return replace(span, parent_id=parent_id, op_full_name=full_name)

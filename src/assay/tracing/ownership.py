@@ -1,17 +1,19 @@
-"""Notices steps whose trial is in doubt, so that a trace never passes for whole when it is not.
+"""Notices steps whose trial is in doubt, so that a trace does not pass for whole when it is not.
 
-A thread that a trial starts is taken to work for that trial. It may instead be a worker that
-every trial shares, and nothing says so until it ends or fails to. Each step that cannot be
+A thread or task that a trial starts is taken to work for that trial. It may instead be a worker
+that every trial shares, and nothing says so until it ends or fails to. Each step that cannot be
 placed for certain therefore moves a clock, and a trial during which the clock moved looks, when it
 finishes, at whether such a step could have been its own.
 """
 
+import asyncio
 import functools
 import inspect
 import itertools
-import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 # How long a thread that has handed over its result may take to end.
 GRACE_SECONDS = 0.1
@@ -20,20 +22,61 @@ _FIX = (
     "Wait for background work before returning, and give work to shared workers through a "
     "ThreadPoolExecutor or with the caller's contextvars.copy_context()."
 )
-UNPLACED = f"a step ran in a thread or task that may not be this trial's, or any trial's. {_FIX}"
-OUTLIVED = f"a thread that ran steps outlived the trial, so they may be other trials'. {_FIX}"
+UNPLACED = f"a step that may be this trial's ran in a thread or task that is not. {_FIX}"
+OUTLIVED = f"a thread or task outlived the trial, so its steps may be other trials'. {_FIX}"
 
 
-class TrialThread:
-    """A thread that was started during a trial."""
+class Offshoot(ABC):
+    """A thread or task that runs on behalf of a trial. `purpose` stands for the code it runs."""
 
-    __slots__ = ("last_step", "owner", "purpose", "thread")
-
-    def __init__(self, thread: threading.Thread, owner: object) -> None:
-        self.thread = thread
+    def __init__(self, owner: object, purpose: object) -> None:
         self.owner = owner
-        self.purpose = _code_of(getattr(thread, "_target", None) or thread.run)
+        self.purpose = purpose
         self.last_step = 0
+
+    @abstractmethod
+    def has_ended(self) -> bool: ...
+
+    def may_be_shared(self) -> bool:
+        """Whether it could be serving others while its own trial is still going."""
+        return True
+
+    def is_errand(self) -> bool:
+        """Whether it does one job only, and so may safely outlive its trial."""
+        return False
+
+
+class TrialThread(Offshoot):
+    def __init__(self, thread: threading.Thread, owner: object) -> None:
+        super().__init__(owner, _code_of(getattr(thread, "_target", None) or thread.run))
+        self.thread = thread
+
+    def has_ended(self) -> bool:
+        self.thread.join(GRACE_SECONDS)
+        return not self.thread.is_alive()
+
+
+class TrialTask(Offshoot):
+    def __init__(self, task: "asyncio.Task[Any]", owner: object) -> None:
+        super().__init__(owner, purpose_of(task))
+        self.task = task
+
+    def has_ended(self) -> bool:
+        return self.task.done() or self.task.cancelling() > 0
+
+    def may_be_shared(self) -> bool:
+        """Trials run tasks side by side all the time, so only one that waits for jobs counts."""
+        awaited: Any = self.task.get_coro()
+        while (code := getattr(awaited, "cr_code", None)) is not None:
+            if code is asyncio.Queue.get.__code__:
+                return True
+            awaited = awaited.cr_await
+        return False
+
+    def is_errand(self) -> bool:
+        frame = getattr(self.task.get_coro(), "cr_frame", None)
+        is_step = frame is not None and frame.f_globals["__name__"] == "assay.tracing.decorators"
+        return is_step and not self.may_be_shared()
 
 
 def _code_of(function: object) -> object:
@@ -44,14 +87,25 @@ def _code_of(function: object) -> object:
     return getattr(function, "__code__", type(function))
 
 
+def purpose_of(task: "asyncio.Task[Any]") -> object:
+    # Wrappers share their code, but take the name of what they wrap.
+    coroutine = task.get_coro()
+    return id(getattr(coroutine, "cr_code", None)), getattr(coroutine, "__qualname__", None)
+
+
+def running_task() -> "asyncio.Task[Any] | None":
+    loop = asyncio._get_running_loop()
+    return None if loop is None else asyncio.current_task(loop)
+
+
 class Doubts:
     """The process's record of steps that could not be placed for certain."""
 
     def __init__(self) -> None:
         self.clock = 0
-        self.running: dict[threading.Thread, TrialThread] = {}
+        self.running: dict[object, Offshoot] = {}
         self.private: set[object] = set()
-        """The code of threads that trials have been seen to wait for."""
+        """The purposes of threads and tasks that trials have been seen to wait for."""
         self._ticks = itertools.count(1)
         self._lost: dict[object, int] = {}
 
@@ -59,45 +113,43 @@ class Doubts:
         tick = self.clock = next(self._ticks)
         return tick
 
-    def step_in(self, thread: TrialThread) -> None:
-        thread.last_step = self._tick()
+    def step_in(self, offshoot: Offshoot) -> None:
+        offshoot.last_step = self._tick()
 
     def step_lost(self, purpose: object = None) -> None:
         self._lost[purpose] = self._tick()
 
-    def step_after_trial(self, thread: TrialThread | None, returned: bool) -> None:
+    def step_after_trial(self, offshoot: Offshoot, returned: bool) -> None:
         """A trial that timed out or raised leaves work behind that is its own, and harmless."""
-        if thread is not None:
-            if returned or thread.purpose not in self.private:
-                self.step_lost(thread.purpose)
-        elif returned and _in_task():
-            self.step_lost()
+        if returned:
+            if not offshoot.is_errand():
+                self.step_lost(offshoot.purpose)
+        elif offshoot.purpose not in self.private and offshoot.may_be_shared():
+            self.step_lost(offshoot.purpose)
 
-    def since(self, clock: int, own: Sequence[TrialThread]) -> str | None:
+    def since(self, clock: int, own: Sequence[Offshoot]) -> str | None:
         """Why the trace of a trial that began at `clock` cannot be trusted, if it cannot."""
+        caller = running_task()
+        if caller is not None:
+            self.private.add(purpose_of(caller))
         for mine in own:
-            if mine.last_step:
-                mine.thread.join(GRACE_SECONDS)
-                if mine.thread.is_alive():
-                    return OUTLIVED
+            if not mine.last_step or mine is self.running.get(caller):
+                continue
+            if mine.has_ended():
                 self.private.add(mine.purpose)
-        # A trial that started such a thread itself had no need of another trial's.
+            elif not mine.is_errand():
+                return OUTLIVED
+        # A trial that started such a thread or task itself had no need of another trial's.
         started = {mine.purpose for mine in own}
         suspects = [purpose for purpose, tick in self._lost.copy().items() if tick > clock]
         suspects += [
             other.purpose
             for other in self.running.copy().values()
-            if other.last_step > clock and other.purpose not in self.private
+            if other.last_step > clock
+            and other.purpose not in self.private
+            and other.may_be_shared()
         ]
         return None if started.issuperset(suspects) else UNPLACED
-
-
-def _in_task() -> bool:
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio is not None and asyncio.current_task() is not None
-    except RuntimeError:
-        return False
 
 
 doubts = Doubts()

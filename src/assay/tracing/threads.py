@@ -6,16 +6,16 @@ Only Assay's own variables are carried, so the application behaves as it does ou
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial, wraps
 from typing import Any
 
 from assay.tracing.capture import Capture, Step, capture_var, step_var, thread_var
-from assay.tracing.hooks import Patch
 from assay.tracing.ownership import TrialThread, doubts
 
 Function = Callable[..., Any]
-_registering = threading.Lock()
+Patch = Callable[[type, str, Callable[[Any], Any]], None]
+Variables = dict[ContextVar[Any], Any]
 
 
 def follow_threads(patch: Patch) -> None:
@@ -24,20 +24,20 @@ def follow_threads(patch: Patch) -> None:
     patch(threading.Thread, "join", _note_join)
 
 
-def _call_in(
-    place: tuple[Capture, Step | None, TrialThread | None], function: Function, /, *a: Any, **k: Any
-) -> Any:
-    capture, step, thread = (
-        capture_var.set(place[0]),
-        step_var.set(place[1]),
-        thread_var.set(place[2]),
-    )
+def _own_variables() -> Variables:
+    """The trace, and with it the run's project and its budget for model calls."""
+    own = {var: value for var, value in copy_context().items() if var.name.startswith("assay_")}
+    # The innermost step may be an OpenTelemetry span, whose own context is not carried.
+    return own | {step_var: Step.enclosing()}
+
+
+def _call_with(variables: Variables, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    tokens = [var.set(value) for var, value in variables.items()]
     try:
-        return function(*a, **k)
+        return function(*args, **kwargs)
     finally:
-        capture_var.reset(capture)
-        step_var.reset(step)
-        thread_var.reset(thread)
+        for token in tokens:
+            token.var.reset(token)
 
 
 def _submit_in_trace(submit: Function) -> Function:
@@ -47,7 +47,7 @@ def _submit_in_trace(submit: Function) -> Function:
         # A pool of interpreters pickles its work, and a trace cannot go with it.
         if capture is None or type(pool).__name__ == "InterpreterPoolExecutor":
             return submit(pool, function, *args, **kwargs)
-        work = partial(_call_in, (capture, step_var.get(), thread_var.get()), function)
+        work = partial(_call_with, _own_variables(), function)
         # The work is this trial's, but a worker that the pool starts for it is not.
         outside = copy_context()
         outside.run(capture_var.set, None)
@@ -60,28 +60,33 @@ def _start_in_trace(start: Function) -> Function:
     @wraps(start)
     def traced(thread: threading.Thread) -> None:
         capture = capture_var.get()
-        if capture is not None and thread.ident is None:
+        if capture is not None and thread.ident is None and not _adopted(thread, capture):
             _adopt(thread, capture)
         start(thread)
 
     return traced
 
 
+def _adopted(thread: threading.Thread, capture: Capture) -> list[TrialThread]:
+    return [
+        own for own in capture.offshoots if isinstance(own, TrialThread) and own.thread is thread
+    ]
+
+
 def _adopt(thread: threading.Thread, capture: Capture) -> None:
     adopted = TrialThread(thread, capture)
-    place, run = (capture, step_var.get(), adopted), thread.run
+    variables, run = _own_variables() | {thread_var: adopted}, thread.run
 
     def run_in_trace() -> None:
         del vars(thread)["run"]
         doubts.running[thread] = adopted
         try:
-            _call_in(place, run)
+            _call_with(variables, run)
         finally:
             del doubts.running[thread]
 
     vars(thread)["run"] = run_in_trace
-    with _registering:
-        capture.threads += (adopted,)
+    capture.adopt(adopted)
 
 
 def _note_join(join: Function) -> Function:
@@ -89,7 +94,7 @@ def _note_join(join: Function) -> Function:
     def traced(thread: threading.Thread, timeout: float | None = None) -> None:
         capture = capture_var.get()
         if capture is not None and capture.steps is not None:
-            doubts.private.update(own.purpose for own in capture.threads if own.thread is thread)
+            doubts.private.update(own.purpose for own in _adopted(thread, capture))
         join(thread, timeout)
 
     return traced

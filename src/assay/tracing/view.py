@@ -8,6 +8,8 @@ from msgspec.structs import astuple
 
 from assay.core.errors import EvaluatorError
 from assay.core.spans import (
+    AGENT,
+    EMBEDDING,
     GAP,
     GRAPH,
     LLM,
@@ -22,7 +24,7 @@ from assay.core.spans import (
 from assay.tracing.calls import ToolCall, tool_calls
 from assay.tracing.summary import summarize
 
-_OFF_PATH = frozenset({GRAPH, "agent", "branch", LLM, "embedding", TOOL_REQUEST})
+_OFF_PATH = frozenset({GRAPH, AGENT, "branch", LLM, EMBEDDING, TOOL_REQUEST})
 _PLAIN_ENDINGS = frozenset({"stop", "end_turn", "stop_sequence", "length", "max_tokens"})
 
 
@@ -105,13 +107,13 @@ class TraceView:
 
     def llm_calls(self) -> list[OpRow]:
         """The model calls, priced or not."""
-        return [row for row in self.rows if row.usage is not None and row.op_type == LLM]
+        return [row for row in self.rows if row.usage is not None]
 
     def tool_calls(self) -> list[ToolCall]:
         """Every tool call. One that a model asked for and a tool step ran is there once."""
-        if not any(span.op_type in (TOOL, MESSAGES) for span in self._spans):
+        if not self.from_messages and not any(span.op_type == TOOL for span in self._spans):
             for row in self.llm_calls():
-                unseen = row.outputs is None and row.status == "ok"
+                unseen = row.op_type == LLM and row.outputs is None and row.status == "ok"
                 if unseen and row.finish_reason not in _PLAIN_ENDINGS:
                     raise EvaluatorError(
                         f"The reply of {row.op_name!r} is not in the trace, so its tool calls are "
@@ -123,6 +125,11 @@ class TraceView:
     def errors(self) -> list[OpRow]:
         """The steps that did not end `ok`."""
         return [row for row in self.rows if row.status != "ok"]
+
+    @property
+    def from_messages(self) -> bool:
+        """Whether the target returned its conversation, and tool calls were read from that."""
+        return any(span.op_type == MESSAGES for span in self._spans)
 
     @cached_property
     def usage(self) -> Usage:

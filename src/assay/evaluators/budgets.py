@@ -1,0 +1,81 @@
+"""`budget`: limits on what one trial may take."""
+
+import math
+from collections.abc import Iterator
+
+from assay.core.errors import EvaluatorError, UsageError
+from assay.core.spans import LLM, ancestors
+from assay.core.trials import PASSED, Verdict, fail
+from assay.evaluators.evaluator import Evaluator, builtin
+from assay.tracing.view import OpRow, TraceView
+
+
+def budget(
+    *,
+    ms: float | None = None,
+    cost_usd: float | None = None,
+    tokens: int | None = None,
+    llm_calls: int | None = None,
+    name: str | None = None,
+) -> Evaluator:
+    """Passes when the trial is within every limit given, inclusive. An unknown amount is not."""
+    settings = {"ms": ms, "cost_usd": cost_usd, "tokens": tokens, "llm_calls": llm_calls}
+    limits = {what: limit for what, limit in settings.items() if limit is not None}
+    if not limits:
+        raise UsageError(f"budget needs at least one limit: {', '.join(settings)}.")
+    for what, limit in limits.items():
+        if (
+            isinstance(limit, bool)
+            or not isinstance(limit, int | float)
+            or not 0 <= limit < math.inf
+        ):
+            raise UsageError(f"budget's {what} is a number of 0 or more, not {limit!r}.")
+
+    def check(trace: TraceView) -> Verdict:
+        if limits.keys() - {"ms"} and trace.from_messages and not trace.llm_calls():
+            raise EvaluatorError(
+                "The target's messages do not say what its model calls used. Make the calls "
+                "through assay.llm(), or instrument them with OpenTelemetry."
+            )
+        problems = [*_overruns(trace, limits), *_unknowns(trace, limits)]
+        return fail(" ".join(problems)) if problems else PASSED
+
+    return builtin(check, "budget", name, **limits)
+
+
+def _overruns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
+    used = {
+        "ms": trace.duration_ms,
+        # Summing prices leaves an error far below any real one, which must not break a tie.
+        "cost_usd": round(trace.usage.priced_usd, 12),
+        "tokens": trace.tokens,
+        "llm_calls": len(trace.llm_calls()) + len(_unmetered(trace)),
+    }
+    for what, limit in limits.items():
+        if used[what] > limit:
+            yield f"{what} was {used[what]:.10g}, over the limit of {limit:.10g}."
+
+
+def _unknowns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
+    unpriced = [call for call in trace.llm_calls() if call.cost_usd is None]
+    if "cost_usd" in limits and (unknown := unpriced + _unmetered(trace)):
+        model = unknown[0].model or unknown[0].op_name
+        yield f"The cost is unknown, since a call to {model!r} has no price."
+    uncounted = [call for call in unpriced if call.usage and not call.usage.tokens]
+    if "tokens" in limits and (unknown := uncounted + _unmetered(trace)):
+        yield f"The tokens are unknown, since a call to {unknown[0].op_name!r} reported none."
+
+
+def _unmetered(trace: TraceView) -> list[OpRow]:
+    """Steps marked as a model's that hold no call which Assay could see."""
+    steps = [row for row in trace.ops(type=LLM) if row.usage is None]
+    if not steps:
+        return []
+    by_id = {row.op_id: row for row in trace.rows}
+    enclosing = {
+        outer.op_id
+        for row in trace.rows
+        if row.usage or row.op_type == LLM
+        for outer in ancestors(row, by_id)
+    }
+    return [step for step in steps if step.op_id not in enclosing]

@@ -1,0 +1,211 @@
+"""Turns an OpenTelemetry span, in the GenAI or the OpenInference conventions, into a `Span`.
+
+It is a pure function of plain values, and attributes of the wrong type are ignored, since they
+may come from any sender. Give a whole trace's spans to `overlap.count_once` before summing them.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from assay.core.jsonform import as_text, to_json, valid_text
+from assay.core.redaction import redact
+from assay.core.spans import AGENT, EMBEDDING, GRAPH, LLM, TOOL, Span, Usage
+from assay.tracing.convention_messages import prompt_of, reply_of
+from assay.tracing.messages import parse_arguments, parse_json
+
+Attributes = Mapping[str, Any]
+
+OTHER = "span"
+"""The type of a span that follows neither convention, such as an HTTP request's."""
+
+_OPERATIONS = {
+    "chat": LLM,
+    "text_completion": LLM,
+    "generate_content": LLM,
+    "embeddings": EMBEDDING,
+    "retrieval": "retriever",
+    "execute_tool": TOOL,
+    "invoke_agent": AGENT,
+    "invoke_workflow": GRAPH,
+}
+_KINDS = {
+    "LLM": LLM,
+    "EMBEDDING": EMBEDDING,
+    "TOOL": TOOL,
+    "AGENT": AGENT,
+    "CHAIN": "chain",
+    "RETRIEVER": "retriever",
+    "RERANKER": "reranker",
+    "GUARDRAIL": "guardrail",
+    "EVALUATOR": "evaluator",
+    "PROMPT": "prompt",
+}
+
+# Each value's attribute names, in order of preference. The conventions have renamed several.
+_NAMES = {
+    "model": (
+        "gen_ai.response.model",
+        "llm.response.model_name",
+        "llm.model_name",
+        "gen_ai.request.model",
+        "llm.request.model_name",
+        "embedding.model_name",
+    ),
+    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
+    "finish": ("gen_ai.response.finish_reasons", "llm.finish_reason"),
+    "tool": ("gen_ai.tool.name", "tool.name"),
+    "agent": ("gen_ai.agent.name", "agent.name"),
+    "call_id": ("gen_ai.tool.call.id", "tool.id"),
+    "input": ("gen_ai.tool.call.arguments", "input.value", "gen_ai.input.messages"),
+    "output": ("gen_ai.tool.call.result", "output.value", "gen_ai.output.messages"),
+    "cost": ("llm.cost.total", "gen_ai.usage.cost"),
+}
+_TOKENS = {
+    "tokens_in": (
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "llm.token_count.prompt",
+    ),
+    "tokens_out": (
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+    ),
+    "tokens_cached": (
+        "gen_ai.usage.cache_read.input_tokens",
+        "llm.token_count.prompt_details.cache_read",
+    ),
+    "tokens_cache_write": (
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "llm.token_count.prompt_details.cache_write",
+    ),
+    "tokens_reasoning": (
+        "gen_ai.usage.reasoning.output_tokens",
+        "llm.token_count.completion_details.reasoning",
+    ),
+}
+# Far above any real count, and low enough that sums fit a database's integers.
+_MAX_AMOUNT = 10**12
+
+
+def step_type(attributes: Attributes) -> str:
+    """The `op_type` that a span's attributes give it."""
+    kind = str(attributes.get("openinference.span.kind")).upper()
+    operation = attributes.get("gen_ai.operation.name")
+    known = _KINDS.get(kind) or _OPERATIONS.get(str(operation))
+    if known is not None:
+        return known
+    if operation is None and _text(attributes, "tool"):
+        return TOOL
+    # Older instrumentations name no operation.
+    return LLM if operation is None and _text(attributes, "model") else OTHER
+
+
+def to_span(
+    *,
+    name: str,
+    attributes: Attributes,
+    events: Iterable[tuple[str, Attributes]] = (),
+    failed: bool = False,
+    status_message: str | None = None,
+    start_ns: int,
+    end_ns: int,
+    span_id: str,
+    parent_id: str | None = None,
+    source: str = "",
+) -> Span:
+    """`events` are (name, attributes), and `source` is the instrumentation scope's name."""
+    events = list(events)
+    for event, details in events:
+        if event == "gen_ai.client.inference.operation.details":
+            attributes = {**details, **attributes}
+    kind = step_type(attributes)
+    model = _text(attributes, "model")
+    named = {TOOL: _text(attributes, "tool"), AGENT: _text(attributes, "agent"), LLM: model}
+    name = named.get(kind) or valid_text(name)
+    inputs, outputs = _content(kind, attributes, events)
+    usage = _usage(kind, attributes)
+    return Span(
+        span_id,
+        name,
+        name,
+        kind,
+        start_ns / 1e9,
+        max(end_ns - start_ns, 0) / 1e6,
+        parent_id,
+        inputs,
+        outputs,
+        "error" if failed else "ok",
+        _error(status_message, attributes, events) if failed else None,
+        model=model if usage else None,
+        provider=_text(attributes, "provider") if usage else None,
+        usage=usage,
+        call_id=_text(attributes, "call_id") if kind == TOOL else None,
+        finish_reason=_text(attributes, "finish"),
+        source=source,
+    )
+
+
+def _first(attributes: Attributes, names: Iterable[str]) -> Any:
+    value = next((attributes[name] for name in names if attributes.get(name) is not None), None)
+    # OpenInference's stand-in for what the application chose to hide.
+    return None if value == "__REDACTED__" else value
+
+
+def _text(attributes: Attributes, what: str) -> str | None:
+    value = _first(attributes, _NAMES[what])
+    if isinstance(value, list | tuple) and value:
+        value = value[0]
+    return valid_text(value) if isinstance(value, str) and value else None
+
+
+def _amount(value: Any) -> float | None:
+    value = parse_json(value)
+    return value if type(value) in (int, float) and 0 <= value <= _MAX_AMOUNT else None
+
+
+def _content(
+    kind: str, attributes: Attributes, events: list[tuple[str, Attributes]]
+) -> tuple[Any, Any]:
+    given, got = (to_json(_first(attributes, _NAMES[what])) for what in ("input", "output"))
+    if kind == LLM:
+        prompt = prompt_of(attributes, events)
+        inputs = {"messages": prompt} if prompt else parse_json(given)
+        return inputs, reply_of(attributes, events, got)
+    if kind == TOOL and given is not None:
+        return parse_arguments(given), _structured(got)
+    return _structured(given), _structured(got)
+
+
+def _structured(value: Any) -> Any:
+    """Objects and lists travel as JSON text. Text such as "7" may really be text, so it stays."""
+    parsed = parse_json(value)
+    return parsed if isinstance(parsed, dict | list) else value
+
+
+def _usage(kind: str, attributes: Attributes) -> Usage | None:
+    counts = {
+        field: int(_amount(_first(attributes, names)) or 0) for field, names in _TOKENS.items()
+    }
+    # An agent's totals are the only record of its calls when it runs elsewhere.
+    if kind not in (LLM, EMBEDDING) and not (kind == AGENT and any(counts.values())):
+        return None
+    from_cache = counts["tokens_cached"] + counts["tokens_cache_write"]
+    if from_cache > counts["tokens_in"]:
+        # The sender counted as Anthropic does, with cached tokens outside the input.
+        counts["tokens_in"] += from_cache
+    cost = _amount(_first(attributes, _NAMES["cost"]))
+    return Usage(calls=1, priced_usd=float(cost or 0), unpriced=int(cost is None), **counts)
+
+
+def _error(
+    message: str | None, attributes: Attributes, events: list[tuple[str, Attributes]]
+) -> str:
+    raised = [
+        f"{details.get('exception.type')}: {details.get('exception.message')}"
+        for event, details in events
+        if event == "exception"
+    ]
+    said = message or (raised[-1] if raised else attributes.get("error.type")) or "The step failed."
+    return redact(as_text(said))
