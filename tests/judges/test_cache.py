@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +89,17 @@ def test_a_function_model_is_versioned_by_its_code():
         return judge(model, "Polite.").version
 
     assert answering("one") == answering("one") != answering("two")
+
+
+def test_a_function_model_is_versioned_by_the_tables_that_it_names(server):
+    async def wrapper(messages):
+        return await llm("llm:inner")(messages)
+
+    versions = set()
+    for model in ("small", "large"):
+        Path("assay.toml").write_text(server.table("inner", model))
+        versions.add(judge(wrapper, "Polite.").version)
+    assert len(versions) == 2
 
 
 async def test_repeats_keep_their_own_verdicts():

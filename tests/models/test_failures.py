@@ -104,6 +104,29 @@ async def test_a_dead_endpoint_is_retried_once_in_full_and_again_after_it_recove
     assert [await model("hi"), await model("hi")] == ["ok", "ok"]
 
 
+async def test_one_doomed_call_does_not_cost_the_others_their_retries(server, model):
+    healthy_call_made = asyncio.Event()
+
+    async def doomed():
+        with pytest.raises(InfrastructureError):
+            await model("doomed")
+
+    async def after_a_success(seen):
+        if seen.prompt != "doomed":
+            return "ok"
+        while not healthy_call_made.is_set():
+            await asyncio.sleep(0.001)
+        return failure(500)
+
+    server.script(after_a_success)
+    failing = asyncio.create_task(doomed())
+    await model("hi")
+    healthy_call_made.set()
+    await failing
+    server.script(failure(500), "ok")
+    assert await model("hi") == "ok"
+
+
 async def test_rate_limiting_is_waited_out_for_longer_but_not_for_ever(server, model, monkeypatch):
     server.script(*[failure(429)] * 7, "ok", failure(429))
     assert await model("hi") == "ok"

@@ -94,13 +94,13 @@ async def test_a_request_that_was_turned_away_is_retried(app):
 
 async def test_credentials_are_in_no_message_or_identity(app):
     app.script(lambda seen: failure(401, f"{seen.query} {seen.headers['authorization'][7:]}"))
-    target = http(f"{app.url}?api_key=hushhush-one", token="hushhush-two")
+    target = http(f"{app.url}?secret=hushhush-one", token="hushhush-two")
     before = target.__assay_identity__()
     with pytest.raises(InfrastructureError) as caught:
         await target("hi")
     assert "hushhush" not in f"{caught.value} {target} {before}"
-    assert before == http(f"{app.url}?api_key=other", token="other").__assay_identity__()
-    assert before != http(f"{app.url}?api_key=other", field="answer").__assay_identity__()
+    assert before == http(f"{app.url}?secret=other", token="other").__assay_identity__()
+    assert before != http(f"{app.url}?secret=other", field="answer").__assay_identity__()
 
 
 def test_bad_settings_are_found_before_any_call():
@@ -110,3 +110,10 @@ def test_bad_settings_are_found_before_any_call():
         http("http://127.0.0.1", token="${NO_SUCH_TOKEN}").check()
     with pytest.raises(ConfigError, match="http://"):
         http("ftp://127.0.0.1").check()
+
+
+async def test_a_password_in_the_address_is_basic_authentication(app):
+    target = http(app.url.replace("://", "://ann:open-sesame@"))
+    await target("hi")
+    assert app.requests[0].headers["authorization"] == "Basic YW5uOm9wZW4tc2VzYW1l"
+    assert "open-sesame" not in f"{target} {target.__assay_identity__()}"

@@ -1,5 +1,6 @@
 """Checks of a ranked list of retrieved documents against the relevant ones in `expected`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import UNSET
@@ -10,8 +11,6 @@ from assay.core.jsonform import as_text, preview, to_json
 from assay.core.trials import Verdict, fail, skip
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.fields import field_check, parsed
-
-_NOTHING_RELEVANT = "The case lists no relevant document."
 
 
 def recall_at_k(
@@ -26,21 +25,9 @@ def recall_at_k(
 
     A document is an id, or an object whose field `key` is one.
     """
-    _check_settings("recall_at_k", k, threshold)
-
-    def check(output: Any, expected: Any) -> Verdict:
-        relevant, ranking = _relevant(expected, key), _ranking(output, key, k)
-        if not relevant:
-            return skip(_NOTHING_RELEVANT)
-        if ranking is None:
-            return _not_a_ranking(output, key)
-        missing = sorted(relevant.difference(ranking))
-        score = (len(relevant) - len(missing)) / len(relevant)
-        reason = f"The first {k} lack {preview(missing)}." if missing else None
-        return Verdict("pass" if score >= threshold else "fail", score, reason)
-
-    name = name or f"recall@{k}"
-    return field_check(check, "recall_at_k", field, name, k=k, threshold=threshold, key=key)
+    if k is None:
+        raise UsageError("recall_at_k() needs k, the number of documents that count.")
+    return _ranking_check(_recall, "recall_at_k", field, name or f"recall@{k}", k, threshold, key)
 
 
 def mrr(
@@ -52,29 +39,48 @@ def mrr(
     name: str | None = None,
 ) -> Evaluator:
     """Scores 1 / the rank of the first relevant document, or 0 if none is in the first `k`."""
-    _check_settings("mrr", 1 if k is None else k, threshold)
+    return _ranking_check(_reciprocal_rank, "mrr", field, name or "mrr", k, threshold, key)
+
+
+def _recall(ranking: list[str], relevant: set[str]) -> tuple[float, str | None]:
+    missing = sorted(relevant.difference(ranking))
+    reason = f"The first {len(ranking)} lack {preview(missing)}." if missing else None
+    return (len(relevant) - len(missing)) / len(relevant), reason
+
+
+def _reciprocal_rank(ranking: list[str], relevant: set[str]) -> tuple[float, str | None]:
+    for rank, found in enumerate(ranking, 1):
+        if found in relevant:
+            return 1 / rank, f"The first relevant document is at rank {rank}."
+    return 0.0, f"None of the first {len(ranking)} is relevant."
+
+
+def _ranking_check(
+    measure: Callable[[list[str], set[str]], tuple[float, str | None]],
+    kind: str,
+    field: str | None,
+    name: str,
+    k: int | None,
+    threshold: float,
+    key: str,
+) -> Evaluator:
+    if k is not None and (type(k) is not int or k < 1):
+        raise UsageError(f"The k of {kind}() is a whole number, 1 or more, not {k!r}.")
+    if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        raise UsageError(f"The threshold of {kind}() is from 0 to 1, not {threshold!r}.")
 
     def check(output: Any, expected: Any) -> Verdict:
         relevant, ranking = _relevant(expected, key), _ranking(output, key, k)
         if not relevant:
-            return skip(_NOTHING_RELEVANT)
+            return skip("The case lists no relevant document.")
         if ranking is None:
-            return _not_a_ranking(output, key)
-        rank = next((place for place, found in enumerate(ranking, 1) if found in relevant), None)
-        score = 1 / rank if rank else 0.0
-        reason = f"The first relevant document is at rank {rank}."
-        if rank is None:
-            reason = f"None of the first {len(ranking)} is relevant."
+            return fail(
+                f"The output is no list of ids, or of objects with {key!r}: {preview(output)}"
+            )
+        score, reason = measure(ranking, relevant)
         return Verdict("pass" if score >= threshold else "fail", score, reason)
 
-    return field_check(check, "mrr", field, name or "mrr", k=k, threshold=threshold, key=key)
-
-
-def _check_settings(kind: str, k: int, threshold: float) -> None:
-    if type(k) is not int or k < 1:
-        raise UsageError(f"The k of {kind}() is a whole number, 1 or more, not {k!r}.")
-    if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
-        raise UsageError(f"The threshold of {kind}() is from 0 to 1, not {threshold!r}.")
+    return field_check(check, kind, field, name, k=k, threshold=threshold, key=key)
 
 
 def _relevant(expected: Any, key: str) -> set[str]:
@@ -102,7 +108,3 @@ def _ids(documents: list[Any], key: str) -> list[str] | None:
             return None
         ids.append(as_text(found))
     return ids
-
-
-def _not_a_ranking(output: Any, key: str) -> Verdict:
-    return fail(f"The output is not a list of ids, or of objects with {key!r}: {preview(output)}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec.structs import replace
 
 from assay.config import current_project
-from assay.core.codehash import code_version
+from assay.core.codehash import CodeWalk
 from assay.core.errors import UsageError
 from assay.core.failures import describe_failure
 from assay.core.jsonform import as_text
@@ -222,7 +222,13 @@ class FunctionModel(Model):
         return self._name
 
     def identity(self) -> Any:
-        return {"model": self._name, "code": code_version(self._function, current_project().root)}
+        project = current_project()
+        walk = CodeWalk(project.root)
+        code = walk.version(self._function)
+        # It may make its models as it runs, and only their names show in its code.
+        named = [f"llm:{name}" for name in sorted(project.settings.llm)]
+        wrapped = [llm(name).identity() for name in named if walk.mentions(name)]
+        return {"model": self._name, "code": code, "wraps": wrapped}
 
     def __repr__(self) -> str:
         return f"<model {self._name}>"

@@ -35,16 +35,18 @@ def write_request(model: str, call: Call) -> dict[str, Any]:
 
 def _is_closed(schema: Any) -> bool:
     """Whether every object requires all its properties and allows no others, as `strict` asks."""
-    if isinstance(schema, list):
-        return all(map(_is_closed, schema))
-    if not isinstance(schema, dict):
-        return True
-    if schema.get("type") == "object" and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != set(schema.get("properties", ()))
-    ):
-        return False
-    return all(map(_is_closed, schema.values()))
+    pending = [schema]
+    for node in pending:
+        if type(node) is list:
+            pending += node
+        elif type(node) is dict:
+            if node.get("type") == "object" and (
+                node.get("additionalProperties") is not False
+                or set(node.get("required", ())) != set(node.get("properties", ()))
+            ):
+                return False
+            pending += node.values()
+    return True
 
 
 class _Function(Struct, gc=False):

@@ -26,8 +26,9 @@ T = TypeVar("T")
 class Lessons(Struct):
     """What earlier requests have shown about one endpoint."""
 
+    last_success: float = 0.0
     down_until: float = 0.0
-    """On the monotonic clock. Until then, or the next success, failures are not retried."""
+    """Both on the monotonic clock. Until then, or the next success, failures are not retried."""
     rejects_schema: bool = False
     swaps_token_limit: bool = False
 

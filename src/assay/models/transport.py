@@ -98,7 +98,7 @@ async def send(
         status = status_of(response) if status_of else response.status
         if not 200 <= status < 300:
             raise _status_failure(route, status, response)
-        lessons.down_until = 0.0
+        lessons.last_success, lessons.down_until = time.monotonic(), 0.0
         return response
 
     started = time.monotonic()
@@ -147,7 +147,7 @@ async def _retry(
     with suppress(tenacity.RetryError):
         return await tenacity.AsyncRetrying(retry=retry, wait=wait, stop=stop)(again)
     # If every later call waited as long, a dead endpoint would hold the run up for hours.
-    if attempts > 1:
+    if attempts > 1 and lessons.last_success < started:
         lessons.down_until = time.monotonic() + DOWN_SECONDS
     asked = f" It asked for a wait of {failure.wait:.0f} s." if failure.wait >= 1 else ""
     tries = f" Gave up after {attempts} attempts." if attempts > 1 else ""

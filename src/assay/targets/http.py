@@ -10,7 +10,7 @@ from assay.core.codehash import code_version
 from assay.core.errors import TargetError, UsageError
 from assay.core.fields import dig
 from assay.core.jsonform import as_text, decode, encode, preview, to_json
-from assay.core.redaction import mask_secrets, redact
+from assay.core.redaction import is_secret_name, mask_secrets, redact
 from assay.models.errors import RequestError
 from assay.models.session import current_session
 
@@ -50,8 +50,7 @@ class HttpTarget:
         if (timeout is not None and not timeout > 0) or (max_retries or 0) < 0:
             raise UsageError("http()'s timeout must be over 0, and its max_retries 0 or more.")
         self._access = {"url": url, "token": token, "headers": dict(headers or {}), "proxy": proxy}
-        # Unexpanded, so that a host which differs between machines does not count.
-        self._address = redact(str(url))
+        self._address = _written_address(str(url))
         self._body = body
         self._field = field
         self._repeatable = self._method == "GET" if idempotent is None else idempotent
@@ -128,6 +127,13 @@ class HttpTarget:
 
 
 http = HttpTarget
+
+
+def _written_address(url: str) -> str:
+    """Without credentials, and unexpanded, since a host may differ between machines."""
+    path, _, query = url.partition("?")
+    kept = "&".join(pair for pair in query.split("&") if not is_secret_name(pair.split("=")[0]))
+    return redact(f"{path}?{kept}" if kept else path)
 
 
 def _query(payload: Any) -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Protocol
 
@@ -91,7 +92,8 @@ class BatchedCache:
             self._last_write = self._submit(lambda: self._cache.put_cached(entries))
 
     async def _wait(self, job: Future[Any], patience: float) -> Any:
-        await asyncio.wait([asyncio.wrap_future(job)], timeout=patience)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(job), patience)
         if job.done():
             return job.result()
         self._overdue = job
@@ -103,6 +105,7 @@ class BatchedCache:
             self._jobs = SimpleQueue()
             threading.Thread(target=self._work, name="assay-judge-cache", daemon=True).start()
         job: Future[Any] = Future()
+        job.set_running_or_notify_cancel()  # So that giving up on it does not cancel it.
         self._jobs.put((work, job))
         return job
 

@@ -8,7 +8,7 @@ from typing import Any
 
 _MAX_STARTS = 100
 _OBJECT_START = re.compile(r'\{\s*"')
-_FENCED = re.compile(r"```\w*(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _THOUGHT_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
 _THOUGHT_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
 
@@ -23,9 +23,7 @@ def find_answer(reply: str, keys: Sequence[str], material: str) -> dict[str, Any
     If the judged `material` itself holds something like an answer, the judge may be quoting that.
     Then nothing but one bare object is believed.
     """
-    # A letter written as an escape could spell a key too.
-    key = re.compile(rf"""(?:{"|".join(keys)})\\*["']\s*:|\\u00[4-7]""", re.IGNORECASE)
-    planted = key.search(material) is not None
+    planted = _has_key(material, keys)
     text = reply.strip()
     answer = _bare_object(text)
     if answer is None:
@@ -34,10 +32,17 @@ def find_answer(reply: str, keys: Sequence[str], material: str) -> dict[str, Any
     if answer is None:
         if planted and "{" in text:
             raise UnreadableError("its own answer cannot be told from one in the material")
-        return _among_prose(text, keys, key)
+        return _among_prose(text, keys)
     if planted and answer in _objects(material)[0]:
         raise UnreadableError("it only repeats an answer that is in the material")
     return answer
+
+
+def _has_key(text: str, keys: Sequence[str]) -> bool:
+    """Whether a key is there, however it is quoted, or may be spelled there with escapes."""
+    text = text.lower()
+    patterns = (r"\\u00[4-7]", *(rf"""{key}\\*["']\s*:""" for key in keys))
+    return any(re.search(pattern, text) for pattern in patterns)
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -71,10 +76,10 @@ def _after_thinking(text: str, planted: bool) -> str:
     return _THOUGHT_START.split(rest, maxsplit=1)[0].strip()
 
 
-def _among_prose(text: str, keys: Sequence[str], key: re.Pattern[str]) -> dict[str, Any]:
+def _among_prose(text: str, keys: Sequence[str]) -> dict[str, Any]:
     objects, prose = _objects(text)
     answers = [found for found in objects if any(name in found for name in keys)]
-    if key.search(prose):
+    if _has_key(prose, keys):
         raise UnreadableError("its JSON is malformed")
     if not answers:
         raise UnreadableError(f'it has no JSON object with "{keys[0]}"')
