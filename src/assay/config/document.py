@@ -25,6 +25,7 @@ _SYNTAX_HINTS = {
     r"[\u00a0\u200b\u202f\u3000\ufeff]": "The line has a no-break or invisible space: retype it.",
     r'=\s*"[^"]*\\': _BACKSLASH,
     r"=\s*(?:True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"^```": "Remove the Markdown fence.",
     r"^\s*(?://|;)": "A comment starts with #.",
     r"^\s*[\w.-]+\s*:": "Write key = value.",
     r"=\s*(?!true|false)[A-Za-z$/.~]": 'Put text in quotes: key = "text".',

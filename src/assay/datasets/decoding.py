@@ -11,6 +11,7 @@ NOT_TEXT = (
     "it has bytes that are not text in the file's encoding. Save the file as UTF-8, "
     'or pass its encoding to Dataset, such as encoding="cp1252".'
 )
+FENCED = "Remove the Markdown fence (```) from around the cases."
 _UTF8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -179,9 +179,16 @@ def _exact_encoding(path: Path, data: bytes | None, layout: Layout) -> str:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
+    lock = path.with_name(f".{path.name}.lock")
     try:
-        with FileLock(path.with_name(f".{path.name}.lock"), timeout=LOCK_SECONDS):
-            yield
+        with FileLock(lock, timeout=LOCK_SECONDS):
+            try:
+                yield
+            finally:
+                # Left behind, it would dirty the git tree. A waiter that then gets the lock on
+                # the removed file notices, and starts again.
+                with suppress(OSError):
+                    lock.unlink()
     except Timeout:
         raise RowError(f"another process has been editing it for {LOCK_SECONDS} s.") from None
 

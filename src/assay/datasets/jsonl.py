@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from assay.core.jsonform import MAX_DEPTH, decode, encode, nests_too_deeply
-from assay.datasets.decoding import NOT_TEXT, unicode_text
+from assay.datasets.decoding import FENCED, NOT_TEXT, unicode_text
 from assay.datasets.layout import Layout, Rows
 from assay.datasets.rows import RowError
 
@@ -19,24 +19,23 @@ TOO_LONG = (
     "Keep large content in a file of its own, and put its path in the case."
 )
 TOO_DEEP = f"the case nests deeper than the limit of {MAX_DEPTH} levels. Flatten it."
+_ARRAY = (
+    "this is a JSON array, and a .jsonl file has one case on each line. "
+    "Rename the file to end in .json."
+)
 _BLOCK = 2**15
 _ESCAPED_COLON = re.compile(r"\\u003[aA]")
 
 
 def read_jsonl(path: Path, layout: Layout) -> Rows:
     with unicode_text(path, layout.encoding) as file:
+        if _is_one_array(file):
+            yield 1, RowError(_ARRAY)
+            return
+        file.seek(0)
         first = 1
         while block := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
             lines = block.removesuffix("\n").split("\n")
-            if first == 1 and len(lines[-1]) <= MAX_LINE and _is_one_array(block):
-                yield (
-                    1,
-                    RowError(
-                        "this is a JSON array, and a .jsonl file has one case on each line. "
-                        "Rename the file to end in .json."
-                    ),
-                )
-                return
             if len(lines[-1]) > MAX_LINE:
                 yield from _parse_each(lines[:-1], first)
                 yield first + len(lines) - 1, RowError(TOO_LONG)
@@ -46,13 +45,11 @@ def read_jsonl(path: Path, layout: Layout) -> Rows:
             first += len(lines)
 
 
-def _is_one_array(start: str) -> bool:
-    """Arrays on several lines are inputs, such as chat messages."""
-    first, _, rest = start.lstrip().partition("\n")
-    first = first.rstrip()
-    if not first.startswith("["):
-        return False
-    return not first.endswith("]") or (not rest.strip() and len(start) < _BLOCK)
+def _is_one_array(file: TextIO) -> bool:
+    """Whole arrays on several lines are inputs, such as chat messages."""
+    lines = filter(None, map(str.strip, iter(lambda: file.readline(MAX_LINE + 1), "")))
+    first = next(lines, "")
+    return first.startswith("[") and not (first.endswith("]") and next(lines, None))
 
 
 def _parse_clean(block: str, lines: list[str]) -> list[Any] | None:
@@ -145,6 +142,8 @@ def syntax_error(fault: json.JSONDecodeError) -> RowError:
         hint = "JSON spells these true, false and null."
     elif after.startswith(("#", "//", "/*")):
         hint = "JSON has no comments; a case can have a 'note'."
+    elif after.startswith("```"):
+        hint = FENCED
     elif fault.msg == "Extra data":
         hint = "Give each case a line of its own in a .jsonl file."
     else:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from assay.core.errors import did_you_mean
 from assay.core.jsonform import preview
-from assay.datasets.rows import RowError
+from assay.datasets.rows import RowError, refuse_leak, wrap_bare
 
 Rows = Iterator[tuple[int, Any]]
 """Each row with its line. A row that cannot be read is a `RowError`; line 0 is the whole file."""
@@ -99,4 +99,9 @@ def map_row(row: dict[str, Any], layout: Layout) -> dict[str, Any]:
             in_part = not isinstance(names, str) and not row.keys().isdisjoint(names)
             if field == "input" or in_part:
                 raise no_such_column(missing.args[0], row) from None
-    return mapped
+    if "input" in mapped:
+        return mapped
+    # The line is the input, which keeps its own keys.
+    refuse_leak(mapped)
+    fields = {field: mapped[field] for field in layout.columns if field in mapped}
+    return wrap_bare({key: row[key] for key in row if key not in layout.ignore}) | fields

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
+from unicodedata import normalize
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -15,6 +16,8 @@ from assay.core.errors import DatasetError, did_you_mean
 from assay.core.jsonform import digest, preview, valid_text
 
 STATUSES = ("active", "archived")
+_CRITICAL = "critical"
+_TAG_SEPARATOR = re.compile(r"[,;|\n]")
 _PLAIN = frozenset({"id", "input", "expected"})
 _MISSPELLINGS = {
     "tag": "tags",
@@ -69,7 +72,7 @@ def build_case(row: Any) -> Case:
     if type(row) is not dict or "input" not in row:
         row = wrap_bare(row)
     input, expected, id = row["input"], row.get("expected", UNSET), row.get("id")
-    if not (type(id) is str and id.isascii() and id):
+    if not (type(id) is str and id.isascii() and id.strip()):
         id = "" if id is None else _name("id", id)
     if _PLAIN.issuperset(row):
         return Case(id, input, case_hash(input, expected), expected)
@@ -101,7 +104,7 @@ def wrap_bare(value: Any) -> dict[str, Any]:
             raise RowError('the case is empty. For an empty input, write {"input": {}}.')
         refuse_leak(value)
         for key in ("id", "tags", "split", "cluster"):
-            read: Callable[[str, Any], Any] = _tags if key == "tags" else _name
+            read: Callable[[str, Any], Any] = _READERS.get(key, _name)
             if key in value:
                 with suppress(RowError):  # Then it is the application's own field.
                     row[key] = read(key, value[key])
@@ -179,18 +182,31 @@ def _name(key: str, value: Any) -> str:
     raise RowError(f"{key!r} must be text or a whole number, not {preview(value, 60)}.")
 
 
-def _optional_name(key: str, value: Any) -> str | None:
-    return None if isinstance(value, str) and not value else _name(key, value)
+def _label(key: str, value: Any) -> str | None:
+    """A tag, split or cluster, without the differences that the eye cannot see."""
+    if isinstance(value, str) and not value.strip():
+        return None
+    return normalize("NFC", _name(key, value).strip())
+
+
+@lru_cache(maxsize=4096)
+def loosely(label: str) -> str:
+    """What "Smoke", "smoke" and "smoke." have in common."""
+    return normalize("NFKC", label).casefold().strip().rstrip(".")
 
 
 def _tags(key: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, str):
-        return tuple(tag for part in re.split(r"[,;|\n]", value) if (tag := part.strip()))
-    if isinstance(value, list | tuple):
-        return tuple([_name("tag", tag) for tag in value])
-    if isinstance(value, set | frozenset):
-        return tuple(sorted(_name("tag", tag) for tag in value))
-    raise RowError(f"'tags' must be a list such as [\"billing\"], not {preview(value, 60)}.")
+        value = _TAG_SEPARATOR.split(value)
+    elif isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    elif not isinstance(value, list | tuple):
+        raise RowError(f"'tags' must be a list such as [\"billing\"], not {preview(value, 60)}.")
+    tags = tuple([tag for item in value if (tag := _label("tag", item))])
+    # A spreadsheet capitalises as one types, which must not free a case from having to pass.
+    if _CRITICAL not in tags and _CRITICAL in map(loosely, tags):
+        return (*tags, _CRITICAL)
+    return tags
 
 
 def _text(key: str, value: Any) -> str:
@@ -243,8 +259,8 @@ _OWN_COLUMN = " If it means something else here, rename it or pass ignore={!r} t
 _TRAJECTORY = '{"ops": ["name"], "tool_calls": [{"name": "...", "args": {}}]}'
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     "tags": _tags,
-    "split": _optional_name,
-    "cluster": _optional_name,
+    "split": _label,
+    "cluster": _label,
     "trajectory": _trajectory,
     "note": _text,
     "status": _status,

@@ -9,6 +9,7 @@ from msgspec import Struct, to_builtins
 from assay.core.cases import Case
 from assay.core.errors import DatasetError, did_you_mean
 from assay.core.jsonform import digest
+from assay.datasets.rows import loosely
 
 Cases = Callable[[], Iterator[Case]]
 
@@ -32,15 +33,16 @@ class Choice(Struct, frozen=True, omit_defaults=True):
         yield from (case for case in cases() if case.id in drawn)
 
     def _matching(self, cases: Iterator[Case]) -> Iterator[Case]:
-        tags = None if self.tags is None else frozenset(self.tags)
+        tags = None if self.tags is None else frozenset(map(loosely, self.tags))
+        split = None if self.split is None else loosely(self.split)
         awaited = None if self.ids is None else set(self.ids)
         for case in cases:
             if awaited is not None:
                 if case.id not in awaited:
                     continue
                 awaited.remove(case.id)
-            if (self.split is None or case.split == self.split) and (
-                tags is None or not tags.isdisjoint(case.tags)
+            if (split is None or loosely(case.split or "") == split) and (
+                tags is None or not tags.isdisjoint(map(loosely, case.tags))
             ):
                 yield case
         if awaited:

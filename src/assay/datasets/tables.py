@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from assay.core.jsonform import decode, preview
+from assay.datasets.decoding import FENCED
 from assay.datasets.jsonl import parse_json
 from assay.datasets.layout import Layout, Rows, no_such_column
 from assay.datasets.rows import FIELDS, RowError, refuse_leak, refuse_near_miss
@@ -84,7 +85,7 @@ def table_rows(records: Records, layout: Layout) -> Rows:
         line, cells = head[0 if layout.header else _find_header(head, layout)]
         header = _Header(cells, layout)
     except RowError as error:
-        yield from (entry for entry in start if entry[0] < line)
+        yield from (entry for entry in start if entry[0] < line and entry not in head)
         yield line, error
         return
     for number, record in chain(start, filled):
@@ -112,7 +113,7 @@ class _Header:
         self._optional = self._present(*FIELDS, "ideal", layout=layout) - set(self._inputs)
         if len(self._answers) > 1:
             self._optional -= set(self._answers)
-        self._trimmed = self._present("id", "split", "cluster", layout=layout) - set(self._inputs)
+        self._trimmed = self._present("id", layout=layout) - set(self._inputs)
         self._tags = self._present("tags", layout=layout)
         self._json = self._present("trajectory", "from", layout=layout) | set(layout.json_columns)
 
@@ -172,6 +173,8 @@ class _Header:
             raise RowError(f"{preview(cells, 80)} has no input. Fill it in, or remove the row.")
 
     def _check_width(self, cells: list[str]) -> None:
+        if cells[0].strip() == "```":
+            raise RowError(FENCED)
         if len(cells) < self._width or (
             len(cells) > len(self._names) and "".join(cells[self._width :]).strip()
         ):

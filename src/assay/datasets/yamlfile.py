@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import yaml
 
 from assay.core.jsonform import MAX_DEPTH
-from assay.datasets.decoding import NOT_TEXT, unicode_text
+from assay.datasets.decoding import FENCED, NOT_TEXT, unicode_text
 from assay.datasets.jsonl import MAX_LINE, TOO_DEEP, TOO_LONG, repeated_key
 from assay.datasets.layout import Layout, Rows, cases_key
 from assay.datasets.rows import RowError
 
 MAX_ALIASED = 2**28
 """The characters that a file's aliases may stand for, in all."""
+_SCALAR_SIZE = 4
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {
     None,
@@ -54,14 +55,20 @@ def read_yaml(path: Path, layout: Layout) -> Rows:
     except UnicodeEncodeError as error:
         yield text.count("\n", 0, error.start) + 1, RowError(NOT_TEXT)
     except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        yield (
-            mark.line + 1 if mark else 0,
-            RowError(
-                f"not valid YAML ({problem}). Indent with spaces, and put text that has ': ' or "
-                "starts with a symbol in quotes."
-            ),
-        )
+        yield _syntax_error(error, text)
+
+
+def _syntax_error(error: yaml.YAMLError, text: str) -> tuple[int, RowError]:
+    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+    if "nesting depth" in str(problem):
+        hint = f"The limit is {MAX_DEPTH} levels."
+    elif text.lstrip().startswith("```"):
+        hint = FENCED
+    elif ":\u00a0" in text:
+        hint = "A colon is followed by a no-break space: type an ordinary one."
+    else:
+        hint = "Indent with spaces, and put text that has ': ' or starts with a symbol in quotes."
+    return mark.line + 1 if mark else 0, RowError(f"not valid YAML ({problem}). {hint}")
 
 
 def _cases(document: _Node, *, alone: bool) -> list[_Node]:
@@ -77,7 +84,17 @@ def _cases(document: _Node, *, alone: bool) -> list[_Node]:
 def _row(node: _Node) -> Any:
     if node.height > MAX_DEPTH:
         return RowError(TOO_DEEP)
-    return RowError(TOO_LONG) if node.size > MAX_LINE else node.value
+    if node.size > MAX_LINE:
+        return RowError(TOO_LONG)
+    # A field left blank is absent, as an empty cell is. Null is written out.
+    blank = [key for key in ("input", "expected") if _is_blank(node.children.get(key))]
+    if "input" in blank:
+        return RowError("'input' is blank. Fill it in, or write \"\" or null.")
+    return {k: value for k, value in node.value.items() if k not in blank} if blank else node.value
+
+
+def _is_blank(node: _Node | None) -> bool:
+    return node is not None and node.value is None and node.size == _SCALAR_SIZE
 
 
 class _Builder:
@@ -105,7 +122,7 @@ class _Builder:
         if depth > MAX_DEPTH + 2:
             raise RowError(TOO_DEEP)
         if isinstance(event, yaml.ScalarEvent):
-            node = _Node(self._scalar(event), line, len(event.value) + 4, 0, {})
+            node = _Node(self._scalar(event), line, len(event.value) + _SCALAR_SIZE, 0, {})
         else:
             is_list = isinstance(event, yaml.SequenceStartEvent)
             children = self._items(depth + 1) if is_list else self._members(depth + 1)

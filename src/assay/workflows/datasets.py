@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from assay.core.git import GitError, git, git_text
 from assay.core.jsonform import digest
 from assay.datasets import Dataset
 from assay.datasets.reading import Reading
-from assay.datasets.rows import RowError
+from assay.datasets.rows import RowError, loosely
 from assay.datasets.sources import ENDINGS, PREFIX, FileSource, named_files
 
 if TYPE_CHECKING:
@@ -93,13 +94,14 @@ def validate(dataset: Dataset) -> Validation:
     problems, statuses = [], Counter[str]()
     doubts: dict[str, list[int]] = {}
     hashes: set[str] = set()
+    spellings: dict[tuple[str, str], str] = {}
     for line, case in reading.entries():
         if isinstance(case, RowError):
             problems.append(Finding(line, str(reading.located(line, case))))
             continue
         statuses[case.status] += 1
         if case.status == "active":
-            for doubt in _doubts(case, hashes):
+            for doubt in chain(_doubts(case, hashes), _respellings(case, spellings)):
                 doubts.setdefault(doubt, []).append(line)
             hashes.add(case.case_hash)
     if not problems and (dataset.selection or not statuses["active"]):
@@ -130,6 +132,13 @@ def _doubts(case: Case, earlier_hashes: set[str]) -> Iterator[str]:
         yield _NO_EXPECTED
     elif type(case.expected) is str and case.expected != case.expected.strip():
         yield "'expected' starts or ends with white space"
+
+
+def _respellings(case: Case, spellings: dict[tuple[str, str], str]) -> Iterator[str]:
+    for field, labels in (("tag", case.tags), ("split", [case.split]), ("cluster", [case.cluster])):
+        for label in labels:
+            if label and (first := spellings.setdefault((field, loosely(label)), label)) != label:
+                yield f"the {field} {label!r} is also spelt {first!r}"
 
 
 def _warning(reading: Reading, doubt: str, lines: list[int]) -> Finding:
