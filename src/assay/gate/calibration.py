@@ -69,11 +69,10 @@ class _Chances(Struct, frozen=True):
 
     def draw(self, rng: np.random.Generator) -> Values:
         if not self.prior_weight:
-            return self.passes / self.trials
+            return np.asarray(self.passes / self.trials)
         mean, weight = self.passes.sum() / self.trials.sum(), self.prior_weight
-        return rng.beta(
-            self.passes + weight * mean, self.trials - self.passes + weight * (1 - mean)
-        )
+        passes, fails = self.passes + weight * mean, self.trials - self.passes + weight * (1 - mean)
+        return np.asarray(rng.beta(passes, fails))
 
     def lower_bounds(self, rng: np.random.Generator) -> list[float]:
         """The lower end of the gate's interval on one unchanged pair, for each count of repeats."""

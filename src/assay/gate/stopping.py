@@ -19,11 +19,13 @@ from assay.stats.shares import Paired
 
 _RISK = 0.003
 """At each look, the chance that the full run's figure lies beyond one end of its forecast."""
+_WARM_UP = 0.1
+"""Before this share of the run the risk is lower: looks there are many, and waiting is cheap."""
 _FIRST_LOOK = 30
 """In independent units: clusters, or cases that have none."""
-_GROWTH = 0.1
-_LONGEST_STEP = 0.025
-"""Looks are a tenth further on each time, but never more than this share of the run apart."""
+_GROWTH = 0.07
+_LONGEST_STEP = 0.02
+"""Each look is `_GROWTH` further on, but never by more than this share of the run."""
 
 
 class _Range(Struct, frozen=True):
@@ -141,10 +143,14 @@ class _Forecast(Struct, frozen=True):
     known_total: float
 
     def lowest(self) -> float:
-        return self._full_mean(self.sample.lower(_RISK))
+        return self._full_mean(self.sample.lower(self._risk))
 
     def highest(self) -> float:
-        return self._full_mean(self.sample.upper(_RISK))
+        return self._full_mean(self.sample.upper(self._risk))
+
+    @property
+    def _risk(self) -> float:
+        return _RISK * min(self.progress / _WARM_UP, 1) ** 2
 
     def _full_mean(self, bound: float) -> float:
         # The bound is for endless cases, and only the part that has not run can still move.

@@ -71,7 +71,7 @@ class Sample(Struct, frozen=True):
             rr, rrr = float((r * r).sum()), float((r * r * r).sum())
             return cls(mean, floor, 1, _PowerSums(count, count, rr, 0, count, rrr, rr, 0, count))
         sizes = np.bincount(clusters)
-        r, n = np.bincount(clusters, r)[sizes > 0], sizes[sizes > 0].astype(float)
+        r, n = np.array([np.bincount(clusters, r), sizes], float)[:, sizes > 0]
         terms = np.array([r * r, r * n, n * n, r * r * r, r * r * n, r * n * n, n * n * n])
         return cls(mean, floor, float(n.max()), _PowerSums(len(n), count, *terms.sum(1).tolist()))
 
