@@ -10,6 +10,7 @@ from assay.core.jsonform import as_text, decode, nests_too_deeply, to_json
 Message = dict[str, Any]
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_TELLING_KEYS = ("messages", "choices", "object", "role", "type")
 _REQUEST_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _LANGCHAIN_ROLES = {"ai": "assistant", "human": "user", "tool": "tool", "system": "system"}
 _RESPONSE_ITEMS = ("function_call", "function_call_output", "reasoning")
@@ -32,7 +33,8 @@ def conversation_in(output: Any) -> list[Message] | None:
 
     A lone reply with no tool call is not a conversation: it does not show what came before it.
     """
-    if type(output) in _PLAIN:
+    kind = type(output)
+    if kind in _PLAIN or (kind is dict and output.keys().isdisjoint(_TELLING_KEYS)):
         return None
     try:
         return _conversation_in(output)
