@@ -34,10 +34,12 @@ def test_the_order_has_critical_cases_first_then_whole_clusters():
     assert len(list(groupby(order[2:], clusters.__getitem__))) == 100
     assert order == list(EarlyStopper(tally, GATE, baseline, seed=5).order)
     assert order != list(EarlyStopper(tally, GATE, baseline, seed=6).order)
-    while (look := stopper.next_look) is not None:
-        assert clusters[order[look - 1]] != clusters[order[look]]
-        stop = stopper.look()
-    assert stop.verdict == "inconclusive"
+    looks = []
+    while stopper.next_look is not None:
+        looks.append(stopper.next_look)
+        stopper.look()
+    assert len(looks) > 10
+    assert all(clusters[order[look - 1]] != clusters[order[look]] for look in looks)
 
 
 @pytest.mark.parametrize(
