@@ -7,6 +7,7 @@ with a tenth of that. It takes about ten minutes; the default is a tenth of thos
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -170,7 +171,10 @@ def measure_live(record, folder):
     show("CPU a trial", spent / record.experiment.summary.trials * 1e6, "microseconds")
     small = runs.finished_record(folder / "small", [runs.trial("a")])
     command = [sys.executable, "-c", START_UP, small.folder, folder / "live"]
-    start_ups = [float(subprocess.check_output(command)) for _ in range(9)]
+    # With compiled bytecode, as an installed package has.
+    compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    run = partial(subprocess.check_output, command, env=os.environ | compiled)
+    start_ups = [float(run()) for _ in range(9)]
     show("CPU at start-up", statistics.median(start_ups) * 1000, "ms")
 
 

@@ -112,6 +112,19 @@ def test_lines_need_their_experiment(store):
         store.put_lines("absent", "cases", 0, runs.lines([case("a")]))
 
 
+@pytest.mark.parametrize(("offset", "lines"), [(-1, b"{}\n"), (1 << 70, b"{}\n"), (0, b'{"id"')])
+def test_lines_must_be_whole_and_in_range(store, offset, lines):
+    store.put_experiment(experiment())
+    with pytest.raises(UsageError, match="whole"):
+        store.put_lines("run-1", "cases", offset, lines)
+
+
+def test_an_experiment_of_a_newer_format_is_refused(store):
+    with pytest.raises(UsageError, match="Upgrade Assay"):
+        store.put_experiment(experiment(format=99))
+    assert store.list_experiments() == []
+
+
 def test_publishing_twice_counts_everything_once(store, publish):
     record = publish([trial("a", spans=(call("ask"),)), trial("b", "fail")])
     before = store.scores(), store.traces(), store.observations()

@@ -143,6 +143,11 @@ def test_a_series_has_a_point_for_each_bucket_and_name(store):
         store.score_series(ScoreFilter(), 0)
 
 
+def test_huge_values_do_not_break_a_series(store):
+    store.put_scores([score("a", value=1e200), score("b", value=3e200)])
+    assert store.score_series(ScoreFilter(), DAY)[0].mean == pytest.approx(2e200)
+
+
 def test_only_online_scores_expire(store):
     now = time.time()
     kept = [

@@ -23,7 +23,7 @@ PASSWORD = "pg-test-pa55word"
 def find_programs():
     """The folder of the server's programs: the one on PATH (conda-forge), else Debian's newest."""
     if on_path := shutil.which("initdb"):
-        return Path(on_path).parent
+        return Path(on_path).resolve().parent
     found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     newest = max(found, key=lambda path: float(path.parts[-3]), default=None)
     return newest and newest.parent

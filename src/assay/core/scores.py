@@ -1,7 +1,7 @@
 """One judgement, whoever made it, and how well a judge agrees with people."""
 
-import math
 import re
+import sys
 import time
 from hashlib import blake2b
 from typing import Any, Literal, get_args
@@ -22,6 +22,7 @@ LAST_TIMESTAMP = 253402300799
 """The end of the year 9999. A larger time was almost surely given in milliseconds."""
 
 _SOURCES, _TARGETS, _DATA_TYPES = map(get_args, (ScoreSource, ScoreTarget, DataType))
+_NUMBER = (float, int)
 _TRIAL_TRACE = re.compile(r"([^/]+)/(.*)#([0-9]{1,9})", re.DOTALL)
 
 
@@ -82,7 +83,7 @@ class Score(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         who = (self.name, self.source, self.author, self.rule, how)
         what = (subject, self.op_id, self.session_id, self.other_run_id)
         # One run's ids share a prefix, which keeps its writes together in an index.
-        run = crc32(canonical((self.trace_id or "").partition("/")[0]))
+        run = crc32((self.trace_id or "").partition("/")[0].encode(errors="replace"))
         return f"{run:08x}{blake2b(canonical((who, what)), digest_size=12).hexdigest()}"
 
     def __post_init__(self) -> None:
@@ -92,7 +93,7 @@ class Score(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
             raise UsageError(f"A score needs a name, not {self.name!r}.")
         if self.source not in _SOURCES:
             raise self._refusal(f"has source {self.source!r}. Use one of {_SOURCES}")
-        if not (isinstance(self.timestamp, float | int) and 0 <= self.timestamp <= LAST_TIMESTAMP):
+        if not (isinstance(self.timestamp, _NUMBER) and 0 <= self.timestamp <= LAST_TIMESTAMP):
             raise self._refusal(f"has timestamp {self.timestamp!r}. Give seconds since the epoch")
 
     def _settle_subject(self) -> None:
@@ -133,7 +134,7 @@ class Score(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
             raise self._refusal("is categorical, so it needs a label")
         if value is None and self.data_type == "categorical":
             return
-        if not isinstance(value, float | int) or not math.isfinite(value):
+        if not isinstance(value, _NUMBER) or not abs(value) <= sys.float_info.max:
             raise self._refusal(f"has value {value!r}. Give a finite number, a bool or a label")
         force_setattr(self, "value", float(value))
         if self.data_type == "boolean":

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from assay.core.errors import UsageError
-from assay.core.jsonform import MAX_DEPTH, encode, nests_too_deeply, to_json
+from assay.core.jsonform import encode, nests_too_deeply, to_json
 from assay.core.redaction import holds_secret, mask_secrets
 
 _Row = TypeVar("_Row")
@@ -17,17 +17,16 @@ def checked(rows: Sequence[_Row], kind: type[_Row]) -> tuple[list[_Row], list[by
     if isinstance(rows, kind):
         raise UsageError(f"Pass a list of {kind.__name__} records, not a single one.")
     try:
-        bodies = [_body(row) for row in rows]
+        bodies = _plain_bodies(rows) or [encode(mask_secrets(to_json(row))) for row in rows]
         return list(map(msgspec.json.Decoder(kind).decode, bodies)), bodies
-    except (msgspec.ValidationError, RecursionError) as error:
+    except msgspec.ValidationError as error:
         raise UsageError(f"This {kind.__name__} cannot be stored: {error}") from error
 
 
-def _body(row: object) -> bytes:
+def _plain_bodies(rows: Sequence[object]) -> list[bytes] | None:
+    """The rows' JSON, unless one of them needs cleaning first."""
     try:
-        body = encode(row)
-    except (TypeError, ValueError):
-        body = encode(to_json(row))
-    if len(body) > 2 * MAX_DEPTH and nests_too_deeply(body):
-        body = encode(to_json(row))
-    return encode(mask_secrets(to_json(row))) if holds_secret(body) else body
+        bodies = list(map(encode, rows))
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return None if any(map(nests_too_deeply, bodies)) or holds_secret(b"".join(bodies)) else bodies

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
-from assay.core.errors import StoreError, UsageError
+from assay.core.errors import RecordError, StoreError, UsageError
+from assay.core.experiments import RECORD_FORMAT, Experiment
 
 if TYPE_CHECKING:
-    from assay.core.experiments import Experiment
     from assay.core.scores import Alignment, Score
     from assay.stores.filters import (
         ExperimentFilter,
@@ -47,6 +47,13 @@ _Row = TypeVar("_Row")
 
 def unknown_run(run_id: str) -> StoreError:
     return StoreError(f"The score store has no experiment {run_id!r}. Publish it first.")
+
+
+def check_format(experiment: Experiment) -> None:
+    if experiment.format > RECORD_FORMAT:
+        raise RecordError(
+            f"Run {experiment.run_id} was recorded by a newer version of Assay. Upgrade Assay."
+        )
 
 
 class ScoreStore(ABC):

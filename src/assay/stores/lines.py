@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from assay.core.errors import UsageError
 from assay.stores.contract import Part
 from assay.stores.record import CASES_FILE, JOURNAL_FILE
 
 CHUNK_BYTES = 1 << 20
 PART_FILES: dict[Part, str] = {"cases": CASES_FILE, "trials": JOURNAL_FILE}
+_MAX_OFFSET = 1 << 40
+
+
+def check_chunk(offset: int, lines: bytes = b"") -> None:
+    if not 0 <= offset <= _MAX_OFFSET or (lines and not lines.endswith(b"\n")):
+        raise UsageError(
+            f"A record's lines must be whole, and start at a byte from 0 to {_MAX_OFFSET:,}."
+        )
 
 
 def read_chunk(path: Path, offset: int, end: int | None = None) -> bytes:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from assay.core.errors import RecordError, StoreError
 from assay.core.experiments import Experiment
 from assay.core.jsonform import encode
 from assay.core.redaction import redact
-from assay.stores.contract import PARTS, ScoreStore, unknown_run
+from assay.stores.contract import PARTS, ScoreStore, check_format, unknown_run
 from assay.stores.lines import PART_FILES, chunks
 from assay.stores.record import RUN_FILE, Record
 
@@ -132,8 +133,11 @@ def publish_record(record: Record, store: ScoreStore) -> None:
     """Write what the live run would have written. A damaged record is refused."""
     experiment = record.experiment
     _verify(record)
+    stored = None
+    with suppress(StoreError):  # Publishing is how a damaged copy is repaired.
+        stored = store.find_experiment(experiment.run_id)
     # Sending a run again must not make the store's finished copy look unfinished meanwhile.
-    if store.find_experiment(experiment.run_id) != experiment:
+    if stored != experiment:
         store.put_experiment(_unfinished(experiment))
     try:
         _Upload(record.folder, store).complete(experiment)
@@ -151,6 +155,7 @@ def download(store: ScoreStore, run_id: str, folder: Path) -> Record:
     experiment = store.find_experiment(run_id)
     if experiment is None:
         raise unknown_run(run_id)
+    check_format(experiment)
     try:
         if not _holds(folder, experiment):
             folder.parent.mkdir(parents=True, exist_ok=True)

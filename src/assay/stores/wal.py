@@ -7,7 +7,8 @@ from typing import Any
 
 BUSY_TIMEOUT_S = 60.0
 
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+# The driver's own errors, such as text that is not UTF-8, have the code 0.
+_DAMAGE = (0, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 def _primary_code(error: BaseException | None) -> int:
@@ -29,7 +30,7 @@ def enable_wal(connection: Any) -> None:
 
 def is_damage(error: BaseException | None) -> bool:
     """Whether an error says that the file is corrupt, or has lost a table."""
-    return _primary_code(error) in _DAMAGE
+    return isinstance(error, sqlite3.DatabaseError) and _primary_code(error) in _DAMAGE
 
 
 def remove_database(path: Path) -> None:

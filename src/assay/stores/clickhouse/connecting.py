@@ -54,7 +54,7 @@ def _server_options(settings: ClickHouseSettings) -> dict[str, Any]:
     return {
         "connect_timeout": 5,
         "send_receive_timeout": 60,
-        **address.options,
+        "generic_args": address.options,
         "host": host,
         "port": settings.port or address.port,
         "username": settings.user or address.user,

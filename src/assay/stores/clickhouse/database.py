@@ -1,6 +1,7 @@
 """Holds the store's tables in ClickHouse, where an upsert is an insert that reads resolve."""
 
 import re
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,8 @@ _SETTINGS = {
     "async_insert": 0,
     "max_query_size": 1 << 26,
 }
+# Every part is read ahead by a block, which is wasted on a page.
+_PAGE_SETTINGS = {"max_block_size": 2048}
 _WITH_LEDGER = (SCORES, TRACES)
 _LEDGER_KEYS_AT_ONCE = 10_000
 _PLAIN = re.compile(r"[\w./#:-]*", re.ASCII)
@@ -34,7 +37,8 @@ SELECT org, {id}, arrayJoin(arrayFilter(t -> t != winner, times)), newest, 1
 FROM (
     SELECT org, {id}, groupUniqArray(time) AS times, max(version) AS newest,
            argMax(time, (version, written)) AS winner
-    FROM {table}_ledger WHERE org = %(org)s AND {id} IN %(ids)s
+    FROM {table}_ledger
+    WHERE org = %(org)s AND {id} IN (SELECT arrayJoin(splitByChar(char(0), base64Decode(%(ids)s))))
     GROUP BY org, {id} HAVING length(times) > 1
 )"""
 
@@ -60,14 +64,21 @@ class ClickHouseDatabase:
     def read(self, query: Query) -> Sequence[Sequence[Any]]:
         sql, parameters = _compiled(query)
         with self._errors():
-            return self._client.query(sql, parameters, column_formats={"body": "bytes"}).result_rows
+            settings = _PAGE_SETTINGS if " LIMIT " in sql else None
+            found = self._client.query(sql, parameters, settings, column_formats={"body": "bytes"})
+            return found.result_rows
 
     def write(self, writes: Writes) -> None:
         with self._errors():
             for table in TABLES:
                 if rows := table.winners(writes.get(table, ())):
-                    types = self._column_types(table)
-                    self._client.insert(table.name, rows, table.columns, column_types=types)
+                    self._client.insert(
+                        table.name,
+                        list(zip(*rows, strict=True)),
+                        table.columns,
+                        column_types=self._column_types(table),
+                        column_oriented=True,
+                    )
                     if table in _WITH_LEDGER:
                         self._mark_superseded(table, rows)
 
@@ -83,8 +94,10 @@ class ClickHouseDatabase:
         _, id_column = table.key
         query = _SUPERSEDED.format(table=table.name, id=id_column)
         for start in range(0, len(rows), _LEDGER_KEYS_AT_ONCE):
-            ids = tuple(_bound(row[1]) for row in rows[start : start + _LEDGER_KEYS_AT_ONCE])
-            found = self._client.query(query, {"org": _bound(rows[0][0]), "ids": ids})
+            # One literal is parsed far faster than a list, and no key holds a NUL.
+            joined = "\0".join(row[1] for row in rows[start : start + _LEDGER_KEYS_AT_ONCE])
+            ids = b64encode(joined.encode()).decode()
+            found = self._client.query(query, {"org": _bound(rows[0][0]), "ids": ids}, {"final": 0})
             if found.result_rows:
                 columns = (*table.key, "time", "version", "deleted")
                 self._client.insert(table.name, found.result_rows, columns)
@@ -119,8 +132,9 @@ class ClickHouseDatabase:
         try:
             yield
         except (ClickHouseError, StreamFailureError, HTTPError, OSError, ImportError) as error:
-            problem = str(error).strip().partition("\n")[0][:500]
-            raise StoreError(redact(f"{self._description} cannot be used: {problem}")) from error
+            problem = redact(str(error)).strip().partition("\n")[0][:500]
+            # Not chained, since a traceback would show the server's words unmasked.
+            raise StoreError(f"{self._description} cannot be used: {problem}") from None
 
 
 def _compiled(statement: sa.ClauseElement) -> tuple[str, dict[str, Any]]:

@@ -18,7 +18,7 @@ from assay.stores.contract import PARTS
 from assay.stores.files import layout
 from assay.stores.filters import ExperimentFilter, Filter, ItemFilter, RevisionFilter, ScoreFilter
 from assay.stores.lines import PART_FILES, chunks
-from assay.stores.record import RUN_FILE, Record
+from assay.stores.record import RUN_FILE
 from assay.stores.shapes import Trace
 from assay.stores.sql.migrate import NewerSchemaError
 from assay.stores.sql.sqlite import SqliteDatabase
@@ -29,6 +29,8 @@ from assay.stores.wal import is_damage, remove_database
 
 _PROGRESS = Table("progress", "path", "stamp byte_offset checksum run_id rescored_from")
 _CHECKED_BYTES = 512
+_GARBLED = (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError)
+"""What reading raises where a row's bytes are damaged and SQLite's own structure is not."""
 
 _Result = TypeVar("_Result")
 
@@ -37,7 +39,7 @@ class _Progress(NamedTuple):
     """How much of one file is in the index."""
 
     stamp: str = ""
-    """The file's size and time when it was last looked at."""
+    """The file's size, time and inode when it was last looked at."""
     offset: int = 0
     checksum: int = 0
     """Of the bytes just before `offset`, to notice a file that was rewritten."""
@@ -63,7 +65,7 @@ class Index:
         with self._threads, FileLock(self._root / "index.lock"):
             try:
                 return query(self._updated(org, where))
-            except (_OutdatedError, NewerSchemaError):
+            except (_OutdatedError, NewerSchemaError, *_GARBLED):
                 pass
             except StoreError as error:
                 if not is_damage(error.__cause__):
@@ -142,7 +144,7 @@ class _Update:
     def _add_experiment(self, path: str) -> _Progress | None:
         stamp = self._changed(path)
         if stamp is not None:
-            experiment = Record((self._folder / path).parent).experiment
+            experiment = layout.read_experiment((self._folder / path).parent)
             self._store.put_experiment(experiment)
             ids = (experiment.run_id.encode(), (experiment.rescored_from or "").encode())
             self._save(path, _Progress(stamp, 0, 0, *ids))
@@ -190,7 +192,7 @@ class _Update:
             if known is not None:
                 raise _OutdatedError from None
             return None
-        stamp = f"{status.st_size}:{status.st_mtime_ns}"
+        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}"
         return None if known is not None and known.stamp == stamp else stamp
 
     def _save(self, path: str, progress: _Progress) -> None:

@@ -6,8 +6,10 @@ import threading
 import time
 from pathlib import Path
 
-from assay.core.errors import StoreError
+from assay.core.errors import RecordError, StoreError
+from assay.core.experiments import Experiment
 from assay.core.jsonform import digest
+from assay.stores.record import Record
 
 FORMAT = 1
 FORMAT_FILE = "format"
@@ -53,6 +55,16 @@ def prepare(root: Path) -> None:
         )
     if not os.access(root, os.W_OK):
         raise StoreError(f"The score store {root} is not writable. Give it another `path`.")
+
+
+def read_experiment(folder: Path) -> Experiment:
+    try:
+        return Record(folder).experiment
+    except RecordError as error:
+        raise StoreError(
+            f"The score store's copy of a run cannot be read: {error} "
+            f"If it is damaged, `assay publish` that run again or delete {folder}."
+        ) from error
 
 
 def replace_file(path: Path, data: bytes) -> None:

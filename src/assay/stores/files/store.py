@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from assay.core.errors import RecordError, StoreError
+from assay.core.errors import StoreError
 from assay.core.jsonform import encode
-from assay.stores.contract import Part, ScoreStore, unknown_run
+from assay.stores.contract import Part, ScoreStore, check_format, unknown_run
 from assay.stores.files import layout
-from assay.stores.lines import PART_FILES, chunks, read_chunk
+from assay.stores.lines import PART_FILES, check_chunk, chunks, read_chunk
 from assay.stores.opening import StoreSettings, parse_settings
-from assay.stores.record import RUN_FILE, Record
+from assay.stores.record import RUN_FILE
 
 if TYPE_CHECKING:
     from assay.config import Project
@@ -83,6 +83,7 @@ class FilesStore(ScoreStore):
         self._databases.close()
 
     def put_experiment(self, experiment: Experiment) -> None:
+        check_format(experiment)
         folder = self._run_folder(experiment.run_id)
         with self._errors():
             folder.mkdir(parents=True, exist_ok=True)
@@ -91,9 +92,10 @@ class FilesStore(ScoreStore):
     def find_experiment(self, run_id: str) -> Experiment | None:
         folder = self._run_folder(run_id)
         with self._errors():
-            return Record(folder).experiment if (folder / RUN_FILE).exists() else None
+            return layout.read_experiment(folder) if (folder / RUN_FILE).exists() else None
 
     def put_lines(self, run_id: str, part: Part, offset: int, lines: bytes) -> None:
+        check_chunk(offset, lines)
         folder = self._run_folder(run_id)
         with self._errors():
             if not (folder / RUN_FILE).exists():
@@ -101,6 +103,7 @@ class FilesStore(ScoreStore):
             layout.write_at(folder / PART_FILES[part], offset, lines)
 
     def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
+        check_chunk(offset)
         path = self._run_folder(run_id) / PART_FILES[part]
         with self._errors():
             return read_chunk(path, offset) if path.exists() else b""
@@ -168,7 +171,15 @@ class FilesStore(ScoreStore):
         labels = getattr(where, "source", None) == "human" and cursor is None
         if labels and not any((self._folder / k).exists() for k in (layout.SCORES, layout.ONLINE)):
             return Batch([])
-        return self._read(where, lambda index: index.fetch(where, limit, cursor))
+
+        def fetch_intact(index: TableStore) -> Batch:
+            batch = index.fetch(where, limit, cursor)
+            # Decoded here too, where a damaged row can still have the index rebuilt.
+            for row in batch.rows:
+                msgspec.json.decode(row, type=where.row_type)
+            return batch
+
+        return self._read(where, fetch_intact)
 
     def get_trace(self, trace_id: str) -> Trace | None:
         from assay.stores.filters import TraceFilter
@@ -199,5 +210,5 @@ class FilesStore(ScoreStore):
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, RecordError, msgspec.DecodeError) as error:
+        except (OSError, msgspec.DecodeError) as error:
             raise StoreError(f"The score store {self.root} cannot be used: {error}") from error

@@ -1,5 +1,6 @@
 """The `postgres` backend."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from assay.stores.contract import ScoreStore
 from assay.stores.opening import StoreSettings, parse_settings
 from assay.stores.sql.database import SqlDatabase, upsert_sql, values_sql
 from assay.stores.sql.migrate import STORE_SCHEMA, Schema
-from assay.stores.tables.schema import Row, Table
+from assay.stores.tables.schema import Row, Table, Writes
 from assay.stores.tables.store import TableStore
 
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
@@ -27,6 +28,7 @@ _CONNECTION = {
     "application_name": "assay",
 }
 _COPY_FROM_ROWS = 100
+_UNPLANNED = ("body", "search", "version", "value")
 
 
 class PostgresSettings(StoreSettings, frozen=True, kw_only=True):
@@ -63,6 +65,7 @@ class PostgresDatabase(SqlDatabase):
             connect_args={"prepare_threshold": None},
         )
         super().__init__(engine, f"The PostgreSQL store {address.public}")
+        self._unanalysed: Counter[Table] = Counter()
         try:
             self._migrate(schema)
         except BaseException:
@@ -83,18 +86,46 @@ class PostgresDatabase(SqlDatabase):
         with self.errors(), self.engine.begin() as connection:
             yield connection
 
+    def write(self, writes: Writes) -> None:
+        super().write(writes)
+        for table, rows in writes.items():
+            if len(rows) >= _COPY_FROM_ROWS:
+                self._refresh_statistics(table, len(rows))
+
+    def _refresh_statistics(self, table: Table, added: int) -> None:
+        """Autovacuum comes a minute late, and until then a page may sort the whole table."""
+        self._unanalysed[table] += added
+        with self.transaction() as connection:
+            size = f"SELECT reltuples FROM pg_class WHERE oid = '{table.name}'::regclass"
+            if self._unanalysed[table] > connection.exec_driver_sql(size).scalar_one():
+                self._unanalysed[table] = 0
+                connection.exec_driver_sql("SET LOCAL default_statistics_target = 10")
+                searched = ", ".join(name for name in table.columns if name not in _UNPLANNED)
+                connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {table.name} ({searched})")
+
     def _upsert(self, connection: sa.Connection, table: Table, rows: list[Row]) -> None:
+        from psycopg.errors import UniqueViolation
+
         if len(rows) < _COPY_FROM_ROWS:
             connection.exec_driver_sql(values_sql(table, "%s"), rows)
             return
-        staging, columns = f"new_{table.name}", ", ".join(table.columns)
         driver: Any = connection.connection.driver_connection
-        with driver.cursor() as cursor:
-            cursor.execute(f"CREATE TEMPORARY TABLE {staging} (LIKE {table.name}) ON COMMIT DROP")
-            cursor.execute(f"SELECT {columns} FROM {staging}")
-            types = [column.type_code for column in cursor.description]
-            with cursor.copy(f"COPY {staging} ({columns}) FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(types)
+        columns = ", ".join(table.columns)
+        shape = driver.execute(f"SELECT {columns} FROM {table.name} LIMIT 0").description
+
+        def copy_into(name: str) -> None:
+            statement = f"COPY {name} ({columns}) FROM STDIN (FORMAT BINARY)"
+            with driver.cursor().copy(statement) as copy:
+                copy.set_types([column.type_code for column in shape])
                 for row in rows:
                     copy.write_row(row)
-            cursor.execute(upsert_sql(table, f"SELECT {columns} FROM {staging}"))
+
+        try:
+            # Most batches are wholly new, and a plain copy is much quicker than an upsert.
+            with driver.transaction():
+                copy_into(table.name)
+        except UniqueViolation:
+            staging = f"new_{table.name}"
+            driver.execute(f"CREATE TEMPORARY TABLE {staging} (LIKE {table.name}) ON COMMIT DROP")
+            copy_into(staging)
+            driver.execute(upsert_sql(table, f"SELECT {columns} FROM {staging}"))

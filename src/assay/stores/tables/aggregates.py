@@ -15,6 +15,7 @@ from assay.stores.tables.rows import micros, unescape
 from assay.stores.tables.schema import ITEMS, SCORES, SPANS, Database, Table
 
 _PERCENTILES = (50, 95, 99)
+_SUM_AND_COUNT = (func.sum, func.count)
 _CALL_SUMS = ("tokens_in", "tokens_out", "priced_usd", "unpriced", "failed")
 
 
@@ -29,11 +30,12 @@ def score_series(
     database: Database, conditions: list[Condition], bucket_s: float
 ) -> list[SeriesPoint]:
     score, bucket = SCORES.c, _bucket(SCORES, bucket_s)
-    columns = (bucket, score.name, func.count(), func.avg(score.value), func.avg(score.passed))
-    rows = database.read(sa.select(*columns).where(*conditions).group_by(bucket, score.name))
+    # Not avg(): PostgreSQL's also sums squares, which overflow long before the values do.
+    sums = [total(column) for column in (score.value, score.passed) for total in _SUM_AND_COUNT]
+    query = sa.select(bucket, score.name, func.count(), *sums).where(*conditions)
     points = [
-        SeriesPoint(start / 1e6, unescape(name), count, _float(mean), _float(pass_rate))
-        for start, name, count, mean, pass_rate in rows
+        SeriesPoint(start / 1e6, unescape(name), count, _mean(*totals[:2]), _mean(*totals[2:]))
+        for start, name, count, *totals in database.read(query.group_by(bucket, score.name))
     ]
     return sorted(points, key=lambda point: (point.start, point.name))
 
@@ -103,5 +105,5 @@ def _name(column: str) -> str | None:
     return unescape(column) or None
 
 
-def _float(number: Any) -> float | None:
-    return None if number is None else float(number)
+def _mean(total: Any, count: int) -> float | None:
+    return float(total) / count if count else None

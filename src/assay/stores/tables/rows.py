@@ -1,5 +1,6 @@
 """Turns records into the tables' rows."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from assay.core.cases import Case
+from assay.core.errors import UsageError
 from assay.core.experiments import Experiment
 from assay.core.jsonform import encode, valid_text
 from assay.core.scores import LAST_TIMESTAMP, Score
@@ -32,7 +34,11 @@ from assay.stores.tables.schema import (
 
 MAX_KEY_LENGTH = 200
 """PostgreSQL limits an index entry to about 2,700 bytes."""
+# Columns that are summed are bounded, so that one absurd number cannot overflow every later sum.
 _MAX_TOKENS = 1 << 40
+_MAX_NUMBER = 1e290
+_MAX_COUNTER = 1 << 31
+_UNESCAPED = {"\1": "", "\1\2": "\0", "\1\3": "\1"}
 _NO_USAGE = Usage()
 
 
@@ -42,7 +48,7 @@ def escape(text: str) -> str:
 
 
 def unescape(text: str) -> str:
-    return re.sub("\1[\2\3]", lambda found: "\0" if found[0] == "\1\2" else "\1", text)
+    return re.sub("\1[\2\3]?", lambda found: _UNESCAPED[found[0]], text)
 
 
 def key(text: str | None) -> str:
@@ -60,14 +66,23 @@ def key(text: str | None) -> str:
     return f"{text[:MAX_KEY_LENGTH]}…{blake2b(text.encode(), digest_size=16).hexdigest()}"
 
 
+_recurring_key = lru_cache(maxsize=1024)(key)
+
+
 def micros(seconds: float) -> int:
-    return round(max(0, min(LAST_TIMESTAMP + 1, seconds)) * 1e6)
+    if 0 <= seconds <= LAST_TIMESTAMP:
+        return round(seconds * 1e6)
+    return (LAST_TIMESTAMP + 1) * 10**6 if seconds > 0 else 0
 
 
 @lru_cache(maxsize=4096)
 def token(*words: str) -> str:
     """One member of a set that is kept as text. JSON has no bare newline to confuse it with."""
     return f"\n{encode([valid_text(word) for word in words]).decode()}\n"
+
+
+def _summable(number: float) -> float:
+    return float(number) if abs(number) <= _MAX_NUMBER else math.copysign(_MAX_NUMBER, number)
 
 
 def _searchable(value: Any) -> str:
@@ -101,20 +116,20 @@ class Rows:
             score_id,
             time if version is None else version,
             time,
-            key(score.name),
-            score.value,
+            _recurring_key(score.name),
+            None if score.value is None else _summable(score.value),
             None if score.passed is None else int(score.passed),
-            key(score.rule),
+            _recurring_key(score.rule),
             score.source,
             score.target,
-            key(score.run_id),
+            _recurring_key(score.run_id),
             key(score.trace_id),
             key(score.case),
-            key(score.session_id),
-            key(score.evaluator_version),
-            key(score.author),
-            key(score.run_name),
-            key(score.dataset),
+            _recurring_key(score.session_id),
+            _recurring_key(score.evaluator_version),
+            _recurring_key(score.author),
+            _recurring_key(score.run_name),
+            _recurring_key(score.dataset),
             body,
         )
         self.writes[SCORES].append(row)
@@ -135,14 +150,14 @@ class Rows:
             version,
             micros(trace.timestamp),
             attempt,
-            key(trace.name),
+            _recurring_key(trace.name),
             trace.role,
-            key(trace.run_id),
-            key(trace.run_name),
-            key(trace.dataset),
+            _recurring_key(trace.run_id),
+            _recurring_key(trace.run_name),
+            _recurring_key(trace.dataset),
             key(trace.case),
-            key(trace.session_id),
-            key(trace.user),
+            _recurring_key(trace.session_id),
+            _recurring_key(trace.user),
             encode(replace(trace, spans=(), span_users={}) if trace.spans else trace),
         )
         self.writes[TRACES].append(row)
@@ -163,6 +178,8 @@ class Rows:
         # Two rescores with one evaluator version share their scores; the later one's stand.
         first_version = micros(experiment.started_at)
         for offset, line, trial in trials:
+            if not (0 <= trial.repeat < _MAX_COUNTER and 0 <= trial.attempt < _MAX_COUNTER):
+                raise UsageError(f"The trial at byte {offset} has an impossible repeat or attempt.")
             case_offset, case = cases[trial.case]
             place = (self.org, run_id, case_offset, trial.repeat, trial.attempt, offset)
             self.writes[TRIALS].append((self.org, run_id, offset, 0, line))
@@ -197,9 +214,8 @@ def _span_columns(span: Span, user: str | None) -> Row:
         key(user),
         int(span.status == "error"),
         float(span.duration_ms),
-        # Bounded, so that one absurd count from a client cannot overflow every later sum.
         max(0, min(usage.tokens_in, _MAX_TOKENS)),
         max(0, min(usage.tokens_out, _MAX_TOKENS)),
-        float(usage.priced_usd),
+        _summable(usage.priced_usd),
         int(usage.unpriced > 0),
     )

@@ -24,10 +24,12 @@ class Table:
         self.c = self.clause.c
 
     def winners(self, rows: Sequence[Row]) -> list[Row]:
-        """One row for each key, in key order, so that concurrent writers cannot deadlock."""
-        width = len(self.key)
-        ranked = sorted(rows, key=itemgetter(*range(width + 1)))
-        return list({row[:width]: row for row in ranked}.values())
+        """One of an org's rows for each key, in key order, so that writers cannot deadlock."""
+        key_of = itemgetter(*range(1, len(self.key)))
+        by_key = dict(zip(map(key_of, rows), rows, strict=True))
+        if len(by_key) < len(rows):
+            by_key = {key_of(row): row for row in sorted(rows, key=itemgetter(len(self.key)))}
+        return [by_key[key] for key in sorted(by_key)]
 
 
 EXPERIMENTS = Table(

@@ -10,15 +10,15 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from assay.core.cases import Case
-from assay.core.errors import StoreError, UsageError
-from assay.core.experiments import RECORD_FORMAT, Experiment
+from assay.core.errors import UsageError
+from assay.core.experiments import Experiment
 from assay.core.jsonform import encode
 from assay.core.scores import Alignment, Score
 from assay.core.trials import Trial
 from assay.stores.checking import checked
-from assay.stores.contract import Part, ScoreStore, unknown_run
+from assay.stores.contract import Part, ScoreStore, check_format, unknown_run
 from assay.stores.filters import Filter, ItemFilter, ObservationFilter, ScoreFilter
-from assay.stores.lines import CHUNK_BYTES, numbered
+from assay.stores.lines import CHUNK_BYTES, check_chunk, numbered
 from assay.stores.shapes import Batch, ItemCounts, Observation, SeriesPoint, Trace, UsageReport
 from assay.stores.tables import aggregates, queries
 from assay.stores.tables.rows import Rows, key, micros
@@ -53,13 +53,13 @@ class TableStore(ScoreStore):
 
     def put_experiment(self, experiment: Experiment) -> None:
         [experiment], [body] = checked([experiment], Experiment)
-        if experiment.format > RECORD_FORMAT:
-            raise StoreError(f"Run {experiment.run_id} is of a newer format. Upgrade Assay.")
+        check_format(experiment)
         rows = Rows(self.org)
         rows.add_experiment(experiment, body)
         self._database.write(rows.writes)
 
     def put_lines(self, run_id: str, part: Part, offset: int, lines: bytes) -> None:
+        check_chunk(offset, lines)
         experiment = self.find_experiment(run_id)
         if experiment is None:
             raise unknown_run(run_id)
@@ -88,6 +88,7 @@ class TableStore(ScoreStore):
         return found
 
     def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
+        check_chunk(offset)
         table = _PART_TABLES[part]
         start = table.c.byte_offset
         stored = self._lines(table, run_id, start.between(offset, offset + CHUNK_BYTES))

@@ -67,6 +67,7 @@ def _create_experiments() -> None:
         "run_id case_offset:int repeat:int",
         "trial_offset:int status checks tags search",
     )
+    _index("items", "status", "run_id case_offset repeat status")
 
 
 def _create_scores() -> None:
@@ -76,7 +77,8 @@ def _create_scores() -> None:
         "time:int name value:float passed:flag rule source target run_id trace_id case_id "
         "session_id evaluator_version author run_name dataset body:json",
     )
-    _index("scores", "time", "time score_id")
+    # These two cover a series, so that it reads no row.
+    _index("scores", "time", "time score_id name value passed rule")
     _index("scores", "name", "name time score_id value passed rule")
     for column in ("trace_id", "run_id", "run_name", "dataset"):
         _index("scores", column, f"{column} time score_id", only=f"{column} != ''")
