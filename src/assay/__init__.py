@@ -29,8 +29,10 @@ if TYPE_CHECKING:
     from assay.targets.recorded import recorded
     from assay.tracing.decorators import graph, op
     from assay.tracing.view import TraceView
+    from assay.workflows.alignment import add_labels, align, record_alignment
     from assay.workflows.eval import Eval
     from assay.workflows.outcome import Run
+    from assay.workflows.pairwise import compare_pairwise
     from assay.workflows.publishing import publish
     from assay.workflows.rescoring import rescore
 
@@ -46,9 +48,12 @@ __all__ = [
     "ScoreFilter",
     "ScoreStore",
     "TraceView",
+    "add_labels",
+    "align",
     "answer_relevance",
     "budget",
     "command",
+    "compare_pairwise",
     "contains",
     "correctness",
     "exact",
@@ -67,6 +72,7 @@ __all__ = [
     "pairwise",
     "publish",
     "recall_at_k",
+    "record_alignment",
     "recorded",
     "regex",
     "rescore",
@@ -78,6 +84,10 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "AssayError": "assay.core.errors",
+        "add_labels": "assay.workflows.alignment",
+        "align": "assay.workflows.alignment",
+        "record_alignment": "assay.workflows.alignment",
+        "compare_pairwise": "assay.workflows.pairwise",
         "publish": "assay.workflows.publishing",
         "rescore": "assay.workflows.rescoring",
         "recorded": "assay.targets.recorded",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -20,6 +21,7 @@ COMMANDS = {
     "publish": ("publish", "Send a run to the score store."),
     "calibrate": ("calibrate", "Measure an eval's noise, to choose a tolerance."),
     "power": ("power", "Work out how many cases a drop needs to be seen."),
+    "align": ("align", "Check a judge against people's labels."),
     "dataset": ("dataset", "Check, describe, compare and import datasets."),
 }
 
@@ -100,9 +102,10 @@ def _exit(code: str | int | None) -> None:
     """Exit, even if a call that timed out is stuck in a thread that Python would wait for."""
     import threading
 
-    if any(not thread.daemon for thread in threading.enumerate()[1:]):
-        sys.stdout.flush()
-        deadline = threading.Timer(3, os._exit, [code if isinstance(code, int) else 0])
+    if threading.active_count() > 1:
+        with suppress(OSError):
+            sys.stdout.flush()
+        deadline = threading.Timer(5, os._exit, [code if isinstance(code, int) else 0])
         deadline.daemon = True
         deadline.start()
     sys.exit(code)

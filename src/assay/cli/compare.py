@@ -1,13 +1,21 @@
 """`assay compare`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from assay.cli.shared import report_options, show
+from assay.cli.shared import given, interruptible, print_table, report_options, show
 from assay.config import current_project
+from assay.core.errors import UsageError
+from assay.core.jsonform import encode
+from assay.reports import wording as say
+from assay.reports.text import printable
 from assay.workflows.comparing import compare_runs
 from assay.workflows.history import History, locate
+
+if TYPE_CHECKING:
+    from assay.workflows.preferences import PairwiseResult
 
 
 @click.command()
@@ -16,6 +24,16 @@ from assay.workflows.history import History, locate
 @click.option("--tolerance", type=float, help="The drop that matters: 0.03 is 3 points.")
 @click.option("--strict", is_flag=True, help="Exit 2 when the comparison is inconclusive.")
 @click.option("--metric", "metrics", multiple=True, help="Gate this check. May be repeated.")
+@click.option(
+    "--pairwise",
+    "judges",
+    metavar="MODULE:NAME",
+    multiple=True,
+    help="Also ask this judge which output is better. May be repeated.",
+)
+@click.option("--concurrency", type=int, metavar="N", help="Judge at most N pairs at once (8).")
+@click.option("--max-cost", type=float, metavar="USD", help="Stop judging pairs at this cost.")
+@click.option("--no-cache", is_flag=True, help="Ask the pairwise judges again.")
 @report_options
 def compare(
     baseline: str,
@@ -25,6 +43,9 @@ def compare(
     metrics: tuple[str, ...],
     formats: list[str],
     out: Path | None,
+    judges: tuple[str, ...],
+    no_cache: bool,
+    **limits: Any,
 ) -> None:
     """Compare the run CANDIDATE with the run BASELINE, on the cases that they share.
 
@@ -33,5 +54,54 @@ def compare(
     with History(current_project()) as history:
         old, new = locate(history, baseline), locate(history, candidate)
     result = compare_runs(old, new, tolerance=tolerance, strict=strict, metrics=metrics)
+    exit_code = 0 if tolerance is None else result.gate.exit_code
+    preferred = None
+    if judges:
+        from assay.runner.loop import run_sync
+        from assay.workflows.pairwise import compare_pairwise
+
+        options = given(limits) | {"cache": not no_cache, "progress": True}
+        with interruptible() as interrupt:
+            preferred = run_sync(compare_pairwise(old, new, judges, interrupt=interrupt, **options))
     show(result.report, formats, out, Path())
-    raise SystemExit(0 if tolerance is None else result.gate.exit_code)
+    if preferred is not None:
+        _show_pairwise(preferred)
+        if formats or out:
+            _write_pairwise(preferred, (out or Path()) / "pairwise.json")
+        exit_code = preferred.exit_code or exit_code
+    raise SystemExit(exit_code)
+
+
+def _show_pairwise(result: "PairwiseResult") -> None:
+    click.echo(f"\nPairwise, on {say.count(result.pairs, 'pair')}: wins are the candidate's")
+    counts = ("wins", "losses", "ties", "errored")
+    rows = [["  judge", "win rate", "95% interval", *counts, "inconsistent", "cached", "cost"]]
+    for name, judge in result.judges.items():
+        rate, swayed = judge.win_rate, judge.inconsistency_rate
+        rows.append(
+            [
+                f"  {name}",
+                *([say.percent(rate.mean), say.interval(rate)] if rate else ["none", ""]),
+                *(f"{getattr(judge, count):,}" for count in counts),
+                "" if swayed is None else f"{judge.inconsistent:,} ({say.percent(swayed)})",
+                f"{judge.cache_hits:,}",
+                say.dollars(judge.usage.cost_usd),
+            ]
+        )
+    print_table(rows)
+    notes = ["A tie counts as half a win, and orders that disagree make a tie.", *result.warnings]
+    if result.left_out:
+        trials = say.count(result.left_out, "trial")
+        notes.append(f"Left out: {trials} of a new or edited case, or with no output in one run.")
+    if result.error:
+        notes.append(f"ERROR: {result.error}")
+    for note in notes:
+        click.echo(f"  {printable(note)}")
+
+
+def _write_pairwise(result: "PairwiseResult", path: Path) -> None:
+    try:
+        path.write_bytes(encode(result) + b"\n")
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from error
+    click.echo(f"Wrote {click.format_filename(path)}")

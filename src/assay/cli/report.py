@@ -11,6 +11,7 @@ from assay.config import current_project
 from assay.core.errors import AssayError
 from assay.reports import FORMATS, Report, write_report
 from assay.workflows.history import History, locate
+from assay.workflows.publishing import with_current_judges
 
 
 @click.command()
@@ -25,7 +26,7 @@ def report(run: str, format: str | None, formats: list[str], out: Path | None) -
         if record.experiment.baseline is not None:
             with suppress(AssayError):  # It only adds the old outputs of cases that flipped.
                 baseline = history.record(record.experiment.baseline)
-    result = Report(record, baseline)
+    result = Report(record, baseline, with_current_judges(record.experiment))
     if format is not None and out is None and not formats:
         write_report(result, format, sys.stdout.buffer)
     else:

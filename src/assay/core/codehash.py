@@ -13,7 +13,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from assay.core.jsonform import canonical, digest, to_json
-from assay.core.redaction import is_secret_name, mask_secrets
+from assay.core.redaction import is_secret_name, mask_secrets, register_named_secrets
 from assay.core.sources import is_project_file, portable_path
 from assay.core.syntax import SourceFile, imports, names_read, shape
 
@@ -106,11 +106,12 @@ class CodeWalk:
 
     def _settings(self, values: Mapping[str, Any], source: SourceFile, depth: int) -> Any:
         """Variables or attributes, less the credentials and those that change as the code runs."""
+        register_named_secrets({name: values[name] for name in values if _is_credential(name)})
         kept = {
             name: value
             for name, value in values.items()
             if name not in source.changing_names
-            and not (isinstance(value, str) and name.lower() != "key" and is_secret_name(name))
+            and not (isinstance(value, str) and _is_credential(name))
         }
         return self._named(kept, depth)
 
@@ -149,7 +150,7 @@ class CodeWalk:
                     used = {key: getattr(value, key, None) for key in attributes}
                     found[name] = self._settings(used, source, depth)
                 continue
-            is_code = callable(value) or isinstance(value, ModuleType)
+            is_code = callable(value) or isinstance(value, ModuleType) or _is_credential(name)
             found[name] = [
                 self._definitions(name, scope, source, depth),
                 self._settings({name: value}, source, depth)
@@ -162,7 +163,7 @@ class CodeWalk:
         """The statements that build a global, which tell more than a library's object does."""
         parts: list[Any] = []
         for statement in source.statements_about(name):
-            if id(statement) in self._seen or is_secret_name(name):
+            if id(statement) in self._seen or _is_credential(name):
                 continue
             if not isinstance(statement, ast.Import | ast.ImportFrom):
                 if not getattr(scope[name], "__module__", "").startswith("assay.tracing"):
@@ -240,10 +241,21 @@ class CodeWalk:
                 self._find_remotes(sys.modules.get(spec.name))
 
     def _find_remotes(self, module: ModuleType | None) -> None:
-        for value in vars(module).values() if module else ():
+        variables = dict(vars(module)) if module else {}
+        register_named_secrets(
+            {name: variables[name] for name in variables if _is_credential(name)}
+        )
+        for value in variables.values():
             if getattr(type(value), "remote", None) is True and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self.remotes.append(value)
+
+
+def _is_credential(name: str) -> bool:
+    """A variable such as `key` or `SORT_KEY` is more often a setting, which must count."""
+    return is_secret_name(name) and not re.fullmatch(
+        r"(?i)(?!.*(api|secret|access)).*key|token", name
+    )
 
 
 def _specs(dotted: str, beside: Path | None) -> list[ModuleSpec]:

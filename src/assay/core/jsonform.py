@@ -9,6 +9,9 @@ from typing import Any
 
 import msgspec
 
+from assay.core.redaction import mask_secrets
+from assay.core.text import valid_text as valid_text
+
 MAX_DEPTH = 128
 
 
@@ -33,11 +36,6 @@ def _describe(value: Any) -> Any:
 encode = msgspec.json.Encoder(enc_hook=_describe).encode
 decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(enc_hook=_describe, order="sorted").encode
-
-
-def valid_text(text: str) -> str:
-    """The text with lone surrogates, which UTF-8 cannot hold, written as escapes."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def to_json(value: Any) -> Any:
@@ -117,7 +115,8 @@ def as_text(value: Any) -> str:
 
 def preview(value: Any, limit: int = 200) -> str:
     """JSON for a message, cut to `limit` characters. Text keeps its quotes: "7" is not 7."""
-    text = encode(to_json(value)).decode()
+    # Masked before it is cut, since half a secret would no longer be recognised.
+    text = encode(mask_secrets(to_json(value))).decode()
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 

@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from assay.core.jsonform import encode, valid_text
+from msgspec.json import encode
+
+from assay.core.text import valid_text
 
 MASK = "[redacted]"
 # Shorter values are placeholders such as "mock"; masking those would damage ordinary text.
@@ -45,8 +48,12 @@ def register_secret(value: str | None) -> None:
 
 def register_environment_secrets() -> None:
     """Mask the values of environment variables that are named like credentials."""
-    for name, value in os.environ.items():
-        if is_secret_name(name) and not _ORDINARY_WORD.fullmatch(value):
+    register_named_secrets(os.environ)
+
+
+def register_named_secrets(variables: Mapping[str, Any]) -> None:
+    for name, value in variables.items():
+        if isinstance(value, str) and is_secret_name(name) and not _ORDINARY_WORD.fullmatch(value):
             register_secret(value)
 
 

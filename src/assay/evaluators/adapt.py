@@ -9,8 +9,10 @@ from assay.config import current_project
 from assay.core.codehash import CodeWalk
 from assay.core.errors import UsageError
 from assay.core.importing import load_object
+from assay.core.jsonform import digest
 from assay.core.sources import is_async
 from assay.evaluators.evaluator import Evaluator, Mode
+from assay.models.naming import models_named
 
 
 class FunctionEvaluator(Evaluator):
@@ -27,7 +29,9 @@ class FunctionEvaluator(Evaluator):
         walk = CodeWalk(current_project().root)
         declared = getattr(self.function, "version", None)
         version = walk.version(self.function)
-        models = tuple(remote for remote in walk.remotes if hasattr(remote, "chat"))
+        if named := models_named(walk):
+            version = digest([version, [model.identity() for model in named]])
+        models = (*(remote for remote in walk.remotes if hasattr(remote, "chat")), *named)
         return declared if isinstance(declared, str) else version, models
 
     @property

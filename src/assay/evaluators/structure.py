@@ -12,6 +12,7 @@ from assay.config import current_project
 from assay.core.errors import EvaluatorError, UsageError
 from assay.core.fields import dig
 from assay.core.jsonform import decode, preview, to_json
+from assay.core.redaction import mask_secrets
 from assay.core.trials import PASSED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator, builtin
 from assay.evaluators.fields import field_check, parsed
@@ -75,7 +76,9 @@ def json_schema(
 
     def check(output: Any) -> Verdict:
         errors = validator.iter_errors(to_json(output if wants_text else parsed(output)))
-        return _verdict(f"at {error.json_path}: {error.message[:200]}" for error in errors)
+        return _verdict(
+            f"at {error.json_path}: {mask_secrets(error.message)[:200]}" for error in errors
+        )
 
     return field_check(check, "json_schema", field, name, schema=document).interruptible()
 
@@ -97,6 +100,7 @@ def differences(got: Any, wanted: Any, path: str = "") -> Iterator[str]:
     elif got != wanted or isinstance(got, bool) != isinstance(wanted, bool):
         if isinstance(got, str) and isinstance(wanted, str):
             # Long texts are shown from just before they part.
+            got, wanted = mask_secrets(got), mask_secrets(wanted)
             skipped = len(commonprefix([got, wanted])) - 20  # noqa: RUF071
             if skipped > 60:
                 got, wanted = "…" + got[skipped:], "…" + wanted[skipped:]

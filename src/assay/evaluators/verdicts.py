@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from assay.core.failures import blamed_line, describe_failure, is_infrastructure
-from assay.core.jsonform import as_text, valid_text
+from assay.core.jsonform import as_text
 from assay.core.redaction import redact
 from assay.core.trials import FAILED, PASSED, Verdict, fail
 
@@ -59,5 +59,5 @@ def _from_parts(passed: Any, score: Any, reason: Any) -> Verdict | None:
     return Verdict(
         "pass" if passed else "fail",
         float(passed if score is None else score),
-        None if reason is None else valid_text(as_text(reason)),
+        None if reason is None else redact(as_text(reason)),
     )

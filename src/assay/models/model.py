@@ -18,6 +18,7 @@ from assay.core.redaction import MIN_SECRET_LENGTH
 from assay.core.spans import Usage
 from assay.models import background
 from assay.models.errors import RequestError
+from assay.models.naming import models_named
 from assay.models.pricing import Tariff
 from assay.models.replies import Call, Message, Reply, read_prompt
 from assay.models.session import ModelSession, current_session
@@ -63,7 +64,6 @@ class Model(ABC):
         """Raise ConfigError if it could not be called, as for want of a key."""
 
     def __assay_identity__(self) -> Any:
-        self.check()
         return self.identity()
 
     def lacks_price(self) -> bool:
@@ -222,12 +222,9 @@ class FunctionModel(Model):
         return self._name
 
     def identity(self) -> Any:
-        project = current_project()
-        walk = CodeWalk(project.root)
+        walk = CodeWalk(current_project().root)
         code = walk.version(self._function)
-        # It may make its models as it runs, and only their names show in its code.
-        named = [f"llm:{name}" for name in sorted(project.settings.llm)]
-        wrapped = [llm(name).identity() for name in named if walk.mentions(name)]
+        wrapped = [model.identity() for model in models_named(walk)]
         return {"model": self._name, "code": code, "wraps": wrapped}
 
     def __repr__(self) -> str:

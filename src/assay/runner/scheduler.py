@@ -9,7 +9,6 @@ from assay.core.errors import AssayError
 from assay.core.tally import Tally
 from assay.core.trials import Trial
 from assay.runner.jobs import Job
-from assay.stores.record_writer import RecordWriter
 
 _TICK_S = 0.1
 # An outage ends the run after this many trials in a row, or after fewer that took this long.
@@ -32,6 +31,12 @@ class Starter(Protocol):
     def start(self, job: Job) -> None: ...
 
 
+class Journal(Protocol):
+    def append(self, trials: list[Trial]) -> None: ...
+
+    def sync_now_and_then(self) -> None: ...
+
+
 class Scheduler:
     """A trial's slot is free only once its line is written, so a crash repeats few trials.
 
@@ -42,7 +47,7 @@ class Scheduler:
     def __init__(
         self,
         tally: Tally,
-        writer: RecordWriter,
+        writer: Journal,
         *,
         interrupt: Interrupt,
         enough: Callable[[], bool],

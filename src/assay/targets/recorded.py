@@ -62,7 +62,7 @@ class Recorded:
         try:
             with self.files()[0].open(encoding="utf-8-sig") as lines:
                 for number, line in enumerate(lines, 1):
-                    where = f"{self._source}:{number}"
+                    where = f"{self._source}, line {number}"
                     if line.strip():
                         yield where, msgspec.json.decode(line)
         except (OSError, ValueError, RecursionError) as error:

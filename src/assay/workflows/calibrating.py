@@ -27,7 +27,7 @@ class PowerAdvice(Struct, frozen=True):
 async def calibrate_eval(
     eval: Eval, runs: int = 3, tolerance: float | None = None, options: RunOptions | None = None
 ) -> Calibration:
-    """Run the unchanged eval several times. The judges' cache is off, since it hides their noise."""
+    """Run the unchanged eval several times. The judges' cache would hide their noise."""
     options = (options or {}) | RunOptions(cache=False)
     if require_count("runs", runs) * options.get("repeats", eval.repeats) < 2:
         raise UsageError("Calibration needs each case to run at least twice. Use --runs 3.")

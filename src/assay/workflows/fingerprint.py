@@ -1,7 +1,6 @@
 """Works out what produced a run's numbers."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from glob import glob
 from hashlib import file_digest
 from pathlib import Path
@@ -19,6 +18,7 @@ from assay.core.sources import is_project_file, portable_path
 from assay.core.tally import Roster
 from assay.core.version import __version__
 from assay.evaluators.evaluator import Evaluator
+from assay.models.naming import models_named
 from assay.targets.target import Target
 
 
@@ -44,22 +44,16 @@ def inspect_target(
     }
     graph_hash = digest([walk.version(target.function), contents, version])
     identities, remotes = [], []
-    for remote in walk.remotes:
+    for remote in [*walk.remotes, *models_named(walk)]:
         try:
             identities.append(digest(remote.__assay_identity__()))
+            for model in models_among([remote]):
+                model.check()
             remotes.append(remote)
         except ConfigError:
             # A module may hold a model that this eval never calls, and has no key for.
             if remote is target.function:
                 raise
-    for name in project.settings.llm:
-        if walk.mentions(f"llm:{name}"):
-            from assay.models import llm
-
-            with suppress(ConfigError):
-                model = llm(f"llm:{name}")
-                identities.append(digest(model.__assay_identity__()))
-                remotes.append(model)
     names = tuple(sorted({model.name for model in models_among(remotes)}))
     return System(graph_hash, digest(sorted(set(identities))), names), remotes
 

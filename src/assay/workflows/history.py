@@ -14,6 +14,9 @@ from assay.core.experiments import Experiment
 from assay.stores import ExperimentFilter, ScoreStore, download, open_store
 from assay.stores.record import RUN_FILE, Record
 from assay.workflows.discovery import load_evals
+from assay.workflows.outcome import Run
+
+RunReference = Run | Record | str | Path
 
 _FOLDER_NAME = re.compile(r"\w[\w .\-]*")
 
@@ -100,6 +103,13 @@ def find_record(project: Project, reference: str | Path) -> Record:
     """A run by its id or its folder, or the newest run of the eval of that name."""
     with History(project) as history:
         return locate(history, reference)
+
+
+def record_for(history: History, run: RunReference) -> Record:
+    """The record of a run, however it was given."""
+    if isinstance(run, str | Path):
+        return locate(history, run)
+    return run if isinstance(run, Record) else run.record
 
 
 def locate(history: History, reference: str | Path) -> Record:

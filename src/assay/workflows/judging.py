@@ -1,6 +1,8 @@
 """What a run says about its judges."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from assay.core.errors import StoreError
 from assay.core.experiments import Experiment, JudgeSummary
@@ -22,22 +24,44 @@ def summarize_judges(
             continue
         configured = {model.name for model in getattr(evaluator, "models", ())}
         seen = tally.judge_models.get(name, set())
-        alignment = _alignment(store, name, version)
-        judges[name] = JudgeSummary(
+        summary = JudgeSummary(
             version=version,
             models=tuple(sorted(configured or seen)),
             cache_hits=tally.cache_hits.get(name, 0),
             usage=tally.judge_usage.get(name, Usage()),
-            validated=alignment is not None and alignment.validated,
-            kappa=alignment.kappa if alignment else None,
-            labels=alignment.labels if alignment else 0,
         )
-        if shared := sorted((configured | seen).intersection(run.fingerprint.models)):
-            warnings.append(
-                f"Self-preference: the judge {name!r} uses {shared[0]}, and so does the system. "
-                "Models favour their own answers, so judge with another."
-            )
+        judges[name] = _aligned(summary, _alignment(store, name, version))
+        warnings += self_preference(name, configured | seen, run.fingerprint.models)
     return judges, warnings
+
+
+def self_preference(judge: str, models: set[str], system_models: Iterable[str]) -> list[str]:
+    """The warning for a judge that shares a model with the system, if it does."""
+    return [
+        f"Self-preference: the judge {judge!r} uses {model}, and so does the system. "
+        "Models favour their own answers, so judge with another."
+        for model in sorted(models.intersection(system_models))[:1]
+    ]
+
+
+def refresh_judges(run: Experiment, store: ScoreStore) -> Experiment:
+    """The run with today's alignment and corrected pass rates, since labels come after a run."""
+    from assay.workflows.labels import labelled_sample, labels_by_run, source_id
+
+    judges = {}
+    for name, judge in run.judges.items():
+        if alignment := store.latest_alignment(name, judge.version):
+            judge = _aligned(judge, alignment)
+        if labels := labels_by_run(store, name).get(source_id(run)):
+            judge = replace(judge, corrected=labelled_sample(run, store, name, labels).corrected)
+        judges[name] = judge
+    return replace(run, judges=judges)
+
+
+def _aligned(judge: JudgeSummary, found: Alignment | None) -> JudgeSummary:
+    if found is None:
+        return judge
+    return replace(judge, validated=found.validated, kappa=found.kappa, labels=found.labels)
 
 
 def _alignment(store: ScoreStore | None, name: str, version: str) -> Alignment | None:

@@ -3,12 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from assay.config import current_project
-from assay.core.errors import ConfigError
+from assay.core.errors import ConfigError, StoreError
+from assay.core.experiments import Experiment
+from assay.core.redaction import redact
 from assay.stores import publish_record
 from assay.stores.record import Record
 from assay.workflows.discovery import load_evals
 from assay.workflows.history import History, find_record
+from assay.workflows.judging import refresh_judges
 from assay.workflows.outcome import Run
 
 
@@ -25,6 +30,19 @@ def publish(run: Run | Record | str | Path, store: Any = None) -> str:
         assert history.store is not None
         publish_record(record, history.store)
     return record.experiment.run_id
+
+
+def with_current_judges(run: Experiment) -> Experiment:
+    """`refresh_judges` from the eval's store. One that is down only adds a warning."""
+    if not run.judges:
+        return run
+    try:
+        with History(current_project(), scores_of(run.eval)) as history:
+            assert history.store is not None
+            return refresh_judges(run, history.store)
+    except (StoreError, ConfigError) as error:
+        stale = f"The judges' alignment is shown as it was when the run ended. {error}"
+        return replace(run, warnings=(*run.warnings, redact(stale)))
 
 
 def scores_of(eval_name: str) -> Any:

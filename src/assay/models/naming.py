@@ -1,0 +1,19 @@
+"""Finds the configured models that code refers to by name."""
+
+from typing import TYPE_CHECKING
+
+from assay.config import current_project
+from assay.core.codehash import CodeWalk
+
+if TYPE_CHECKING:
+    from assay.models.model import Model
+
+
+def models_named(walk: CodeWalk) -> list["Model"]:
+    """Code that calls `llm("llm:name")` as it runs holds no model, but the name shows in it."""
+    names = [f"llm:{table}" for table in sorted(current_project().settings.llm)]
+    if not (mentioned := list(filter(walk.mentions, names))):
+        return []
+    from assay.models.model import llm
+
+    return [llm(name) for name in mentioned]

@@ -1,0 +1,198 @@
+"""`--run-baseline` really runs the merge-base's code, and nothing else."""
+
+import shutil
+
+import pytest
+
+from tests.support.model_server import ModelServer
+from tests.support.projects import Sandbox, numbered
+
+FLAGS = ("--baseline", "main", "--run-baseline")
+
+
+@pytest.fixture
+def branch(project):
+    project.git("checkout", "-qb", "feature")
+    return project
+
+
+def change(report):
+    return report["comparison"]["metrics"]["pass"]["diff"]
+
+
+def on_main(project):
+    """Make what is in the tree now the merge-base."""
+    project.commit()
+    project.git("branch", "-f", "main")
+
+
+def test_the_old_target_meets_this_branchs_cases_and_checks(branch):
+    branch.break_cases(60)
+    branch.cases(numbered(300))
+    branch.edit("evals.py", "[exact()]", "[exact(), lambda input: input != 299]")
+    branch.write("requirements.txt", "requests")
+    branch.commit()
+    report = branch.run(*FLAGS, exit=1)
+    assert (report["comparison"]["cases"], change(report)) == (300, pytest.approx(-0.2))
+    assert "dependency files differ" in branch.printed
+    assert len(branch.git("worktree", "list").splitlines()) == 1
+    assert branch.git("status", "--porcelain", "--", ".", ":!out", ":!calls.log") == ""
+
+    assert len(branch.lines("calls.log")) == 600
+    again = branch.run("--baseline", "main", exit=1)
+    assert again["comparison"]["baseline"] == report["comparison"]["baseline"]
+    assert len(branch.lines("calls.log")) == 900
+
+
+def test_the_baseline_that_was_run_is_never_latest(branch):
+    branch.break_cases(60)
+    branch.run(*FLAGS, exit=1)
+    assert branch.run("--baseline", "latest", exit=1)["comparison"] is None
+
+
+HOOK = """
+import importlib.util, sys
+
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name == "pkg":
+            return importlib.util.spec_from_file_location(name, {init!r})
+
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("install", ["path file", "import hook", "copy"])
+def test_the_old_code_is_imported_however_the_project_is_installed(branch, tmp_path, install):
+    branch.write("src/pkg/__init__.py", "")
+    branch.write("src/pkg/logic.py", "LIMIT = 0")
+    branch.write(
+        "app.py",
+        """
+        def answer(number):
+            from pkg.logic import LIMIT
+            return number if number >= LIMIT else None
+        """,
+    )
+    on_main(branch)
+    branch.write("src/pkg/logic.py", "LIMIT = 40")
+
+    site = Sandbox(tmp_path / "site-packages")
+    site.write("sitecustomize.py", f"import site; site.addsitedir({str(site.root)!r})")
+    branch.env["PYTHONPATH"] = str(site.root)
+    if install == "path file":
+        site.write("pkg.pth", str(branch.root / "src"))
+    elif install == "import hook":
+        site.write("hook.py", HOOK.format(init=str(branch.root / "src/pkg/__init__.py")))
+        site.write("pkg.pth", "import hook")
+    else:
+        shutil.copytree(branch.root / "src/pkg", site.root / "pkg")
+        site.write("pkg-1.dist-info/METADATA", "Name: pkg\nVersion: 1")
+        site.write("pkg-1.dist-info/RECORD", "pkg/__init__.py,,\npkg/logic.py,,")
+        site.write("pkg-1.dist-info/direct_url.json", f'{{"url": "{branch.root.as_uri()}"}}')
+    assert change(branch.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
+
+
+def test_evaluators_get_the_old_targets_objects_and_its_prints_do_no_harm(branch):
+    branch.write(
+        "app.py",
+        """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Reply:
+            number: int
+
+        def answer(number):
+            print("thinking")
+            return Reply(number)
+        """,
+    )
+    branch.edit("evals.py", "[exact()]", "[lambda output, expected: output.number == expected]")
+    on_main(branch)
+    branch.write("README.md", "Harmless.")
+    report = branch.run(*FLAGS)
+    assert (report["gate"]["verdict"], change(report)) == ("pass", 0)
+
+
+def test_the_merge_base_uses_its_own_configuration(branch):
+    branch.cases([{"input": f"q{n}", "expected": "old"} for n in range(30)])
+    branch.edit("evals.py", '"e", logged', '"e", __import__("assay").llm("llm:app")')
+    with ModelServer(lambda seen: seen.body["model"]) as server:
+        branch.write("assay.toml", server.table("app", model="old"))
+        on_main(branch)
+        branch.write("assay.toml", server.table("app", model="new"))
+        assert change(branch.run(*FLAGS, exit=1)) == -1
+
+
+def test_a_command_runs_the_old_script(branch):
+    branch.write("echo.sh", "cat")
+    branch.cases(numbered(20))
+    branch.edit("evals.py", '"e", logged', '"e", __import__("assay").command("sh echo.sh")')
+    on_main(branch)
+    branch.write("echo.sh", "echo null")
+    assert change(branch.run(*FLAGS, exit=1)) == -1
+
+
+def test_an_eval_that_is_new_on_the_branch_finds_its_target_by_name(branch):
+    branch.git("rm", "-q", "evals.py")
+    on_main(branch)
+    branch.write(
+        "evals.py",
+        """
+        from assay import Eval, Gate, exact
+        from app import answer
+        e = Eval("e", answer, "dataset:cases", [exact()], gate=Gate(tolerance=0.03))
+        """,
+    )
+    branch.break_cases(40)
+    assert change(branch.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ("endpoint", "is a URL"),
+        ("lambda number: endpoint(number)", "is a URL"),
+        ('command("cat")', "names no file"),
+        ('command([sys.executable, "{root}/app.py"])', "not from the merge-base"),
+        ('"textwrap:dedent"', "not from the merge-base"),
+    ],
+)
+def test_a_target_from_outside_the_worktree_is_refused(branch, graph, message):
+    with ModelServer() as server:
+        branch.write(
+            "evals.py",
+            f"""
+            import sys
+            from assay import Eval, Gate, command, exact, http
+            endpoint = http("{server.url}")
+            graph = {graph.format(root=branch.root)}
+            e = Eval("e", graph, "dataset:cases", [exact()], gate=Gate(tolerance=0.03))
+            """,
+        )
+        on_main(branch)
+        branch.break_cases(1)
+        assert message in branch.assay("run", "e", *FLAGS, exit=2)
+        assert not server.requests
+    assert not branch.records()
+    assert len(branch.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_baseline_that_errors_gives_no_verdict(branch):
+    branch.write("app.py", "def answer(number):\n    raise OSError('no such model')")
+    on_main(branch)
+    branch.break_cases(0)
+    assert "no such model" in branch.assay("run", "e", *FLAGS, exit=3)
+    assert "--run-baseline" in branch.assay("run", "e", "--baseline", "main", exit=2)
+
+
+def test_a_project_in_a_subfolder_of_the_repository(branch):
+    inner = Sandbox(branch.root / "services/bot")
+    inner.env = branch.env
+    for name in ("app.py", "evals.py", "datasets"):
+        branch.git("mv", name, inner.root)
+    on_main(branch)
+    inner.edit("app.py", "= 0", "= 40")
+    assert change(inner.run(*FLAGS, exit=1)) == pytest.approx(-0.2)

@@ -1,0 +1,211 @@
+"""A run that is broken off, in any way, ends as an unbroken one would."""
+
+import asyncio
+import resource
+import signal
+from collections import Counter
+
+import pytest
+
+from assay import AssayError, Eval, Gate, exact, judge, llm
+from tests.support.model_server import ModelServer, Say, failure, verdict
+from tests.support.projects import finish, numbered, wait_until
+
+EVALS = """
+import os, signal, time
+from assay import Eval, Gate, exact
+
+def answer(number):
+    if str(number) == os.environ.get("KILL_AT"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    with open("calls.log", "a") as calls:
+        print(number, file=calls)
+    if str(number) == os.environ.get("WAIT_AT"):
+        time.sleep(10_000)
+    return number if number >= 50 else "wrong" * 20
+
+e = Eval("e", answer, "dataset:cases", [exact()], concurrency=1, gate=Gate(threshold=0.9))
+"""
+
+
+@pytest.fixture
+def project(sandbox):
+    sandbox.write("evals.py", EVALS)
+    sandbox.cases(numbered(200))
+    return sandbox
+
+
+def killed(project, *arguments, at=100):
+    project.env["KILL_AT"] = str(at)
+    project.assay("run", "e", *arguments, exit=-signal.SIGKILL)
+    del project.env["KILL_AT"]
+
+
+def outcome(report):
+    items = [(item["case"], item["status"]) for item in report["items"]]
+    return items, report["gate"], report["metrics"], report["summary"]["passed"]
+
+
+@pytest.mark.parametrize("torn", [False, True])
+def test_a_killed_run_resumes_to_the_unbroken_result(project, torn):
+    killed(project)
+    (record,) = project.records()
+    if torn:
+        journal = record / "trials.jsonl"
+        journal.write_bytes(journal.read_bytes()[:-25])
+    resumed = project.run("--resume", exit=1)
+    again = [number for number, count in Counter(project.lines("calls.log")).items() if count > 1]
+    assert again == (["99"] if torn else [])
+    assert (resumed["run_id"], resumed["summary"]["passed"]) == (record.name, 150)
+    assert outcome(resumed) == outcome(project.run(exit=1))
+
+
+def test_resuming_a_failed_run_runs_nothing_and_stays_red(project):
+    first = project.run(exit=1)
+    assert outcome(project.run("--resume", first["run_id"], exit=1)) == outcome(first)
+    assert len(project.lines("calls.log")) == 200
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_saves_the_run_and_exits_3(project, number):
+    project.env["WAIT_AT"] = "120"
+    process = project.start("run", "e")
+    wait_until(lambda: "120" in project.lines("calls.log"))
+    assert "Another process is writing" in project.assay("run", "e", "--resume", exit=2)
+    process.send_signal(number)
+    printed = finish(process, exit=3)
+    assert "interrupted" in printed
+    assert "--resume" in printed
+    del project.env["WAIT_AT"]
+    assert project.run("--resume", exit=1)["summary"]["passed"] == 150
+    assert len(project.lines("calls.log")) == 201
+
+
+def test_a_full_disk_exits_3_and_leaves_the_run_resumable(project):
+    def no_room_past_30_kb():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    printed = project.assay("run", "e", exit=3, preexec_fn=no_room_past_30_kb)
+    assert "cannot be written" in printed
+    assert 0 < len(project.lines("calls.log")) < 200
+    assert project.run("--resume", exit=1)["summary"]["passed"] == 150
+    assert len(project.lines("calls.log")) == 201
+
+
+@pytest.mark.parametrize(
+    ("edit", "flags", "named"),
+    [
+        (None, ["--sample", "20"], "selection"),
+        (None, ["--repeats", "2"], "repeats"),
+        (("datasets/cases.jsonl", '"expected": 7}', '"expected": 8}'), [], "dataset's cases"),
+        (("evals.py", "number >= 50", "number >= 0"), [], "target's code"),
+        (("evals.py", "[exact()]", "[exact(), lambda: True]"), [], "evaluator 'lambda' was added"),
+    ],
+)
+def test_resume_names_what_differs(project, edit, flags, named):
+    killed(project)
+    if edit:
+        project.edit(*edit)
+    printed = project.assay("run", "e", "--resume", *flags, exit=2)
+    assert named in printed
+    assert ";" not in printed
+    assert len(project.lines("calls.log")) == 100
+
+
+def test_resume_keeps_the_first_runs_flags_and_survives_reordered_cases(project):
+    killed(project, "--repeats", "2", "--id", "c99", "--id", "c100", "--id", "c101")
+    project.cases(reversed(numbered(200)))
+    assert project.run("--resume")["summary"]["trials"] == 6
+
+
+def test_there_must_be_a_run_to_resume(project):
+    assert "no run to resume" in project.assay("run", "e", "--resume", exit=2)
+    assert "no run 'nope'" in project.assay("run", "e", "--resume", "nope", exit=2)
+
+
+class ProviderError(Exception):
+    def __init__(self, status_code):
+        self.status_code = status_code
+
+
+def test_only_what_infrastructure_broke_is_retried(sandbox):
+    errors = [ConnectionRefusedError(), ProviderError(429), ProviderError(503), ProviderError(401)]
+    errors += [ValueError("a bug"), ProviderError(400)]
+    calls = []
+
+    def target(number):
+        calls.append(number)
+        if number < len(errors) and calls.count(number) == 1:
+            raise errors[number]
+        return number
+
+    eval = Eval("e", target, numbered(10), [exact()])
+    assert eval.run_sync().summary.errored == 6
+    resumed = eval.run_sync(resume=True)
+    assert sorted(calls[10:]) == [0, 1, 2, 3]
+    assert (resumed.summary.errored, resumed.summary.trials, resumed.experiment.retries) == (
+        2,
+        10,
+        4,
+    )
+    assert len(list(resumed.trials())) == 10
+
+
+def test_an_outage_stops_the_run_soon_and_it_resumes(sandbox):
+    with ModelServer(failure(401)) as server:
+        model = llm(model="m", base_url=server.url)
+        cases = [{"input": f"q{n}", "expected": f"q{n}"} for n in range(500)]
+        eval = Eval("e", model, cases, [exact()])
+        stopped = eval.run_sync()
+        assert (stopped.gate.exit_code, stopped.experiment.status) == (3, "interrupted")
+        assert len(server.requests) < 100
+        server.script()
+        assert eval.run_sync(resume=True).summary.passed == 500
+
+
+def test_a_judges_error_is_judged_again_on_the_recorded_output(sandbox):
+    prices = {"input": 1_000_000, "output": 0}
+    with ModelServer(Say("an answer", tokens_in=1)) as app, ModelServer("no verdict") as grader:
+        model = llm(model="app", base_url=app.url, prices=prices)
+        polite = judge(llm(model="grader", base_url=grader.url), "It is polite.", name="polite")
+        eval = Eval("e", model, [{"input": "a"}, {"input": "b"}], [polite])
+        assert eval.run_sync().summary.errored == 2
+        grader.script(verdict("PASS"))
+        resumed = eval.run_sync(resume=True)
+    assert (resumed.summary.passed, len(app.requests), resumed.cost.system_usd) == (2, 2, 2)
+
+
+def test_max_cost_stops_resumably_within_the_calls_in_flight(sandbox):
+    with ModelServer(Say("ok", tokens_in=1)) as server:
+        model = llm(model="m", base_url=server.url, prices={"input": 1_000_000, "output": 0})
+        cases = [{"input": f"q{n}", "expected": "ok"} for n in range(50)]
+        eval = Eval("e", model, cases, [exact()], concurrency=4)
+        stopped = eval.run_sync(max_cost=10)
+        assert stopped.gate.exit_code == 3
+        assert 10 <= stopped.cost.system_usd == len(server.requests) <= 13
+        assert "budget" in stopped.gate.reasons[0]
+        finished = eval.run_sync(resume=True, max_cost=50)
+        assert (finished.gate.exit_code, finished.cost.system_usd) == (0, 50)
+        with pytest.raises(AssayError, match="'mystery' is unknown"):
+            unpriced = llm(model="mystery", base_url=server.url)
+            Eval("e", unpriced, cases, [exact()]).run_sync(max_cost=1)
+
+
+async def test_a_cancelled_run_is_saved_as_interrupted(sandbox):
+    reached, released = asyncio.Event(), asyncio.Event()
+
+    async def target(number):
+        if number == 5:
+            reached.set()
+            await released.wait()
+        return number
+
+    eval = Eval("e", target, numbered(10), [exact()], concurrency=1, gate=Gate(threshold=0.1))
+    running = asyncio.create_task(eval.run())
+    await reached.wait()
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    assert "ERROR" in sandbox.assay("report", "e")
+    released.set()
+    assert (await eval.run(resume=True)).summary.passed == 10

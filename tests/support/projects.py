@@ -1,0 +1,109 @@
+"""A project folder to run the real command line, and real git, in."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+GIT_ENV = {
+    "GIT_AUTHOR_NAME": "Test",
+    "GIT_AUTHOR_EMAIL": "test@example.com",
+    "GIT_COMMITTER_NAME": "Test",
+    "GIT_COMMITTER_EMAIL": "test@example.com",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+}
+
+
+def numbered(count, **fields):
+    """Cases whose input and expected value are their number."""
+    return [{"id": f"c{n}", "input": n, "expected": n, **fields} for n in range(count)]
+
+
+class Sandbox:
+    def __init__(self, root):
+        self.root = Path(root)
+        self.root.mkdir(parents=True, exist_ok=True)
+        # Without bytecode, an edit within the same second is never missed.
+        self.env = {**os.environ, **GIT_ENV, "PYTHONDONTWRITEBYTECODE": "1"}
+        self.python = sys.executable
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def cases(self, rows, name="cases"):
+        self.write(f"datasets/{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+
+    def start(self, *arguments, **options):
+        return subprocess.Popen(
+            [self.python, "-P", "-m", "assay", *map(str, arguments)],
+            cwd=self.root,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+
+    def assay(self, *arguments, exit=0, **options):
+        """What the command printed. Its exit code must be `exit`, with no traceback."""
+        return finish(self.start(*arguments, **options), exit)
+
+    def run(self, *arguments, exit=0, name="e"):
+        """`assay run`, giving its JSON report."""
+        self.printed = self.assay("run", name, *arguments, "--out", "out", exit=exit)
+        return json.loads((self.root / "out/experiment.json").read_text())
+
+    def records(self, name="e"):
+        return sorted((self.root / ".assay/runs/evals" / name).glob("[!.]*"))
+
+    def lines(self, name):
+        path = self.root / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def git(self, *arguments):
+        done = subprocess.run(
+            ["git", *map(str, arguments)],
+            cwd=self.root,
+            env=self.env,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def commit(self):
+        if not (self.root / ".git").exists():
+            self.git("init", "-q", "-b", "main")
+        self.git("add", "-A", "--", ".", ":!out", ":!*.log")
+        self.git("commit", "-q", "--allow-empty", "-m", "A change")
+        return self.git("rev-parse", "HEAD")
+
+
+def finish(process, exit):
+    try:
+        printed = process.communicate(timeout=120)[0]
+    finally:
+        process.kill()
+    assert process.returncode == exit, printed
+    assert "Traceback" not in printed, printed
+    return printed
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
