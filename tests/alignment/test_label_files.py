@@ -1,0 +1,94 @@
+import csv
+import re
+
+import pytest
+
+import assay
+from assay.core.errors import UsageError
+
+
+@pytest.fixture
+def run(judged):
+    return judged(["good", "bad", "good"]).run_sync()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("l.csv", b"case,label\nc0,pass\nc1,fail\nc2,\n"),
+        ("l.csv", b"Round one\r\n\r\n ID ;Label;Note\r\nc0; PASS ;caf\xe9 cr\xe8me\r\nc1;No;\r\n"),
+        ("l.tsv", "case\tpassed\r\nc0\tTRUE\r\nc1\t0\r\n".encode("utf-16")),
+        ("l.csv", b"judge,case,label\npolite,c0,1\npolite,c1,0\nbrief,c2,1\n"),
+        ("l.jsonl", b'{"case": "c0", "passed": true}\n{"id": "c1", "label": "FAIL", "repeat": 0}'),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_labels(run, sandbox, name, data):
+    (sandbox.root / name).write_bytes(data)
+    assert assay.add_labels("polite", name) == 2
+    found = assay.align("polite").agreement
+    assert (found.n, found.true_pass, found.true_fail) == (2, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("case,label\nc0,pass\nc1,maybe\n", 'line 3: The label "maybe" is not one of pass, fail'),
+        ("case,label\nc0,pass\nc9,pass\n", "line 3: The judge saw no output of case 'c9'"),
+        ("case,label\nc0,pass\nc0,fail\n", "line 3: line 2 gives this trial the opposite label"),
+        ("case,label\nc0,pass\n,fail\n", "line 3"),
+        ("case,label,repeat\nc0,pass,x\n", "line 2: repeat is a whole number"),
+        ("case,label,run\nc0,pass,nightly\n", "line 2: There is no run 'nightly'"),
+        ("case,grade\nc0,pass\n", "there is no 'label'"),
+        ("c0,pass\nc1,fail\n", "needs a header"),
+        ("case,label\nc0,\n", "has no labels"),
+    ],
+)
+def test_a_bad_file_names_its_fault_and_stores_nothing(run, sandbox, text, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        assay.add_labels("polite", sandbox.write("l.csv", text))
+    assert assay.align("polite").agreement is None
+
+
+def test_a_label_is_never_put_on_a_guessed_run_or_repeat(judged):
+    eval = judged(["good"])
+    eval.run_sync()
+    repeated = eval.run_sync(repeats=2)
+    with pytest.raises(UsageError, match="Say which one was labelled"):
+        assay.add_labels("polite", {"c0": True})
+    with pytest.raises(UsageError, match="Say which repeat"):
+        assay.add_labels("polite", {"c0": True}, repeated)
+
+
+def test_an_exported_sample_hides_verdicts_holds_no_formula_and_reads_back(judged, sandbox):
+    eval = judged([])
+    texts = [
+        "=1+1",
+        "@SUM(A1)",
+        " -2+3",
+        "\t+4",
+        "a;=5",
+        'b\n"=6',
+        "good é",
+        '{"a":' + "x" * 40_000,
+    ]
+    ids = ["=id", "007", "1e5", "a/b#1", 'q"', " é", "x,y", "long"]
+    sandbox.cases({"id": id, "input": text} for id, text in zip(ids, texts, strict=True))
+    eval.run_sync()
+    sandbox.assay("align", "judge:polite", "--export", "s.csv")
+    path = sandbox.root / "s.csv"
+    text = path.read_text("utf-8-sig")
+    assert not re.search("PASS|FAIL|it seemed so", text)
+    assert not re.search(r'(^|[,;\t\n])[ "]*[=+\-@]', text)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert max(len(row["output"]) for row in rows) < 32_767
+    with path.open("w", encoding="cp1252", newline="") as file:
+        table = csv.DictWriter(file, rows[0], delimiter=";")
+        table.writeheader()
+        table.writerows(
+            row | {"label": "pass" if "good" in row["output"] else "fail"} for row in rows
+        )
+    assert "exists" in sandbox.assay("align", "polite", "--export", "s.csv", exit=2)
+    printed = sandbox.assay("align", "polite", "--labels", "s.csv", exit=1)
+    assert "Stored 8 labels" in printed and "1.0000" in printed
+    assert "no trial left" in sandbox.assay("align", "polite", "--export", "t.csv", exit=2)
