@@ -120,7 +120,7 @@ def newest_first(org: str, where: Filter[Any], cursor: str | None, online_since:
     order = [table.c[name] for name in ("time", *tie_breakers)]
     query = sa.select(table.c.body, *order).where(*conditions(org, where, online_since))
     if cursor is not None:
-        after = _read_cursor(cursor, [int] + [str] * len(tie_breakers))
+        after = read_cursor(cursor, [int] + [str] * len(tie_breakers))
         query = query.where(table.c.time <= after[0], sa.tuple_(*order) < sa.tuple_(*after))
     return query.order_by(*(column.desc() for column in order))
 
@@ -129,7 +129,7 @@ def items_in_order(org: str, where: ItemFilter, cursor: str | None) -> Query:
     order = (ITEMS.c.case_offset, ITEMS.c.repeat)
     query = sa.select(ITEMS.c.trial_offset, *order).where(*item_conditions(org, where))
     if cursor is not None:
-        after = _read_cursor(cursor, [int, int])
+        after = read_cursor(cursor, [int, int])
         query = query.where(order[0] >= after[0], sa.tuple_(*order) > sa.tuple_(*after))
     return query.order_by(*order)
 
@@ -182,7 +182,7 @@ def write_cursor(values: Sequence[Any]) -> str:
     return urlsafe_b64encode(encode(tuple(values))).decode().rstrip("=")
 
 
-def _read_cursor(cursor: str, kinds: list[type]) -> list[Any]:
+def read_cursor(cursor: str, kinds: list[type]) -> list[Any]:
     try:
         values = msgspec.json.decode(urlsafe_b64decode(cursor + "=="), type=list[int | str])
     except ValueError:
