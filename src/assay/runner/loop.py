@@ -43,8 +43,7 @@ def run_sync(work: Coroutine[Any, Any, _Result]) -> _Result:
 
     Ctrl-C cancels the work, waits for it to tidy up, and is then raised.
     """
-    loop = asyncio.new_event_loop()
-    loop.set_default_executor(_DaemonExecutor())
+    loop = new_loop()
     task = loop.create_task(work)
     try:
         asyncio.get_running_loop()
@@ -85,9 +84,19 @@ def _run_here(loop: asyncio.AbstractEventLoop, task: "asyncio.Task[Any]") -> Non
     try:
         runner.run(outcome())
     finally:
-        leftovers = asyncio.all_tasks(loop)
-        for leftover in leftovers:
-            leftover.cancel()
-        leftovers.add(loop.create_task(loop.shutdown_asyncgens()))
-        loop.run_until_complete(asyncio.wait(leftovers, timeout=_CLEANUP_S))
-        loop.close()
+        close_loop(loop)
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_DaemonExecutor())
+    return loop
+
+
+def close_loop(loop: asyncio.AbstractEventLoop) -> None:
+    leftovers = asyncio.all_tasks(loop)
+    for leftover in leftovers:
+        leftover.cancel()
+    leftovers.add(loop.create_task(loop.shutdown_asyncgens()))
+    loop.run_until_complete(asyncio.wait(leftovers, timeout=_CLEANUP_S))
+    loop.close()

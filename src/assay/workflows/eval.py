@@ -49,12 +49,7 @@ class Eval:
         files: str | Path | Sequence[str | Path] = (),
         version: str | None = None,
     ) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise UsageError(
-                f"An eval's name is also a folder's, so {name!r} will not do. Use up to 100 "
-                "letters, digits, spaces, '.', '_' and '-', starting with a letter or digit."
-            )
-        self.name = name
+        self.name = require_name(name)
         self.graph = graph
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
         lone = callable(evaluators) or isinstance(evaluators, str)
@@ -103,6 +98,15 @@ class Eval:
 
     def __repr__(self) -> str:
         return f"<Eval {self.name}>"
+
+
+def require_name(name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise UsageError(
+            f"An eval's name is also a folder's, so {name!r} will not do. Use up to 100 "
+            "letters, digits, spaces, '.', '_' and '-', starting with a letter or digit."
+        )
+    return name
 
 
 def require_count(name: str, value: int) -> int:

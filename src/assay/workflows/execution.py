@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -50,8 +50,14 @@ class Plan:
     """For a run that only supplies numbers: failing trials do not fail it, and errors still do."""
 
 
-async def execute(plan: Plan) -> Run:
-    """When cancelled, as by Ctrl-C, it saves the run as interrupted before it gives way."""
+Work = Callable[[Plan, Stopping, list[str]], Awaitable[str | None]]
+
+
+async def execute(plan: Plan, work: Work | None = None) -> Run:
+    """When cancelled, as by Ctrl-C, it saves the run as interrupted before it gives way.
+
+    `work` takes the place of running the trials, for a run whose trials ran elsewhere.
+    """
     writer = plan.draft.writer
     writer.open(plan.experiment)
     publisher = None if plan.store is None else Publisher(writer.folder, plan.store)
@@ -64,7 +70,7 @@ async def execute(plan: Plan) -> Run:
     warnings: list[str] = []
     problem = None
     try:
-        cut_short = await _run_trials(plan, stopping, warnings)
+        cut_short = await (work or _run_trials)(plan, stopping, warnings)
     finally:
         experiment = _concluded(plan, cut_short, stopping.early_stop(), warnings)
         try:
