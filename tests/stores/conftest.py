@@ -11,9 +11,10 @@ import pytest
 
 from assay.stores import open_store, publish_record
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
+from tests.support.service import shared_service  # noqa: F401
 from tests.support.stored_runs import finished_record
 
-BACKENDS = ["files", "sqlite", "postgres", "clickhouse"]
+BACKENDS = ["files", "sqlite", "postgres", "clickhouse", "assay"]
 
 
 @pytest.fixture
@@ -55,6 +56,11 @@ def clickhouse_setting(clickhouse_url):
     return {"backend": "clickhouse", "url": clickhouse_url, "org": uuid.uuid4().hex}
 
 
+@pytest.fixture
+def assay_setting(shared_service):  # noqa: F811
+    return shared_service.org().store_setting
+
+
 @pytest.fixture(params=BACKENDS)
 def setting(request):
     return request.getfixturevalue(f"{request.param}_setting")
@@ -67,8 +73,10 @@ def store(setting):
 
 
 @pytest.fixture
-def other_org(store):
+def other_org(store, setting, request):
     """The same store, as another org sees it."""
+    if setting["backend"] == "assay":
+        return open_store(request.getfixturevalue("shared_service").org().store_setting)
     return store.for_org(f"{store.org}-other")
 
 

@@ -22,6 +22,8 @@ COMMANDS = {
     "calibrate": ("calibrate", "Measure an eval's noise, to choose a tolerance."),
     "power": ("power", "Work out how many cases a drop needs to be seen."),
     "align": ("align", "Check a judge against people's labels."),
+    "serve": ("serve", "Run the team service."),
+    "keys": ("keys", "Create, list and revoke the service's API keys."),
     "dataset": ("dataset", "Check, describe, compare and import datasets."),
 }
 

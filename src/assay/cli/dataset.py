@@ -8,6 +8,7 @@ from typing import Any
 import click
 from msgspec import UNSET
 
+from assay.cli.sharing import pull, push
 from assay.config import current_project
 from assay.core.jsonform import encode
 from assay.datasets import Dataset
@@ -68,7 +69,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-@click.group()
+@click.group(commands=[push, pull])
 def dataset() -> None:
     """Check, describe, compare and convert datasets.
 

@@ -16,6 +16,7 @@ BACKENDS = {
     "sqlite": "assay.stores.sql.sqlite",
     "postgres": "assay.stores.sql.postgres",
     "clickhouse": "assay.stores.clickhouse.connecting",
+    "assay": "assay.stores.remote.store",
 }
 """Each module has `connect(settings: Mapping[str, Any], project: Project) -> ScoreStore`."""
 

@@ -33,7 +33,8 @@ async def resume(prepared: Prepared) -> Run:
         held = list(dataset.cases()) if dataset.in_memory else None
         for case in dataset.cases() if held is None else held:
             roster.add(case)
-        tree = tree_state(prepared.history.project.root)
+        root = prepared.history.project.root
+        tree = (None, None) if run.origin == "service" else tree_state(root)
         now = make_fingerprint(prepared.system, tree, roster, prepared.evaluators)
         repeats = shaping.get("repeats", prepared.eval.repeats)
         if differences := list(_differences(run, now, dataset, repeats)):

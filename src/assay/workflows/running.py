@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -35,10 +36,11 @@ async def run_eval(eval: Eval, options: RunOptions, origin: RunOrigin = "run") -
             from assay.workflows.resuming import resume
 
             return await resume(prepared)
-        return await _start(prepared, origin)
+        return await start(prepared, origin)
 
 
-async def _start(prepared: Prepared, origin: RunOrigin) -> Run:
+async def start(prepared: Prepared, origin: RunOrigin, **fields: Any) -> Run:
+    """`fields` replace the new experiment's own, for a host that names its runs itself."""
     eval, options, history = prepared.eval, prepared.options, prepared.history
     shaping = shaping_options(options)
     dataset, rules = prepared.dataset(shaping), prepared.rules()
@@ -57,8 +59,10 @@ async def _start(prepared: Prepared, origin: RunOrigin) -> Run:
         rules=rules,
         metadata={"options": shaping} if shaping else {},
     )
+    run = replace(run, **fields)
     with draft_record(history, run, dataset.cases(), hold=dataset.in_memory) as draft:
-        tree = tree_state(root)
+        # The service runs no code of the folder that it happens to be in.
+        tree = (None, None) if origin == "service" else tree_state(root)
         fingerprint = make_fingerprint(prepared.system, tree, draft.roster, prepared.evaluators)
         run = replace(run, fingerprint=fingerprint)
         search = BaselineSearch(history, run, draft.roster, dataset)

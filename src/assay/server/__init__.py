@@ -1,0 +1,1 @@
+"""The team service. `app.create_app` builds it."""

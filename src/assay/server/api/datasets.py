@@ -1,0 +1,190 @@
+"""Datasets and their items."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+from pydantic import Field
+
+from assay.core.errors import DatasetError
+from assay.core.jsonform import encode
+from assay.datasets import case_from_row
+from assay.datasets.items import CASE_FIELDS, row_of_item
+from assay.server.api import wire
+from assay.server.api.routing import Call, Caller, tenant_router
+from assay.server.api.wire import Body, Dated, Limit, Listing, Written, dated, listing
+from assay.server.bodies import MIB
+from assay.server.problems import ProblemError, not_found
+
+MAX_ITEM = 4 * MIB
+
+router = tenant_router("datasets")
+# An absent `expectedOutput` is not a null one, and a list does not count its datasets' items.
+_get = partial(router.get, response_model_exclude_unset=True)
+_post = partial(router.post, response_model_exclude_unset=True, status_code=201)
+
+
+class DatasetBody(Body):
+    name: wire.Name
+    description: wire.Text | None = None
+    metadata: wire.Metadata | None = None
+
+
+class Dataset(Dated):
+    name: str
+    description: str | None
+    metadata: dict[str, Any] | None
+    items: int | None = None
+
+
+class ItemBody(Body):
+    id: wire.Id | None = None
+    input: Any = None
+    expected_output: Any = None
+    metadata: dict[str, Any] | None = None
+    status: Literal["ACTIVE", "ARCHIVED"] | None = None
+
+
+class PlacedItemBody(ItemBody):
+    dataset_name: wire.Name
+
+
+class ItemBatch(Body):
+    items: list[ItemBody] = Field(max_length=wire.MAX_BATCH, fail_fast=True)
+
+
+class SavedTraceBody(Body):
+    dataset_name: wire.Name
+    trace_id: wire.Reference
+    id: wire.Id | None = None
+    expected_output: Any = None
+    accept_output: bool = Field(False, description="Expect what the trace gave.")
+
+
+class Item(Dated):
+    id: str
+    dataset_name: str
+    input: Any
+    expected_output: Any = None
+    metadata: dict[str, Any] | None
+    status: Literal["ACTIVE", "ARCHIVED"]
+
+
+@_post("/datasets")
+def put_dataset(call: Caller, body: DatasetBody) -> Dataset:
+    return dated(Dataset, call.tenant.definitions.put("dataset", body.stored()))
+
+
+@_get("/datasets")
+def list_datasets(
+    call: Caller, limit: Limit = wire.DEFAULT_LIMIT, cursor: str | None = None
+) -> Listing[Dataset]:
+    return listing(call.tenant.definitions.page("dataset", limit, cursor), partial(dated, Dataset))
+
+
+@_get("/datasets/{name}")
+def get_dataset(call: Caller, name: str) -> Dataset:
+    definitions = call.tenant.definitions
+    return dated(Dataset, definitions.get("dataset", name), items=definitions.count_items(name))
+
+
+@router.delete("/datasets/{name}", status_code=204)
+def delete_dataset(call: Caller, name: str) -> None:
+    """Its items go with it. Its runs, scores and traces stay."""
+    call.tenant.definitions.delete_dataset(name)
+
+
+@_post("/datasets/{name}/items")
+def put_item_in(
+    call: Caller, name: str, body: ItemBody, idempotency_key: wire.IdempotencyKey = None
+) -> Item:
+    [id] = _write(call, name, [body], idempotency_key)
+    return dated(Item, call.tenant.definitions.item(name, id), datasetName=name)
+
+
+@_post("/dataset-items")
+def put_item(
+    call: Caller, body: PlacedItemBody, idempotency_key: wire.IdempotencyKey = None
+) -> Item:
+    item: Item = put_item_in(call, body.dataset_name, body, idempotency_key)
+    return item
+
+
+@_post("/datasets/{name}/items/batch")
+def put_items(
+    call: Caller, name: str, body: ItemBatch, idempotency_key: wire.IdempotencyKey = None
+) -> Written:
+    """All of them are written, or none."""
+    return Written(ids=_write(call, name, body.items, idempotency_key))
+
+
+@_post("/dataset-items/from-trace")
+def save_trace(call: Caller, body: SavedTraceBody) -> Item:
+    """Make an item of a trace's input. Its id is by default the trace's."""
+    trace = call.tenant.store.get_trace(body.trace_id)
+    if trace is None:
+        raise not_found("trace", body.trace_id)
+    if trace.input is None or (body.accept_output and trace.output is None):
+        missing = "input" if trace.input is None else "output"
+        raise ProblemError(400, f"That trace has no {missing}: its sender did not record it.")
+    fields = body.model_dump(include={"expected_output"}, exclude_unset=True)
+    if body.accept_output:
+        if fields:
+            raise ProblemError(400, "Give expectedOutput or acceptOutput, not both.")
+        fields["expected_output"] = trace.output
+    origin = {CASE_FIELDS: {"from": {"trace": trace.trace_id}}}
+    id = body.id or trace.trace_id
+    new = ItemBody.model_construct(id=id, input=trace.input, metadata=origin, **fields)
+    item: Item = put_item_in(call, body.dataset_name, new)
+    return item
+
+
+@_get("/datasets/{name}/items")
+def list_items_in(
+    call: Caller, name: str, limit: Limit = wire.DEFAULT_LIMIT, cursor: str | None = None
+) -> Listing[Item]:
+    """Oldest first, archived ones too."""
+    call.tenant.definitions.get("dataset", name)
+    page = call.tenant.definitions.items(name, limit, cursor)
+    return listing(page, partial(dated, Item, datasetName=name))
+
+
+@_get("/dataset-items")
+def list_items(
+    call: Caller,
+    dataset: Annotated[str, Query(alias="datasetName")],
+    limit: Limit = wire.DEFAULT_LIMIT,
+    cursor: str | None = None,
+) -> Listing[Item]:
+    items: Listing[Item] = list_items_in(call, dataset, limit, cursor)
+    return items
+
+
+def _write(
+    call: Call, dataset: str, bodies: Sequence[ItemBody], idempotency_key: str | None
+) -> list[str]:
+    ids = wire.ids_for(len(bodies), idempotency_key)
+    items = {}
+    for body, spare_id in zip(bodies, ids, strict=True):
+        id = body.id or spare_id
+        if id in items:
+            raise ProblemError(400, f"The batch has two items with the id {id!r}.")
+        items[id] = _checked_item(id, body)
+    call.tenant.definitions.put_items(dataset, list(items.values()))
+    return list(items)
+
+
+def _checked_item(id: str, body: ItemBody) -> dict[str, Any]:
+    """Whatever is stored can be run, and pulled as a case."""
+    item = {"id": id, "input": body.input, "metadata": body.metadata}
+    item["status"] = body.status or "ACTIVE"
+    if "expected_output" in body.model_fields_set:
+        item["expectedOutput"] = body.expected_output
+    if len(encode(item)) > MAX_ITEM:
+        raise ProblemError(413, f"An item is at most {MAX_ITEM // MIB} MiB, and {id!r} is more.")
+    try:
+        case_from_row(row_of_item(item), f"The item {id!r}")
+    except DatasetError as error:
+        raise ProblemError(400, str(error)) from None
+    return item

@@ -1,0 +1,62 @@
+"""OTLP/HTTP. Its replies, errors too, are protobuf messages in the request's own encoding."""
+
+from fastapi import APIRouter, Request, Response
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.concurrency import run_in_threadpool
+
+from assay.server import ingest
+from assay.server.api.routing import Caller, TenantRoute
+from assay.server.bodies import media_type, parse_json
+from assay.server.problems import ProblemError
+
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_CONTENT = {
+    _JSON: {"schema": {"type": "object"}},
+    _PROTOBUF: {"schema": {"type": "string", "format": "binary"}},
+}
+
+
+class _OtlpRoute(TenantRoute):
+    def refusal(self, request: Request, problem: ProblemError) -> Response:
+        return _reply(request, Status(message=str(problem)), problem.status, problem.headers)
+
+
+router = APIRouter(route_class=_OtlpRoute, tags=["traces"])
+
+
+@router.post(
+    "/v1/traces",
+    openapi_extra={"requestBody": {"content": _CONTENT}},
+    responses={
+        200: {"content": _CONTENT},
+        "default": {"description": "A google.rpc.Status.", "content": _CONTENT},
+    },
+)
+async def export_traces(call: Caller, request: Request) -> Response:
+    """Take an OpenTelemetry ExportTraceServiceRequest, as protobuf or JSON, gzipped or not."""
+    if media_type(request) not in _CONTENT:
+        raise ProblemError(415, f"Send the body as {_PROTOBUF} or {_JSON}.")
+    async with call.tenant.threads:
+        if media_type(request) == _JSON:
+            document = await parse_json(call.body or b"{}")
+            export = await run_in_threadpool(ingest.parse_document, document)
+        else:
+            export = await run_in_threadpool(ingest.parse_protobuf, call.body)
+        spans, rejected = await run_in_threadpool(ingest.read_spans, export, call.principal.name)
+    await call.tenant.put_spans(spans)
+    answer = ExportTraceServiceResponse()
+    if rejected:
+        answer.partial_success.rejected_spans = rejected
+        answer.partial_success.error_message = "A span needs a 16-byte trace id and an 8-byte id."
+    return _reply(request, answer)
+
+
+def _reply(
+    request: Request, message: Message, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
+    if media_type(request) == _PROTOBUF:
+        return Response(message.SerializeToString(), status, headers, _PROTOBUF)
+    return Response(json_format.MessageToJson(message, indent=None), status, headers, _JSON)

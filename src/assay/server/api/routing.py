@@ -1,0 +1,132 @@
+"""What happens to every request before its handler: who is calling, and may they?"""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from assay.core.jsonform import encode, valid_text
+from assay.server.bodies import MAX_BODY, media_type, parse_json, read_body
+from assay.server.identity import Principal
+from assay.server.problems import ProblemError, as_problem
+from assay.server.service import Service, Tenant
+
+PROBLEM_TYPE = "application/problem+json"
+_SHOWN_ERRORS = 5
+
+
+@dataclass(frozen=True)
+class Call:
+    principal: Principal
+    tenant: Tenant
+    service: Service
+    credential: str
+    body: bytes
+    document: Any
+
+    def __repr__(self) -> str:
+        return f"<call by {self.principal.name}>"
+
+
+async def _current_call(request: Request) -> Call:
+    call: Call = request.scope["assay.call"]
+    return call
+
+
+Caller = Annotated[Call, Depends(_current_call)]
+
+
+class _CheckedRequest(Request):
+    """Gives FastAPI the body that was already read within the limits."""
+
+    async def body(self) -> bytes:
+        return (await _current_call(self)).body
+
+    async def json(self) -> Any:
+        return (await _current_call(self)).document
+
+
+class TenantRoute(APIRoute):
+    """Needs a credential, and one that can write for anything but a GET.
+
+    That is settled before a byte of the body is read.
+    """
+
+    max_body = MAX_BODY
+    only_reads = False
+
+    @property
+    def writes(self) -> bool:
+        return not self.only_reads and self.methods != {"GET"}
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        needs_thread = not inspect.iscoroutinefunction(self.endpoint)
+
+        async def guarded(request: Request) -> Response:
+            try:
+                call = request.scope["assay.call"] = await self._admit(request)
+                checked = _CheckedRequest(request.scope, request.receive)
+                if not needs_thread:
+                    return await handle(checked)
+                async with call.tenant.threads:
+                    return await handle(checked)
+            except Exception as error:
+                return self.refusal(request, to_problem(error))
+
+        return guarded
+
+    def refusal(self, request: Request, problem: ProblemError) -> Response:
+        return problem_response(problem)
+
+    async def _admit(self, request: Request) -> Call:
+        service: Service = request.app.state.service
+        scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+        credential = credential.strip() if scheme.lower() == "bearer" else ""
+        principal = await service.authenticate(credential) if credential else None
+        if principal is None:
+            detail = "Send a valid API key or token, as Authorization: Bearer KEY."
+            raise ProblemError(401, detail, {"WWW-Authenticate": "Bearer"})
+        if self.writes and not principal.can_write:
+            raise ProblemError(403, "This credential can only read.")
+        body = await read_body(request, self.max_body) if request.method == "POST" else b""
+        document = None
+        if body and self.body_field is not None:
+            if media_type(request) != "application/json":
+                raise ProblemError(415, "Send the body with Content-Type: application/json.")
+            document = await parse_json(body)
+        return Call(principal, service.tenant(principal.org), service, credential, body, document)
+
+
+def tenant_router(tag: str) -> APIRouter:
+    return APIRouter(route_class=TenantRoute, tags=[tag])
+
+
+def to_problem(error: Exception) -> ProblemError:
+    if isinstance(error, RequestValidationError):
+        # Only places and rules: the values may be large, or secret.
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))[:200]}: {fault['msg']}"
+            for fault in error.errors()[:_SHOWN_ERRORS]
+        ]
+        return ProblemError(400, "; ".join(faults).replace("Value error, ", ""))
+    if isinstance(error, HTTPException):
+        return ProblemError(error.status_code, error.detail, error.headers)
+    return as_problem(error)
+
+
+def problem_response(problem: ProblemError) -> Response:
+    """RFC 9457 problem details."""
+    body = {
+        "type": "about:blank",
+        "title": HTTPStatus(problem.status).phrase,
+        "status": problem.status,
+        "detail": valid_text(str(problem)),
+    }
+    return Response(encode(body), problem.status, problem.headers, PROBLEM_TYPE)

@@ -1,0 +1,66 @@
+"""Reads a request's body within the service's limits."""
+
+import gzip
+import io
+import zlib
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+
+from assay.core.jsonform import MAX_DEPTH, decode, nests_too_deeply
+from assay.server.problems import ProblemError
+
+MIB = 1 << 20
+MAX_BODY = 20 * MIB
+_QUICK = 1 << 16
+"""A body up to this size is parsed in less time than it takes to hand it to a thread."""
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """The body, decompressed. No more than `limit` bytes of either form are ever held."""
+    encoding = request.headers.get("content-encoding", "identity").strip().lower()
+    if encoding not in ("identity", "gzip"):
+        raise ProblemError(415, "A body is sent as it is, or with Content-Encoding: gzip.")
+    too_large = ProblemError(413, f"A request's body is at most {limit // MIB} MiB, decompressed.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    received = bytearray()
+    try:
+        async for chunk in request.stream():
+            received += chunk
+            if len(received) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise ProblemError(400, "The body was cut off.") from None
+    body = bytes(received)
+    if encoding == "gzip":
+        body = await run_in_threadpool(_gunzip, body, limit + 1)
+    if len(body) > limit:
+        raise too_large
+    return body
+
+
+def _gunzip(data: bytes, most: int) -> bytes:
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(most)
+    except (OSError, EOFError, zlib.error):
+        raise ProblemError(400, "The body is not valid gzip.") from None
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+async def parse_json(body: bytes) -> Any:
+    """Strict JSON: no NaN, no lone surrogate, and no deep nesting."""
+    return _parse(body) if len(body) <= _QUICK else await run_in_threadpool(_parse, body)
+
+
+def _parse(body: bytes) -> Any:
+    if nests_too_deeply(body):
+        raise ProblemError(400, f"JSON may nest at most {MAX_DEPTH} levels deep.")
+    try:
+        return decode(body)
+    except ValueError as error:
+        raise ProblemError(400, f"The body is not valid JSON ({error}).") from None

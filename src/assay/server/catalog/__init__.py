@@ -1,0 +1,1 @@
+"""The service's own tables: keys, definitions, dataset items and runs."""

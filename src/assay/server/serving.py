@@ -1,0 +1,56 @@
+"""Serves an application until a signal stops it."""
+
+import socket
+import sys
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from assay.core.errors import UsageError
+
+# A read gives up the interpreter at each row, and by default would wait 5 ms for it each time
+# that a run is busy.
+_SWITCH_INTERVAL_S = 0.0005
+_BACKLOG = 2048
+
+
+def listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """A listening socket and its URL. Port 0 takes any free one."""
+    is_v6 = ":" in host
+    try:
+        family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener, f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"
+
+
+class Server(uvicorn.Server):
+    """`on_stop` is called at the signal, so that requests which wait for runs can be answered."""
+
+    def __init__(
+        self, app: FastAPI, on_stop: Callable[[], None] = lambda: None, *, access_log: bool = False
+    ) -> None:
+        config = uvicorn.Config(
+            app,
+            log_level="info" if access_log else "warning",
+            access_log=access_log,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than proxies keep an idle connection.
+            timeout_graceful_shutdown=20,
+        )
+        super().__init__(config)
+        self._on_stop = on_stop
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._on_stop()
+        self.force_exit, self.should_exit = self.should_exit, True
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        super().run(sockets)

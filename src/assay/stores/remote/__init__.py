@@ -1,0 +1,1 @@
+"""The `assay` backend: a score store that is a team service's."""
