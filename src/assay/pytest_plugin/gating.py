@@ -1,0 +1,131 @@
+"""What happens in the one process that hears of every test: the record, the gate, the reports."""
+
+from typing import Any
+
+import msgspec
+import pytest
+
+from assay.config import use_project
+from assay.core.errors import AssayError, UsageError
+from assay.core.redaction import redact, register_environment_secrets
+from assay.core.sources import portable_path
+from assay.pytest_plugin.hooks import CENSUS, NO_CASE, TRIAL, Census
+from assay.pytest_plugin.options import Settings
+from assay.reports import terminal_report, write_reports
+from assay.reports.text import printable
+from assay.reports.wording import count
+from assay.runner.loop import run_sync
+from assay.workflows.assembling import Assembly
+from assay.workflows.baselines import MissingGitBaselineError
+from assay.workflows.history import History
+from assay.workflows.outcome import Run
+
+
+class Gating:
+    def __init__(self, settings: Settings, census: Census) -> None:
+        self._settings = settings
+        self._census = census
+        self._history = History(settings.project, settings.scores)
+        self._assembly: Assembly | None = None
+        self._no_case: set[str] = set()
+        self._crashed = False
+        self._run: Run | None = None
+        self._notes: list[str] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config, settings = session.config, self._settings
+        if config.option.collectonly or config.getoption("setuponly", False):
+            return
+        register_environment_secrets()
+        config.add_cleanup(self._history.__exit__)
+        here, root = config.invocation_params.dir, settings.project.root
+        paths = [portable_path(here / path, root) for path in config.args]
+        try:
+            with use_project(settings.project):
+                if settings.scores:
+                    _ = self._history.store  # A wrong name is refused before any call.
+                self._assembly = Assembly.begin(
+                    self._history, settings.name, settings.rules, settings.repeats, paths
+                )
+        except MissingGitBaselineError as error:
+            cause = str(error).partition(" Add --run-baseline")[0]
+            pytest.exit(f"Assay: {cause} Run these tests on that commit first.", error.exit_code)
+        except AssayError as error:
+            pytest.exit(f"Assay: {redact(str(error))}", error.exit_code)
+        config.add_cleanup(self._assembly.close)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Taken off the report, which pytest keeps in memory and other plugins write to files.
+        if (line := vars(report).pop(TRIAL, None)) and self._assembly is not None:
+            self._assembly.add(line.encode())
+        elif id := vars(report).pop(NO_CASE, None):
+            self._no_case.add(id)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        self._crashed = self._crashed or error is not None
+        if census := getattr(node, "workeroutput", {}).get(CENSUS):
+            self._census = msgspec.json.decode(census, type=Census)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._assembly is None:
+            return
+        try:
+            with use_project(self._settings.project):
+                exit_code = self._conclude(self._assembly, session)
+        except AssayError as error:
+            self._notes.append(f"Error: {redact(str(error))}")
+            exit_code = error.exit_code
+        if exit_code and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = exit_code
+            self._notes.append(f"No test failed, but because of this pytest exits {exit_code}.")
+
+    def _conclude(self, assembly: Assembly, session: pytest.Session) -> int:
+        """The exit code for a session that pytest itself would pass."""
+        settings = self._settings
+        planned = [id for id in dict.fromkeys(self._census.ids) if id not in self._no_case]
+        if not assembly.seen and not (planned and settings.formats):
+            if settings.gate_was_asked_for or settings.formats:
+                raise UsageError("No test ran a case, so there is nothing to gate or report.")
+            return 0
+        cut_short = self._cut_short(session, planned, assembly.seen)
+        self._run = run = run_sync(assembly.finish(planned, cut_short))
+        for path in write_reports(run.report, settings.formats, settings.out or run.path):
+            self._notes.append(f"Wrote {path}")
+        if assembly.problem is not None:
+            return assembly.problem.exit_code
+        if cut_short and not settings.gate_was_asked_for:
+            self._notes.append("This partial run is no baseline. The exit code is pytest's own.")
+            return 0
+        # To pytest, 2 means an interruption, so a strict gate's doubt is a plain failure.
+        return 1 if run.gate.exit_code == 2 else run.gate.exit_code
+
+    def _cut_short(
+        self, session: pytest.Session, planned: list[str], seen: set[tuple[str, int]]
+    ) -> str | None:
+        config, repeats = session.config, range(self._settings.repeats)
+        missing = [id for id in planned if any((id, repeat) not in seen for repeat in repeats)]
+        if self._crashed and (missing or not self._census.taken):
+            return "A pytest worker crashed."
+        if missing:
+            return (
+                f"{count(len(missing), 'test')} of a case gave no result (skipped, deselected, "
+                f"failed early or never reached), such as {missing[0]}."
+            )
+        if self._census.unread:
+            return f"The cases in {self._census.unread[0]} were not collected."
+        if config.getoption("lf", False) or any("::" in path for path in config.args):
+            return "Single tests were chosen, so there may be other cases."
+        if not self._census.taken or session.exitstatus not in (0, 1):
+            return "The pytest session was interrupted."
+        return None
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._run is not None or self._notes:
+            terminalreporter.section("assay")
+        if self._run is not None:
+            terminalreporter.line(terminal_report(self._run.report, terminalreporter.hasmarkup))
+        for note in self._notes:
+            terminalreporter.line(printable(note))

@@ -1,0 +1,147 @@
+"""What happens in the process that collects and runs the tests."""
+
+import inspect
+import re
+from collections.abc import Generator
+from typing import Any
+
+import msgspec
+import pytest
+from msgspec import Struct
+
+from assay.config import use_project
+from assay.core.redaction import redact
+from assay.pytest_plugin.bench import Bench
+from assay.pytest_plugin.options import Settings
+from assay.pytest_plugin.rows import CaseRow
+from assay.pytest_plugin.running import RunCase
+
+TRIAL = "assay_trial"
+"""The attribute of a test's report that carries its trial."""
+NO_CASE = "assay_no_case"
+"""The attribute that carries the id of a test which passed without calling `run_case`."""
+CENSUS = "assay_census"
+
+_RUN_CASE = pytest.StashKey[RunCase]()
+_REPEAT = re.compile(r"\[#\d+\]$|-#\d+(?=\]$)")
+
+
+class Census(Struct):
+    """What collection found, before any test was deselected."""
+
+    ids: list[str] = []
+    unread: list[str] = []
+    """The modules with cases that were skipped, or could not be imported."""
+    taken: bool = False
+
+
+class CaseTests:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.bench = Bench(settings)
+        self.census = Census()
+
+    @pytest.fixture
+    def run_case(self, request: pytest.FixtureRequest) -> RunCase:
+        """Runs this test's case. The test's outcome is the case's."""
+        item = request.node
+        repeat = getattr(getattr(item, "callspec", None), "params", {}).get("assay_repeat", 0)
+        run = RunCase(self.bench, self._case_id(item), repeat, self.bench.body(item.function))
+        item.stash[_RUN_CASE] = run
+        return run
+
+    @pytest.fixture
+    def assay_repeat(self, request: pytest.FixtureRequest) -> int:
+        """Which repeat of its case this test is, from 0."""
+        return int(getattr(request, "param", 0))
+
+    def _case_id(self, item: pytest.Item) -> str:
+        """The test's id, without the repeat or the group that xdist may append."""
+        id = f"{item.parent.nodeid if item.parent else ''}::{item.name}"
+        return _REPEAT.sub("", id) if self.settings.repeats > 1 else id
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with use_project(self.settings.project):
+            return (yield)
+
+    def pytest_make_parametrize_id(self, val: object) -> str | None:
+        return val["id"].encode("unicode_escape").decode() if isinstance(val, CaseRow) else None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if self.settings.repeats > 1 and "run_case" in metafunc.fixturenames:
+            if "assay_repeat" not in metafunc.fixturenames:
+                metafunc.fixturenames.append("assay_repeat")
+            repeats = range(self.settings.repeats)
+            metafunc.parametrize("assay_repeat", repeats, indirect=True, ids="#{}".format)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if "run_case" in getattr(item, "fixturenames", ()):
+            self.census.ids.append(self._case_id(item))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if not report.passed:
+            path = collector.path
+            files = path.rglob("*.py") if path.is_dir() else [path]
+            if any(b"run_case" in file.read_bytes() for file in files):
+                self.census.unread.append(collector.nodeid)
+        return report
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.census.taken = True
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput[CENSUS] = msgspec.json.encode(self.census)
+
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        """Runs an async test of a case that no async plugin has taken."""
+        if _RUN_CASE not in pyfuncitem.stash or not inspect.iscoroutinefunction(pyfuncitem.obj):
+            return None
+        wanted = inspect.signature(pyfuncitem.obj).parameters
+        arguments = {name: v for name, v in pyfuncitem.funcargs.items() if name in wanted}
+        self.bench.wait_for(pyfuncitem.obj(**arguments))
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Checks fail the test only after its body, so that every one of them is heard."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except BaseException as error:
+            if (run := item.stash.get(_RUN_CASE, None)) is not None:
+                run.ended = True
+                if (objections := run.objections()) and run.has_output:
+                    item.add_report_section("call", "checks", redact("\n".join(objections)))
+                run.note_body(error)
+            raise
+        if (run := item.stash.get(_RUN_CASE, None)) is not None:
+            run.ended = True
+            run.note_body(None)
+            if objections := run.objections():
+                pytest.fail(redact("\n".join(objections)), pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[Any]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.when != "call" or (run := item.stash.get(_RUN_CASE, None)) is None:
+            return report
+        if not run.ended:  # A subtest's report.
+            if report.failed and call.excinfo is not None:
+                run.note_body(call.excinfo.value)
+            return report
+        del item.stash[_RUN_CASE]
+        if report.passed and not run.was_called:
+            setattr(report, NO_CASE, self._case_id(item))
+        skipped = call.excinfo is not None and call.excinfo.errisinstance(pytest.skip.Exception)
+        if not skipped and (observed := run.observed()) is not None:
+            setattr(report, TRIAL, observed)
+            if self.settings.gate_only and report.failed and (objections := run.objections()):
+                report.outcome, report.wasxfail = "skipped", redact(objections[0]).splitlines()[0]
+        return report

@@ -1,0 +1,109 @@
+"""The `--assay-*` options."""
+
+from pathlib import Path
+
+import pytest
+from msgspec import Struct
+
+from assay.config import Project, load_project
+from assay.core.errors import AssayError
+from assay.core.policy import Gate
+from assay.reports import parse_formats
+from assay.workflows.eval import require_count, require_name
+
+_PROJECT_SIGNS = ("assay.toml", "evals.py", "datasets")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("assay", "Assay: the session as one experiment").addoption
+    add("--assay-name", default="pytest", metavar="NAME", help="The eval's name (pytest).")
+    add("--assay-dir", metavar="DIR", help="Where records go (.assay/runs/evals).")
+    add("--assay-repeats", type=int, default=1, metavar="N", help="Run every case's test N times.")
+    add(
+        "--assay-baseline",
+        metavar="WHICH",
+        help="Compare with latest, main, git:REF, a run id or a record's folder.",
+    )
+    add("--assay-tolerance", type=float, metavar="X", help="The drop that matters, such as 0.03.")
+    add("--assay-strict", action="store_true", help="Fail when the comparison is inconclusive.")
+    add(
+        "--assay-threshold",
+        type=float,
+        metavar="X",
+        help="The lowest pass rate allowed. It implies --assay-gate-only.",
+    )
+    add(
+        "--assay-gate-only",
+        action="store_true",
+        help="Report failing cases as xfailed, and let the gate decide on them.",
+    )
+    add("--assay-report", default="", metavar="FORMATS", help="Write these: md,json,junit,html.")
+    add("--assay-out", metavar="DIR", help="Where reports go. By default, in the run's record.")
+    add("--assay-store", metavar="score_store:NAME", help="Use this store, not the project's.")
+    add("--assay-no-store", action="store_true", help="Do not use a score store.")
+    add("--assay-no-cache", action="store_true", help="Ask the judges again.")
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    project: Project
+    name: str
+    repeats: int
+    rules: Gate
+    gate_only: bool
+    formats: list[str]
+    out: Path | None
+    scores: str | bool | None
+    cache: bool
+
+    @property
+    def gate_was_asked_for(self) -> bool:
+        return self.gate_only or self.rules.strict or self.rules.baseline is not None
+
+
+class _ProjectWithRecords(Project, frozen=True):
+    records: Path
+
+    @property
+    def runs_dir(self) -> Path:
+        return self.records
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    option, here = config.option, config.invocation_params.dir
+    try:
+        project = load_project(_project_root(config))
+        if option.assay_dir:
+            project = _ProjectWithRecords(project.root, project.settings, here / option.assay_dir)
+        baseline = option.assay_baseline
+        if baseline and baseline not in ("latest", "main") and (here / baseline).exists():
+            baseline = str(here / baseline)
+        return Settings(
+            project=project,
+            name=require_name(option.assay_name),
+            repeats=require_count("--assay-repeats", option.assay_repeats),
+            rules=Gate(
+                threshold=option.assay_threshold,
+                baseline=baseline,
+                tolerance=option.assay_tolerance,
+                strict=option.assay_strict,
+            ),
+            gate_only=option.assay_gate_only or option.assay_threshold is not None,
+            formats=parse_formats(option.assay_report or ("md,json" if option.assay_out else "")),
+            out=here / option.assay_out if option.assay_out else None,
+            scores=False if option.assay_no_store else option.assay_store,
+            cache=not option.assay_no_cache,
+        )
+    except AssayError as error:
+        raise pytest.UsageError(f"Assay: {error}") from None
+
+
+def _project_root(config: pytest.Config) -> Path:
+    """The working directory if it is a project, else the nearest one above the first path."""
+    here = config.invocation_params.dir
+    first = (here / config.args[0].partition("::")[0]).resolve() if config.args else here
+    for folder in (here, first, *first.parents):
+        if any((folder / sign).exists() for sign in _PROJECT_SIGNS):
+            return folder
+        if folder == config.rootpath != here or folder == here == first:
+            break
+    return config.rootpath

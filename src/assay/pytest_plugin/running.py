@@ -1,0 +1,246 @@
+"""The `run_case` fixture: one test's trial."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import pytest
+from msgspec import convert
+from msgspec.structs import replace
+
+from assay.config import use_project
+from assay.core.cases import Case
+from assay.core.errors import UsageError
+from assay.core.jsonform import decode, digest, encode, to_json
+from assay.core.redaction import holds_secret, mask_secrets
+from assay.core.trials import PASSED, Trial, Verdict, outputs_of
+from assay.datasets import case_from_row
+from assay.evaluators.adapt import name_evaluators
+from assay.evaluators.evaluator import Evaluator
+from assay.evaluators.verdicts import verdict_of_exception
+from assay.models.session import ModelSession
+from assay.pytest_plugin.bench import Bench, Body, loop_is_running
+from assay.runner.jobs import Job
+from assay.runner.production import Production
+from assay.runner.trials import TrialRunner, TrialSetup, trial_status
+from assay.targets.target import Target, load_target
+from assay.tracing import TraceView
+from assay.workflows.assembling import Observed
+from assay.workflows.eval import require_positive
+
+ASSERTS = "assert"
+"""The check that stands for the test's own body."""
+
+
+class _OneTrial(TrialRunner):
+    """Runs one job, and keeps the target's output as the object that it was."""
+
+    production: Production
+
+    def __init__(self, setup: TrialSetup) -> None:
+        super().__init__(setup, self)
+        self._done: asyncio.Future[Trial | BaseException] = asyncio.Future()
+
+    async def run(self, job: Job) -> Trial:
+        async with self:
+            self.start(job)
+            outcome = await self._done
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    def score(self, job: Job, production: Production) -> None:
+        self.production = production
+        super().score(job, production)
+
+    def deliver(self, job: Job, trial: Trial) -> None:
+        if not self._done.done():
+            self._done.set_result(trial)
+
+    def abort(self, error: BaseException) -> None:
+        if not self._done.done():
+            self._done.set_result(error)
+
+
+class Got:
+    """What the target gave, and what its checks have said so far."""
+
+    def __init__(
+        self, production: Production, checks: dict[str, Verdict], add: Callable[[Any], Verdict]
+    ) -> None:
+        self.output = production.output
+        self.outputs = outputs_of(production.output, production.yielded)
+        self.checks = checks
+        self._production = production
+        self._add = add
+
+    @property
+    def passed(self) -> bool:
+        return trial_status(self.checks)[0] == "pass"
+
+    @cached_property
+    def trace(self) -> TraceView:
+        return TraceView(self._production.spans, self._production.duration_ms)
+
+    def check(self, evaluator: Any) -> Verdict:
+        """Add a check to the case. If it fails, so does the test, once its body has ended."""
+        return self._add(evaluator)
+
+
+class RunCase:
+    """`await run_case(target, case, evaluators=[...])`, or `run_case.sync(...)` in a sync test."""
+
+    def __init__(self, bench: Bench, id: str, repeat: int, body: Body) -> None:
+        self.ended = False
+        self._bench, self._id, self._repeat, self._body = bench, id, repeat, body
+        self._evaluators: dict[str, Evaluator] | None = None
+        self._trial: Trial | None = None
+        self._warnings: list[str] = []
+
+    async def __call__(
+        self,
+        graph: Callable[[Any], Any] | str,
+        case: Mapping[str, Any] | Case,
+        evaluators: Iterable[Any] = (),
+        *,
+        timeout: float | None = 300,
+    ) -> Got:
+        """Run the target on the case, then its checks. A target that fails ends the test."""
+        __tracebackhide__ = True
+        if not loop_is_running():  # As under trio.
+            return self.sync(graph, case, evaluators, timeout=timeout)
+        return self._got(await self._begin(graph, case, evaluators, timeout))
+
+    def sync(
+        self,
+        graph: Callable[[Any], Any] | str,
+        case: Mapping[str, Any] | Case,
+        evaluators: Iterable[Any] = (),
+        *,
+        timeout: float | None = 300,
+    ) -> Got:
+        __tracebackhide__ = True
+        return self._got(self._bench.wait_for(self._begin(graph, case, evaluators, timeout)))
+
+    async def _begin(self, graph: Any, case: Any, evaluators: Any, timeout: float | None) -> Trial:
+        if self._evaluators is not None:
+            raise UsageError(
+                "A test is one case, so it calls run_case once. For several, use "
+                '@pytest.mark.parametrize("case", cases(...)).'
+            )
+        bench = self._bench
+        with use_project(bench.settings.project) as project:
+            lone = callable(evaluators) or isinstance(evaluators, str)
+            given = [evaluators] if lone else evaluators
+            named = name_evaluators(bench.evaluator(each, self._body) for each in given)
+            self._versions = {name: check.version for name, check in named.items()}
+            self._timeout = math.inf if timeout is None else require_positive("timeout", timeout)
+            self._case = case if isinstance(case, Case) else case_from_row(case)
+            target = load_target(graph, project.root)
+            self._system = bench.system(target)
+            self._evaluators, self._given_first = named, len(named)
+            self._trial = await self._run(target, named, None)
+        return self._trial
+
+    def _got(self, trial: Trial) -> Got:
+        __tracebackhide__ = True
+        if self._production.error is not None:
+            pytest.fail(f"The target gave no output. {trial.error}", pytrace=False)
+        return Got(self._production, trial.checks, lambda e: self._bench.wait_for(self._check(e)))
+
+    async def _check(self, evaluator: Any) -> Verdict:
+        assert self._evaluators is not None and self._trial is not None
+        with use_project(self._bench.settings.project):
+            added = self._bench.evaluator(evaluator, self._body)
+            self._evaluators = name_evaluators([*self._evaluators.values(), added])
+            name = next(reversed(self._evaluators))
+            self._versions[name] = added.version
+            scored = await self._run(None, {name: added}, self._production)
+        self._trial.checks[name] = scored.checks[name]
+        return scored.checks[name]
+
+    async def _run(
+        self, target: Target | None, checks: dict[str, Evaluator], production: Production | None
+    ) -> Trial:
+        runner = _OneTrial(
+            TrialSetup(
+                target=target,
+                evaluators=checks,
+                timeout=self._timeout,
+                evaluator_timeout=self._timeout,
+                models=ModelSession(),
+                judge_cache=self._bench.judge_cache,
+            )
+        )
+        trial = await runner.run(Job(0, self._case, self._repeat, 0, production))
+        self._production = runner.production
+        self._warnings += runner.warnings
+        return trial
+
+    @property
+    def was_called(self) -> bool:
+        return self._evaluators is not None
+
+    @property
+    def has_output(self) -> bool:
+        return self._trial is not None and self._production.error is None
+
+    def note_body(self, error: BaseException | None) -> None:
+        """Record how the test's own code ended. A body that asserts nothing is no evidence."""
+        if self._trial is None or not self.has_output:
+            return
+        checks = self._trial.checks
+        if isinstance(error, pytest.fail.Exception):
+            checks[ASSERTS] = verdict_of_exception(AssertionError(error.msg))
+        elif error is not None:
+            checks[ASSERTS] = verdict_of_exception(error)
+        elif self._body.asserts or not checks:
+            checks.setdefault(ASSERTS, PASSED)
+
+    def objections(self) -> list[str]:
+        """A line on each thing that keeps the case from passing."""
+        if (trial := self._settled()) is None:
+            return []
+        lines = [
+            f"{name} {'failed' if verdict.status == 'fail' else 'errored'}: "
+            f"{verdict.reason or f'its score is {verdict.score or 0:g}'}"
+            for name, verdict in trial.checks.items()
+            if verdict.status in ("fail", "error")
+        ]
+        return lines or ([trial.error] if trial.error else [])
+
+    def _settled(self) -> Trial | None:
+        trial = self._trial
+        if trial is None or not self.has_output:
+            return trial
+        status, error = trial_status(trial.checks)
+        return replace(trial, status=status, error=error)
+
+    def observed(self) -> str | None:
+        """The case and its trial as JSON, which is how xdist can carry them."""
+        if (trial := self._settled()) is None or self._evaluators is None:
+            return None
+        case, names, versions = self._case, list(self._versions), self._versions
+        fixed = [(name, versions[name]) for name in names[: self._given_first]]
+        case_hash = digest([case.case_hash, self._body.version, fixed])
+        extra = (case.extra or {}) | {"dataset_case": case.id}
+        own = replace(case, id=self._id, case_hash=case_hash, extra=extra)
+        observed = Observed(
+            case=convert(to_json(own), Case),
+            trial=replace(trial, case=self._id, case_hash=case_hash),
+            subject=f"{case.id} {case.case_hash}",
+            system=self._system,
+            versions=versions | ({ASSERTS: ASSERTS} if ASSERTS in trial.checks else {}),
+            late_checks=tuple(names[self._given_first :]),
+            judge_models={
+                name: [model.name for model in getattr(check, "models", ())]
+                for name, check in self._evaluators.items()
+                if check.is_judge
+            },
+            warnings=tuple(self._warnings),
+        )
+        # This process may know of secrets that the one which writes the record does not.
+        data = encode(observed)
+        return (encode(mask_secrets(decode(data))) if holds_secret(data) else data).decode()

@@ -1,0 +1,217 @@
+"""Makes one run of trials that a test session ran, each with checks of its own."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from assay.core.cases import Case
+from assay.core.errors import BaselineError
+from assay.core.experiments import Experiment, Fingerprint
+from assay.core.jsonform import digest
+from assay.core.policy import Gate
+from assay.core.tally import Roster, Tally
+from assay.core.trials import Trial, skip
+from assay.gate import check_rules, why_not_comparable
+from assay.models.session import ModelSession
+from assay.runner.stopping import Stopping
+from assay.runner.trials import TrialSetup
+from assay.stores.record import Record
+from assay.stores.record_writer import new_run_id
+from assay.workflows.baselines import BaselineSearch, Basis, basis_of, is_git_reference
+from assay.workflows.drafting import draft_record
+from assay.workflows.execution import Plan, execute
+from assay.workflows.fingerprint import System, make_fingerprint
+from assay.workflows.history import History
+from assay.workflows.outcome import Run
+from assay.workflows.tree import merge_base, tree_state
+
+_MIXED = "mixed-"
+_ABSENT = skip("This case's test does not have this check.")
+
+
+class Observed(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One test's trial. Its case's hash covers the test, and the checks given with the target."""
+
+    case: Case
+    trial: Trial
+    subject: str
+    """The same for all tests that run one case of a dataset."""
+    system: System
+    versions: dict[str, str]
+    late_checks: tuple[str, ...] = ()
+    """The checks that the test added after the target ran, which the hash does not cover."""
+    judge_models: dict[str, list[str]] = {}
+    warnings: tuple[str, ...] = ()
+
+
+_decode = msgspec.json.Decoder(Observed).decode
+
+
+class Assembly:
+    """Gathers trials in a temporary file, since the run's checks are known only at the end."""
+
+    def __init__(self, history: History, run: Experiment) -> None:
+        self._history = history
+        self._run = run
+        self._tree = tree_state(history.project.root)
+        reference = run.rules.baseline
+        self._commit = None
+        if is_git_reference(reference):
+            self._commit = merge_base(history.project.root, reference or "")
+        self._files = ExitStack()
+        self._spool = self._files.enter_context(TemporaryFile())  # noqa: SIM115
+        self._offsets: dict[str, int] = {}
+        self._subjects: dict[str, str] = {}
+        self._versions: defaultdict[str, set[str]] = defaultdict(set)
+        self._late_checks: set[str] = set()
+        self._systems: set[System] = set()
+        self.seen: set[tuple[str, int]] = set()
+        self.problem: BaselineError | None = None
+        """Why the baseline turned out to be of no use. The run is still saved, as an error."""
+
+    @classmethod
+    def begin(
+        cls, history: History, name: str, rules: Gate, repeats: int, paths: Sequence[str]
+    ) -> "Assembly":
+        """Refuses what can be refused before any test runs, such as a missing baseline."""
+        check_rules(rules, [])
+        run = Experiment(
+            run_id=new_run_id(),
+            eval=name,
+            origin="pytest",
+            started_at=time.time(),
+            selection={"paths": list(paths)},
+            repeats=repeats,
+            rules=rules,
+        )
+        assembly = cls(history, run)
+        if rules.baseline not in (None, "latest"):
+            commit, dirty = assembly._tree
+            run = replace(run, fingerprint=Fingerprint(code_version=commit, version_dirty=dirty))
+            _AnyRunSearch(history, run, Roster(), None).find(assembly._commit)
+        return assembly
+
+    def close(self) -> None:
+        self._files.close()
+
+    def add(self, line: bytes) -> None:
+        """Take an `Observed` as JSON. A test that is run again keeps its first result."""
+        found = _decode(line)
+        key = (found.case.id, found.trial.repeat)
+        if key in self.seen:
+            return
+        self.seen.add(key)
+        self._offsets.setdefault(found.case.id, self._spool.tell())
+        self._spool.write(line + b"\n")
+        self._subjects[found.case.id] = found.subject
+        self._systems.add(found.system)
+        self._late_checks.update(found.late_checks)
+        for name, version in found.versions.items():
+            self._versions[name].add(version)
+
+    async def finish(self, planned: Sequence[str], cut_short: str | None) -> Run:
+        """Record and gate the run. A planned case that has no trial leaves it incomplete."""
+        history, run = self._history, self._run
+        versions = {name: _one_version(found) for name, found in sorted(self._versions.items())}
+        with draft_record(history, run, self._cases(planned)) as draft:
+            fingerprint = make_fingerprint(self._system(), self._tree, draft.roster, versions)
+            run = replace(run, fingerprint=fingerprint)
+            basis = Basis()
+            if cut_short is None:
+                search = _TestRunSearch(history, run, draft.roster, self._late_checks)
+                try:
+                    basis = search.find(self._commit)
+                except BaselineError as error:
+                    self.problem = BaselineError(search.objection or str(error))
+                    cut_short = f"The baseline cannot be used. {self.problem}"
+            plan = Plan(
+                experiment=replace(run, baseline=basis.record and basis.record.experiment.run_id),
+                draft=draft,
+                tally=Tally(draft.roster, run.repeats, versions),
+                setup=TrialSetup(target=None, evaluators={}, models=ModelSession()),
+                concurrency=1,
+                store=history.store,
+                basis=basis,
+            )
+
+            async def replay(plan: Plan, _: Stopping, warnings: list[str]) -> str | None:
+                self._replay(plan, warnings)
+                return cut_short
+
+            return await execute(plan, replay)
+
+    def _cases(self, planned: Sequence[str]) -> Iterator[Case]:
+        """Tests of one dataset case tend to fail together, so they make a cluster."""
+        tests = Counter(self._subjects.values())
+        for id in dict.fromkeys([*planned, *self._offsets]):
+            if id not in self._offsets:
+                yield Case(id, None, "", note="This test did not get as far as a result.")
+                continue
+            self._spool.seek(self._offsets[id])
+            found = _decode(self._spool.readline())
+            shared = found.case.cluster is None and tests[found.subject] > 1
+            yield replace(found.case, cluster=found.subject) if shared else found.case
+
+    def _system(self) -> System:
+        systems = self._systems
+        return System(
+            digest(sorted({system.graph_hash for system in systems})),
+            digest(sorted({system.config_hash for system in systems})),
+            tuple(sorted({name for system in systems for name in system.model_names})),
+        )
+
+    def _replay(self, plan: Plan, warnings: list[str]) -> None:
+        tally = plan.tally
+        self._spool.seek(0)
+        for found in map(_decode, self._spool):
+            trial = found.trial
+            if trial.checks:
+                checks = {name: trial.checks.get(name, _ABSENT) for name in tally.checks}
+                trial = replace(trial, checks=checks)
+            plan.draft.writer.append([trial])
+            tally.add(tally.roster.positions[trial.case] * tally.repeats + trial.repeat, trial)
+            for name, models in found.judge_models.items():
+                tally.judge_models.setdefault(name, set()).update(models)
+            warnings += found.warnings
+
+
+def _one_version(versions: set[str]) -> str:
+    """Tests may give one name to checks with different settings."""
+    return min(versions) if len(versions) == 1 else _MIXED + digest(sorted(versions))
+
+
+class _AnyRunSearch(BaselineSearch):
+    """Before the tests have run, all that can be known is whether there is a run."""
+
+    def _comparable(self, record: Record) -> Basis:
+        return Basis(record)
+
+
+class _TestRunSearch(BaselineSearch):
+    """An edited check makes its cases edited ones, so a new test leaves the others comparable."""
+
+    def __init__(self, history: History, run: Experiment, roster: Roster, late: set[str]) -> None:
+        super().__init__(history, run, roster, None)
+        self._late_checks = late
+        self.objection: str | None = None
+
+    def _comparable(self, record: Record) -> Basis | None:
+        basis, mine = basis_of(record, self._roster, None), self._run.fingerprint.evaluators
+        assert basis.baseline is not None
+        theirs = basis.baseline.versions
+        shared = [
+            name
+            for name in sorted(self._late_checks.intersection(theirs))
+            if not (mine[name].startswith(_MIXED) or theirs[name].startswith(_MIXED))
+        ]
+        baseline = replace(basis.baseline, versions={name: theirs[name] for name in shared})
+        versions = {name: mine[name] for name in shared}
+        objection = why_not_comparable(self._run.rules, self._roster, versions, baseline)
+        self.objection = self.objection or objection
+        return None if objection else basis
