@@ -91,6 +91,31 @@ def test_traced_and_untraced_tools_keep_the_conversations_order():
     assert trace_of(agent).path() == ["login", "find"]
 
 
+def test_tools_that_ran_in_another_order_keep_the_conversations():
+    def agent():
+        rome, oslo = find("Rome"), find("Oslo")
+        requests = (
+            ("1", "find", {"city": "Oslo"}),
+            ("2", "clock", {}),
+            ("3", "find", {"city": "Rome"}),
+        )
+        return [asks(*requests), answers("3", rome), answers("2", "noon"), answers("1", oslo)]
+
+    assert [result for _, _, result in calls(agent)] == ["in Oslo", "noon", "in Rome"]
+
+
+def test_langchain_messages():
+    messages = [
+        {
+            "type": "ai",
+            "content": "",
+            "tool_calls": [{"name": "find", "args": {"n": 1}, "id": "1"}],
+        },
+        {"type": "tool", "content": "here", "tool_call_id": "1", "status": "success"},
+    ]
+    assert calls(lambda: {"messages": messages}) == [("find", {"n": 1}, "here")]
+
+
 @pytest.mark.parametrize(
     ("text", "args"), [('{"qty": 3}', {"qty": 3}), ("", {}), ('{"qty":', '{"qty":')]
 )

@@ -14,7 +14,9 @@ TOOL = "tool"
 TOOL_REQUEST = "tool_request"
 """A tool call in returned messages that has no result there."""
 MESSAGES = "messages"
-"""Records that the target returned its conversation, even one with no tool call."""
+"""Records that the target returned its conversation, even one with no tool call.
+
+Its `outputs` are the ids of the conversation's tool steps, in its order."""
 GAP = "gap"
 """Records that steps may be missing or misplaced; its `error` says why."""
 

@@ -62,7 +62,15 @@ def tool_calls(spans: Sequence[Span]) -> list[ToolCall]:
     for turn, step in _join(calls, steps):
         calls.append(_Call(Request(step.call_id, step.op_name, step.inputs), turn, step))
     calls.sort(key=lambda call: call.turn)
-    return [_as_tool_call(call, spans[call.turn]) for call in calls]
+    return _in_told_order([_as_tool_call(call, spans[call.turn]) for call in calls], spans)
+
+
+def _in_told_order(calls: list[ToolCall], spans: Sequence[Span]) -> list[ToolCall]:
+    """Tools that run at once start in any order, so the conversation's order is the one kept."""
+    told = next((span.outputs for span in spans if span.op_type == MESSAGES), None) or []
+    rank = {op_id: place for place, op_id in enumerate(told)}
+    ordered = iter(sorted((c for c in calls if c.op_id in rank), key=lambda c: rank[c.op_id]))
+    return [next(ordered) if call.op_id in rank else call for call in calls]
 
 
 def _requests_of(span: Span, spans: Sequence[Span], turn: int) -> list[Request]:
@@ -175,7 +183,7 @@ def with_conversation(spans: list[Span], messages: list[Message], end: float) ->
             before[call.step.op_id] += pending
             pending = []
         elif call.result is not None or call not in asked_at:
-            step = _step_for(call, f"m{number}", end)
+            step = call.step = _step_for(call, f"m{number}", end)
             if call in asked_at:
                 following = spans[asked_at[call] + 1 : asked_at[call] + 2]
                 before[following[0].op_id if following else None].append(step)
@@ -185,7 +193,8 @@ def with_conversation(spans: list[Span], messages: list[Message], end: float) ->
     for span in spans:
         merged += [replace(step, start=span.start) for step in before[span.op_id]]
         merged.append(span)
-    marker = Span(MESSAGES, MESSAGES, MESSAGES, MESSAGES, end, 0.0)
+    order = [call.step.op_id for call in calls if call.step is not None]
+    marker = Span(MESSAGES, MESSAGES, MESSAGES, MESSAGES, end, 0.0, outputs=order)
     return [*merged, *before[None], *pending, marker]
 
 

@@ -19,8 +19,8 @@ from assay.tracing.ownership import (
     TrialTask,
     TrialThread,
     doubts,
-    purpose_of,
     running_task,
+    unproven_task,
 )
 
 UNFINISHED = "The step was still running when the trial ended."
@@ -179,23 +179,23 @@ def claim_step() -> Capture | None:
     thread = thread_var.get()
     if thread is not None and thread.owner is not capture:
         thread = None
-    task = running_task()
     if capture.steps is None:
-        if offshoot := thread or (task and (doubts.running.get(task) or _follow(task, capture))):
+        if offshoot := thread or _followed(running_task(), capture):
             doubts.step_after_trial(offshoot, capture.returned)
         return None
-    if thread is not None:
-        doubts.step_in(thread)
-    elif task is not None and purpose_of(task) not in doubts.private:
-        doubts.step_in(doubts.running.get(task) or _follow(task, capture))
+    if offshoot := thread or _followed(unproven_task(), capture):
+        doubts.step_in(offshoot)
     return capture
 
 
-def _follow(task: "Task[Any]", capture: Capture) -> TrialTask:
-    offshoot = doubts.running[task] = TrialTask(task, capture)
-    task.add_done_callback(doubts.running.pop)
-    capture.adopt(offshoot)
-    return offshoot
+def _followed(task: "Task[Any] | None", capture: Capture) -> Offshoot | None:
+    if task is None:
+        return None
+    if task not in doubts.running:
+        offshoot = doubts.running[task] = TrialTask(task, capture)
+        task.add_done_callback(doubts.running.pop)
+        capture.adopt(offshoot)
+    return doubts.running[task]
 
 
 def record_model_call(

@@ -173,9 +173,16 @@ def _content(
         prompt = prompt_of(attributes, events)
         inputs = {"messages": prompt} if prompt else parse_json(given)
         return inputs, reply_of(attributes, events, got)
-    if kind == TOOL and given is not None:
-        return parse_arguments(given), _structured(got)
+    if kind == TOOL:
+        return parse_arguments(given), _tool_result(_structured(got))
     return _structured(given), _structured(got)
+
+
+def _tool_result(output: Any) -> Any:
+    match output:
+        case {"type": "tool", "data": {"content": content}}:  # LangChain's wrapping.
+            return content
+    return output
 
 
 def _structured(value: Any) -> Any:

@@ -121,7 +121,7 @@ def requests_in(message: Any) -> list[Request]:
 def _request(call_id: Any, call: Any) -> Request:
     if not isinstance(call, dict):
         call = {"name": call}
-    arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), {})
+    arguments: Any = next((call[key] for key in ("arguments", "input", "args") if key in call), {})
     return Request(_id(call_id), as_text(call.get("name")), parse_arguments(arguments))
 
 

@@ -17,6 +17,7 @@ from opentelemetry import trace
 from assay.core.spans import Span
 from assay.tracing.capture import Capture, Step, capture_var, claim_step, step_var, thread_var
 from assay.tracing.conventions import OTHER, step_type, to_span
+from assay.tracing.ownership import unproven_task
 from assay.tracing.threads import Function, Patch
 
 
@@ -99,7 +100,7 @@ def _observe_start(start_span: Function) -> Function:
                 step.start = max(step.start, step.parent.start)
         span._assay_step = step
         # Whether it is a step, and so can be lost, is known only when it ends.
-        in_doubt = step is None or thread_var.get() is not None
+        in_doubt = step is None or thread_var.get() is not None or unproven_task() is not None
         span._assay_place = copy_context() if in_doubt else None
         return span
 

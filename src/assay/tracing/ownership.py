@@ -141,15 +141,21 @@ class Doubts:
                 return OUTLIVED
         # A trial that started such a thread or task itself had no need of another trial's.
         started = {mine.purpose for mine in own}
-        suspects = [purpose for purpose, tick in self._lost.copy().items() if tick > clock]
-        suspects += [
-            other.purpose
-            for other in self.running.copy().values()
-            if other.last_step > clock
-            and other.purpose not in self.private
-            and other.may_be_shared()
-        ]
-        return None if started.issuperset(suspects) else UNPLACED
+        if any(tick > clock and lost not in started for lost, tick in self._lost.copy().items()):
+            return UNPLACED
+        for other in self.running.copy().values():
+            unexplained = other.purpose not in started and other.purpose not in self.private
+            if other.last_step > clock and unexplained and other.may_be_shared():
+                if not other.has_ended():
+                    return UNPLACED
+                self.private.add(other.purpose)
+        return None
 
 
 doubts = Doubts()
+
+
+def unproven_task() -> "asyncio.Task[Any] | None":
+    """The running task, unless trials have been seen to wait for its kind."""
+    task = running_task()
+    return None if task is None or purpose_of(task) in doubts.private else task
