@@ -32,6 +32,12 @@ from assay.cli.shared import given, interruptible, report_options, selection_opt
 @click.option("--no-cache", is_flag=True, help="Ask the judges again.")
 @click.option("--no-store", is_flag=True, help="Do not use the score store.")
 @click.option("--max-cost", type=float, metavar="USD", help="Stop, resumably, at this cost.")
+@click.option(
+    "--dask",
+    "executor",
+    metavar="ADDRESS|local",
+    help="Run the trials on a Dask cluster, or on all of this machine's cores.",
+)
 @report_options
 def run(
     name: str | None,

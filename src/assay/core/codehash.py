@@ -55,6 +55,15 @@ class CodeWalk:
             for name in imports(self._source(str(path)).tree, ""):
                 self._import(name, beside=path.parent)
 
+    def add_module(self, name: str) -> None:
+        """Count a module in full if it is the project's, with those that it imports."""
+        self._import(name)
+
+    @property
+    def modules(self) -> Mapping[str, str]:
+        """The version of each module that counts in full."""
+        return self._modules
+
     def mentions(self, text: str) -> bool:
         """Whether the code that was reached holds this string."""
         return text in self._strings or any(

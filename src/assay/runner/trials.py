@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, Protocol, Self
 
 from msgspec import UNSET, Struct
@@ -87,7 +87,7 @@ class TrialRunner:
         async with AsyncExitStack() as stack:
             stack.enter_context(watching())
             await stack.enter_async_context(setup.models)
-            judging = await stack.enter_async_context(JudgeSession(setup.judge_cache))
+            judging = await stack.enter_async_context(self.judge_session())
             self.warnings = judging.warnings
             self._caller = Caller(min(setup.timeout, setup.evaluator_timeout), self._sink.abort)
             stack.push_async_callback(self._caller.close)
@@ -181,8 +181,7 @@ class TrialRunner:
                 key,
             )
             if is_judge:
-                self._judges_waiting.append((evaluator, call))
-                self._start_judges()
+                self.queue_judge(evaluator, call)
             elif evaluator.mode == "thread":
                 self._caller.in_thread(call)
             else:
@@ -200,6 +199,19 @@ class TrialRunner:
             if "outputs" in extra:
                 values["outputs"] = outputs_of(production.output, production.yielded)
         return values
+
+    # A process of a cluster overrides these three, to share judges' limits with the others.
+
+    def judge_session(self) -> JudgeSession:
+        return JudgeSession(self._setup.judge_cache)
+
+    def queue_judge(self, evaluator: Evaluator, call: Call) -> None:
+        self._judges_waiting.append((evaluator, call))
+        self._start_judges()
+
+    def judge_ended(self) -> None:
+        self._judge_slots += 1
+        self._start_judges()
 
     def _start_judges(self) -> None:
         while self._judges_waiting and self._judge_slots:
@@ -228,8 +240,7 @@ class TrialRunner:
             judged = verdict.judged or usage is not None or (is_judge and verdict.status == "error")
             verdict = replace(verdict, judged=judged, usage=usage, spans=spans if judged else ())
         if is_judge:
-            self._judge_slots += 1
-            self._start_judges()
+            self.judge_ended()
         scoring.verdicts[name] = verdict
         self._count_down(scoring)
 
@@ -317,4 +328,12 @@ def _copy(value: Any) -> Any:
     return [_copy(item) for item in value] if type(value) is list else value
 
 
-Executor = Callable[[TrialSetup, Sink], TrialRunner]
+class Runner(Protocol):
+    """A `TrialRunner`, or something that has others run the jobs and delivers each once."""
+
+    warnings: list[str]
+
+    def start(self, job: Job) -> None: ...
+
+
+Executor = Callable[[TrialSetup, Sink], AbstractAsyncContextManager[Runner]]

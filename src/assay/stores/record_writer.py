@@ -69,7 +69,7 @@ class RecordWriter:
         assert self._journal is not None
         data = _encode_lines(trials)
         if holds_secret(data):
-            data = _encode_lines(map(_without_secrets, trials))
+            data = _encode_lines(map(without_secrets, trials))
         try:
             written = os.write(self._journal, data)
             while written < len(data):
@@ -154,7 +154,7 @@ def _as_json(case: Case) -> Case:
     )
 
 
-def _without_secrets(trial: Trial) -> Trial:
+def without_secrets(trial: Trial) -> Trial:
     """Ids and names stay as they are, since they tie the line to its case and checks."""
 
     def masked(value: object) -> object:

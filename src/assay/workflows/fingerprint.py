@@ -35,13 +35,7 @@ def inspect_target(
 ) -> tuple[System, list[Any]]:
     """The target's identity, and the models and endpoints that its code holds."""
     walk = CodeWalk(project.root, whole_modules=True)
-    own_files = [path for path in target.files if is_project_file(str(path))]
-    for path in own_files:
-        walk.add_script(path)
-    contents = {
-        portable_path(path, project.root): _content_hash(path)
-        for path in sorted({*own_files, *_declared_files(project.root, files)})
-    }
+    contents = hash_files(walk, project.root, target, files)
     graph_hash = digest([walk.version(target.function), contents, version])
     identities, remotes = [], []
     for remote in [*walk.remotes, *models_named(walk)]:
@@ -56,6 +50,19 @@ def inspect_target(
                 raise
     names = tuple(sorted({model.name for model in models_among(remotes)}))
     return System(graph_hash, digest(sorted(set(identities))), names), remotes
+
+
+def hash_files(
+    walk: CodeWalk, root: Path, target: Target, files: Iterable[str | Path]
+) -> dict[str, str]:
+    """The target's own files and the declared ones. What its scripts import joins `walk`."""
+    own_files = [path for path in target.files if is_project_file(str(path))]
+    for path in own_files:
+        walk.add_script(path)
+    return {
+        portable_path(path, root): _content_hash(path)
+        for path in sorted({*own_files, *_declared_files(root, files)})
+    }
 
 
 def models_among(remotes: Iterable[Any]) -> list[Any]:

@@ -29,6 +29,7 @@ class RunOptions(TypedDict, total=False):
     """False leaves the score store alone; the record is still written."""
     max_cost: float
     executor: Any
+    """A Dask scheduler's address, a `distributed.Client`, or "local" for this machine's cores."""
     progress: bool
     """By default, progress is shown on a terminal."""
     interrupt: Interrupt

@@ -14,7 +14,7 @@ from assay.evaluators.adapt import name_evaluators
 from assay.gate import check_rules
 from assay.models.session import ModelSession
 from assay.runner.scheduler import Interrupt
-from assay.runner.trials import TrialRunner, TrialSetup
+from assay.runner.trials import Executor, TrialRunner, TrialSetup
 from assay.targets.target import load_target
 from assay.workflows.baselines import is_git_reference
 from assay.workflows.drafting import Draft
@@ -64,8 +64,11 @@ class Prepared:
         self.target = load_target(eval.graph, project.root)
         self.system, remotes = inspect_target(project, self.target, eval.files, eval.version)
         judges = [m for check in self.evaluators.values() for m in getattr(check, "models", ())]
-        ModelSession(options.get("max_cost")).require_prices([*models_among(remotes), *judges])
+        self.remotes = [*remotes, *judges]
+        ModelSession(options.get("max_cost")).require_prices(models_among(self.remotes))
         self.store = history.store
+        self.judge_cache = self.store if eval.judge_cache and options.get("cache", True) else None
+        self.executor: Executor = TrialRunner
 
     def dataset(self, shaping: Mapping[str, Any]) -> Dataset:
         return self.eval.dataset.select(**_given(shaping, _SELECTING))
@@ -92,7 +95,7 @@ class Prepared:
             evaluator_timeout=eval.evaluator_timeout,
             judge_concurrency=eval.judge_concurrency,
             models=ModelSession(options.get("max_cost"), spent_usd),
-            judge_cache=self.store if eval.judge_cache and options.get("cache", True) else None,
+            judge_cache=self.judge_cache,
         )
         return Plan(
             experiment=run,
@@ -102,7 +105,7 @@ class Prepared:
             concurrency=self.concurrency,
             store=self.store,
             scores_timeout=eval.scores_timeout,
-            executor=options.get("executor") or TrialRunner,
+            executor=self.executor,
             interrupt=options.get("interrupt") or Interrupt(),
             progress=options.get("progress"),
             **parts,

@@ -32,11 +32,20 @@ async def run_eval(eval: Eval, options: RunOptions, origin: RunOrigin = "run") -
     scores = eval.scores if options.get("store", True) else False
     with use_project(current_project()) as project, History(project, scores) as history:
         prepared = Prepared(eval, options, history)
-        if options.get("resume"):
-            from assay.workflows.resuming import resume
+        if options.get("executor") is None:
+            return await _start_or_resume(prepared, origin)
+        from assay.workflows.cluster import open_executor
 
-            return await resume(prepared)
-        return await start(prepared, origin)
+        async with open_executor(prepared, options["executor"]) as prepared.executor:
+            return await _start_or_resume(prepared, origin)
+
+
+async def _start_or_resume(prepared: Prepared, origin: RunOrigin) -> Run:
+    if prepared.options.get("resume"):
+        from assay.workflows.resuming import resume
+
+        return await resume(prepared)
+    return await start(prepared, origin)
 
 
 async def start(prepared: Prepared, origin: RunOrigin, **fields: Any) -> Run:

@@ -7,7 +7,7 @@ import pickle
 import sys
 import threading
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -30,6 +30,7 @@ from assay.workflows.eval import Eval
 from assay.workflows.fingerprint import inspect_target, models_among
 from assay.workflows.merge_base.isolation import WorktreeImports
 from assay.workflows.merge_base.protocol import LENGTH_BYTES, Assignment, Refusal, frame
+from assay.workflows.stdio import take_over_stdio
 
 _SAME_SYSTEM = "so the comparison would be of the new system with itself"
 
@@ -38,10 +39,7 @@ class _Pipe:
     """Takes over stdin and stdout, so that what the old code prints or reads cannot meet ours."""
 
     def __init__(self) -> None:
-        self._incoming: BinaryIO = os.fdopen(os.dup(0), "rb")
-        self._outgoing: BinaryIO = os.fdopen(os.dup(1), "wb")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
+        self._incoming, self._outgoing = take_over_stdio()
 
     def receive(self) -> Any:
         length = int.from_bytes(self._incoming.read(LENGTH_BYTES))
