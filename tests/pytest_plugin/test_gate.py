@@ -96,6 +96,15 @@ def test_a_new_test_keeps_the_baseline_and_a_changed_check_does_not(suite):
     assert "11 edited" in suite.printed
 
 
+@pytest.mark.parametrize("narrowing", ["test_it.py", "--ignore=test_more.py"])
+def test_a_session_of_some_files_is_no_baseline_for_more(suite, narrowing):
+    one = "def test_one(run_case): run_case.sync(answer, {'input': 0, 'expected': 0}, [exact()])"
+    suite.tests(one, "test_more.py")
+    whole = suite.run()
+    assert suite.run(narrowing, *LATEST)["baseline"] == whole["run_id"]
+    assert suite.run(*LATEST)["baseline"] == whole["run_id"]
+
+
 def test_a_git_baseline_is_the_session_at_the_merge_base(suite):
     options = ("--assay-baseline=main", "--assay-tolerance=0.3", "--assay-gate-only")
     suite.box.commit()

@@ -1,5 +1,6 @@
 """What happens in the one process that hears of every test: the record, the gate, the reports."""
 
+import os
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from assay.reports import terminal_report, write_reports
 from assay.reports.text import printable
 from assay.reports.wording import count
 from assay.runner.loop import run_sync
-from assay.workflows.assembling import Assembly
+from assay.workflows.assembling import Assembly, Reach
 from assay.workflows.baselines import MissingGitBaselineError
 from assay.workflows.history import History
 from assay.workflows.outcome import Run
@@ -39,14 +40,12 @@ class Gating:
             return
         register_environment_secrets()
         config.add_cleanup(self._history.__exit__)
-        here, root = config.invocation_params.dir, settings.project.root
-        paths = [portable_path(here / path, root) for path in config.args]
         try:
             with use_project(settings.project):
                 if settings.scores:
                     _ = self._history.store  # A wrong name is refused before any call.
                 self._assembly = Assembly.begin(
-                    self._history, settings.name, settings.rules, settings.repeats, paths
+                    self._history, settings.name, settings.rules, settings.repeats, _reach(config)
                 )
         except MissingGitBaselineError as error:
             cause = str(error).partition(" Add --run-baseline")[0]
@@ -129,3 +128,12 @@ class Gating:
             terminalreporter.line(terminal_report(self._run.report, terminalreporter.hasmarkup))
         for note in self._notes:
             terminalreporter.line(printable(note))
+
+
+def _reach(config: pytest.Config) -> Reach:
+    def from_root(paths: list[str]) -> list[str]:
+        here = config.invocation_params.dir
+        return [portable_path(os.path.normpath(here / path), config.rootpath) for path in paths]
+
+    ignored = [*(config.option.ignore or ()), *(config.option.ignore_glob or ())]
+    return Reach(from_root(config.args), from_root(ignored))

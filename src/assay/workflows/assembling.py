@@ -4,6 +4,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from fnmatch import fnmatch
+from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 
 import msgspec
@@ -50,6 +52,20 @@ class Observed(Struct, frozen=True, kw_only=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
 
 
+class Reach(Struct, frozen=True, omit_defaults=True):
+    """Where a session looked for tests: globs, from the folder that tests' ids start at."""
+
+    paths: list[str] = []
+    ignored: list[str] = []
+
+    def covers(self, file: str) -> bool:
+        def within(places: list[str]) -> bool:
+            folders = [file, *map(str, PurePosixPath(file).parents)]
+            return any(name == at or fnmatch(name, at) for name in folders for at in places)
+
+        return within(self.paths) and not within(self.ignored)
+
+
 _decode = msgspec.json.Decoder(Observed).decode
 
 
@@ -77,7 +93,7 @@ class Assembly:
 
     @classmethod
     def begin(
-        cls, history: History, name: str, rules: Gate, repeats: int, paths: Sequence[str]
+        cls, history: History, name: str, rules: Gate, repeats: int, reach: Reach
     ) -> "Assembly":
         """Refuses what can be refused before any test runs, such as a missing baseline."""
         check_rules(rules, [])
@@ -86,7 +102,7 @@ class Assembly:
             eval=name,
             origin="pytest",
             started_at=time.time(),
-            selection={"paths": list(paths)},
+            selection=msgspec.to_builtins(reach),
             repeats=repeats,
             rules=rules,
         )
@@ -213,5 +229,15 @@ class _TestRunSearch(BaselineSearch):
         baseline = replace(basis.baseline, versions={name: theirs[name] for name in shared})
         versions = {name: mine[name] for name in shared}
         objection = why_not_comparable(self._run.rules, self._roster, versions, baseline)
+        objection = objection or self._why_too_narrow(record)
         self.objection = self.objection or objection
         return None if objection else basis
+
+    def _why_too_narrow(self, record: Record) -> str | None:
+        """Tests that the baseline never looked for would pass for new ones, and go uncompared."""
+        reach = msgspec.convert(record.experiment.selection, Reach)
+        new = set(self._roster.ids).difference(record.roster.ids)
+        for file in sorted({id.partition("::")[0] for id in new}):
+            if not reach.covers(file):
+                return f"Run {record.experiment.run_id} did not look for tests in {file}."
+        return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from assay.core.experiments import Experiment
 from assay.core.trials import Trial
@@ -58,6 +58,29 @@ class Run:
         from assay.reports import Report
 
         return Report(self.record, self.baseline, self.experiment)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat dict for each trial, with its case and its checks, in the cases' order."""
+        from assay.reports.notebook import flat_rows
+
+        return list(flat_rows(self.record))
+
+    def to_pandas(self) -> Any:
+        """`rows` as a pandas DataFrame."""
+        from assay.reports.notebook import pandas_frame
+
+        return pandas_frame(self.record)
+
+    def to_polars(self) -> Any:
+        """`rows` as a polars DataFrame."""
+        from assay.reports.notebook import polars_frame
+
+        return polars_frame(self.record)
+
+    def _repr_html_(self) -> str:
+        from assay.reports.notebook import notebook_html
+
+        return notebook_html(self.report)
 
     def __str__(self) -> str:
         from assay.reports import terminal_report
