@@ -62,7 +62,9 @@ class Catalog:
     def upsert(self, into: sa.TableClause, key: str, changing: str) -> sa.Insert:
         insert: Any = (sqlite if self._dialect == "sqlite" else postgresql).insert(into)
         changes = {name: insert.excluded[name] for name in changing.split()}
-        statement: sa.Insert = insert.on_conflict_do_update(key.split(), set_=changes)
+        statement: sa.Insert = insert.on_conflict_do_update(
+            index_elements=key.split(), set_=changes
+        )
         return statement
 
     def newest_first(

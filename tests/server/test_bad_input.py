@@ -1,0 +1,99 @@
+"""What is too large, too deep or malformed gets a 4xx that says so."""
+
+import gzip
+import http.client
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+from assay.server.bodies import MAX_BODY, MIB
+
+JSON = {"Content-Type": "application/json"}
+GZIP = JSON | {"Content-Encoding": "gzip"}
+PATHS = ["/datasets", "/scores/batch", "/v1/traces", "/store/fetch"]
+
+
+def test_a_refusal_is_problem_details(org):
+    for response in (org.send("GET", "/datasets/absent"), org.send("GET", "/v1/nothing")):
+        assert response.headers["content-type"] == "application/problem+json"
+        assert response.json().items() >= {"status": 404, "title": "Not Found"}.items()
+    assert "application/json" in org.send("POST", "/datasets", data={"name": "d"}).json()["detail"]
+
+
+def test_a_fault_of_the_services_own_goes_only_to_its_log(org, service, monkeypatch, caplog):
+    definitions = service.app.state.service.tenant(org.name).definitions
+    monkeypatch.setattr(definitions, "page", lambda *_: {}["an internal detail"])
+    assert "internal detail" not in str(org.get("/datasets", 500))
+    assert "an internal detail" in caplog.text
+
+
+@pytest.mark.parametrize(("authorized", "status"), [(True, 413), (False, 401)])
+def test_a_body_that_is_announced_as_too_large_is_never_waited_for(org, authorized, status):
+    connection = http.client.HTTPConnection(org.url.removeprefix("http://"), timeout=60)
+    headers = JSON | {"Content-Length": str(10**12), "Authorization": f"Bearer {org.key}"}
+    connection.request("POST", "/v1/evals/scores", headers=headers if authorized else JSON)
+    assert connection.getresponse().status == status
+    connection.close()
+
+
+def test_a_body_of_no_stated_length_is_limited_too(org):
+    chunks = (b" " * MIB for _ in range(MAX_BODY // MIB + 1))
+    response = org.send("POST", "/datasets", JSON, data=chunks)
+    assert (response.status_code, "20 MiB" in response.text) == (413, True)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_gigabyte_in_gzip_is_refused_in_bounded_memory(org, path):
+    body = gzip.compress(b" " * (32 * MIB)) * 32
+    tracemalloc.start()
+    try:
+        assert org.send("POST", path, GZIP, data=body).status_code == 413
+        assert tracemalloc.get_traced_memory()[1] < 3 * MAX_BODY
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_what_is_not_json_is_a_400(org, path):
+    deep = [b'{"name": "d", "metadata": {"a": %b}}' % (b"[" * n + b"]" * n) for n in (200, 10**6)]
+    for body in (*deep, b"{", b'{"name": "\xff"}', b'{"name": "\\ud800"}', b"[]", b"9" * 5000):
+        assert org.send("POST", path, JSON, data=body).status_code == 400, body[:30]
+        assert org.send("POST", path, GZIP, data=gzip.compress(body)).status_code == 400
+    assert org.send("POST", path, GZIP, data=gzip.compress(b"{}")[:-9]).status_code == 400
+
+
+def test_an_input_as_deep_as_is_allowed_can_be_listed_and_run(org):
+    nested = "deep"
+    for _ in range(124):
+        nested = [nested]
+    org.dataset("d", nested)
+    assert org.run("d")["scored"] == 1
+    assert org.rows("/datasets/d/items")[0]["input"] == nested
+    assert org.get(f"/traces/{org.rows('/traces')[0]['id'].replace('#', '%23')}")["spans"]
+
+
+def test_what_is_over_a_limit_is_refused_and_never_cut(org):
+    org.dataset("d")
+    long = "x" * 65_537
+    for path, body, status, limit in [
+        ("/datasets", {"name": "d", "description": long}, 400, "65536"),
+        ("/datasets", {"name": "d", "metadata": {"a": long}}, 400, "65,536"),
+        ("/scores", {"name": "q", "value": 1, "comment": long}, 400, "65536"),
+        ("/scores/batch", {"scores": [{"name": "q", "value": 1}] * 10_001}, 400, "10000"),
+        ("/datasets/d/items", {"input": "x" * 4 * MIB}, 413, "4 MiB"),
+    ]:
+        assert limit in org.post(path, body, status)["detail"]
+
+
+def test_generated_requests_get_no_server_error_and_documented_replies(org, gateway, tmp_path):
+    gateway.script('{"score": 1}')
+    pytest.importorskip("schemathesis")
+    checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
+    options = f"--seed 1 -n 5 --phases fuzzing --checks {checks} --generation-database none"
+    command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run"]
+    command += [f"{org.url}/openapi.json", "-H", f"Authorization: Bearer {org.key}"]
+    command += [*options.split(), "--suppress-health-check", "all"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,152 @@
+"""What a project does with a URL and a key: share datasets, publish runs, and find baselines."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from assay import Dataset
+from assay.cli import assay
+from assay.core.errors import StoreError
+from assay.datasets import case_from_row
+from assay.datasets.items import item_of_case, row_of_item
+from assay.stores import open_store
+from tests.support.model_server import ModelServer, Raw
+from tests.support.stored_runs import AWKWARD
+
+ROWS = [
+    {"id": AWKWARD, "input": {"q": [1.5, 2**70]}, "expected": None, "tags": ["a"], "note": "n"},
+    {"input": "no id", "split": "dev", "cluster": "c", "status": "archived", "mine": {"x": 1}},
+    {"id": "t", "input": None, "trajectory": {"ops": ["a"]}, "from": {"run": "r"}},
+    {"id": "m", "input": "", "expected": 0, "metadata": {"assay": 1, "tags": 5}},
+    *({"id": f"many-{number}", "input": number} for number in range(600)),
+]
+EVALS = """
+import os
+from assay import Eval, exact
+
+def answer(text):
+    return "wrong" if os.environ.get("BROKEN") else text
+
+cases = [{"input": str(n), "expected": str(n)} for n in range(30)]
+echo = Eval("echo", answer, cases, [exact()])
+"""
+
+
+def configure(folder, org):
+    table = f'backend = "assay"\nurl = "{org.url}"\nkey = "${{TEAM_KEY}}"\n'
+    (folder / "assay.toml").write_text(f'scores = "score_store:team"\n[score_store.team]\n{table}')
+
+
+@pytest.fixture
+def dataset(org, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TEAM_KEY", org.key)
+    configure(tmp_path, org)
+
+    def dataset(*arguments, exit_code=0):
+        result = CliRunner().invoke(assay, ["dataset", *arguments])
+        assert result.exit_code == exit_code, result.output
+        return result.output
+
+    return dataset
+
+
+def write(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def test_cases_go_there_and_back_without_loss(dataset, org, tmp_path):
+    write(tmp_path / "faq.jsonl", ROWS)
+    org.post("/datasets", {"name": "faq", "description": "kept"})
+    for _ in range(2):
+        assert "604 cases" in dataset("push", "faq.jsonl")
+    dataset("pull", "faq")
+    assert list(Dataset("dataset:faq").all_cases()) == list(Dataset("faq.jsonl").all_cases())
+    assert org.get("/datasets/faq")["description"] == "kept"
+    assert "--force" in dataset("pull", "faq", exit_code=2)
+    assert "no dataset 'absent'" in dataset("pull", "absent", exit_code=2)
+
+
+def test_items_come_here_and_back_without_loss(dataset, org, monkeypatch):
+    org.dataset("made")
+    item = {"id": "a", "input": [1], "expectedOutput": False, "status": "ARCHIVED"}
+    item["metadata"] = {"tags": 5, "input": "not the input", "assay": {"split": "dev"}}
+    org.post("/datasets/made/items", item)
+    monkeypatch.setenv("ASSAY_KEY", org.key)
+    dataset("pull", "made", "--url", org.url)
+    dataset("push", "made", "--to", "copy", "--store", "team")
+    assert org.rows("/datasets/copy/items")[0].items() >= item.items()
+
+
+def test_a_push_keeps_other_items_unless_it_prunes_and_sends_no_broken_file(dataset, org, tmp_path):
+    org.dataset("d", "theirs")
+    write(tmp_path / "d.jsonl", [{"id": "mine", "input": 1}, {"inputs": "a slip"}])
+    dataset("push", "d.jsonl", exit_code=2)
+    assert org.get("/datasets/d")["items"] == 1
+    write(tmp_path / "d.jsonl", [{"id": "mine", "input": 1}])
+    for options, status in (([], "ACTIVE"), (["--prune"], "ARCHIVED")):
+        assert "1 item" in dataset("push", "d.jsonl", *options)
+        assert [item["status"] for item in org.rows("/datasets/d/items")] == [status, "ACTIVE"]
+
+
+KEYS = st.sampled_from(["assay", "metadata", "mine"])
+VALUES = st.recursive(st.none() | st.integers(0, 1), lambda inner: st.dictionaries(KEYS, inner))
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.dictionaries(KEYS | st.just("expected"), VALUES))
+def test_no_key_of_a_case_is_confused_with_another(fields):
+    case = case_from_row({"id": "a", "input": "x", **fields})
+    assert case_from_row(row_of_item(item_of_case(case))) == case
+
+
+def test_a_fresh_clone_finds_mains_baseline_with_a_url_and_a_key(org, tmp_path):
+    def run(folder, *command, **variables):
+        environment = os.environ | {"TEAM_KEY": org.key} | variables
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+    main, branch = tmp_path / "main", tmp_path / "branch"
+    main.mkdir()
+    configure(main, org)
+    (main / "evals.py").write_text(EVALS)
+    commit = ("git", "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-m", "c")
+    for command in (("git", "init", "-b", "main"), ("git", "add", "."), commit):
+        run(main, *command)
+    gate = (
+        sys.executable,
+        "-m",
+        "assay",
+        "run",
+        "echo",
+        "--baseline",
+        "main",
+        "--tolerance",
+        "0.1",
+    )
+    assert run(main, *gate).returncode == 0
+
+    run(tmp_path, "git", "clone", "main", "branch")
+    run(branch, *commit, "--allow-empty")
+    result = run(branch, *gate, BROKEN="1")
+    assert (result.returncode, "regressed" in result.stdout.lower()) == (1, True), result
+    assert len(org.rows("/scores", name="exact")) == 60
+
+
+def test_the_backend_says_what_is_wrong_and_follows_no_redirect(org, service):
+    reader = service.org(org.name, write=False)
+    with pytest.raises(StoreError, match="can only read"):
+        open_store(reader.store_setting).put_cached({"k": b"1"})
+    with pytest.raises(StoreError, match="401"):
+        open_store(org.store_setting | {"key": "assay_revoked_key"}).scores()
+    with pytest.raises(StoreError, match="its key's"):
+        open_store(org.store_setting | {"org": "another"})
+    with ModelServer(Raw(status=307, headers={"Location": "/elsewhere"})) as moved:
+        with pytest.raises(StoreError, match="307"):
+            open_store(org.store_setting | {"url": moved.origin}).scores()
+        assert len(moved.requests) == 1

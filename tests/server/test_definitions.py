@@ -1,0 +1,92 @@
+"""Datasets, items, evaluators and score configs."""
+
+import pytest
+
+from tests.support.stored_runs import AWKWARD
+
+
+def test_a_dataset_is_upserted_counted_and_deleted_with_its_items(each_org):
+    org = each_org
+    first = org.post("/datasets", {"name": "faq", "description": AWKWARD, "metadata": {"a": None}})
+    assert (first["description"], first["metadata"]) == (AWKWARD, {"a": None})
+    org.post("/dataset-items", {"datasetName": "faq", "input": "hi"})
+    second = org.post("/v1/eval/datasets", {"name": "faq", "description": "new"})
+    assert second["createdAt"] == first["createdAt"] != second["updatedAt"]
+    assert second["createdAt"].endswith("Z")
+    assert org.get("/datasets") == {"data": [second], "nextCursor": None}
+    assert org.get("/datasets/faq") == second | {"items": 1}
+
+    assert [org.send("DELETE", "/datasets/faq").status_code for _ in range(2)] == [204, 404]
+    org.post("/dataset-items", {"datasetName": "faq"}, 404)
+    org.post("/datasets", {"name": "faq"})
+    assert org.get("/datasets/faq")["items"] == 0
+
+
+@pytest.mark.parametrize("name", ["", "-a", "../a", "a b", "a\n", "é", "a" * 65, 7])
+def test_a_name_outside_the_rule_is_refused(org, name):
+    for path in ("/datasets", "/evaluators", "/rubrics"):
+        assert "name" in org.post(path, {"name": name}, 400)["detail"]
+
+
+def test_an_expected_output_that_is_falsy_differs_from_none(org):
+    org.post("/datasets", {"name": "d"})
+    values = [0, False, "", [], None, 2**70]
+    for value in values:
+        org.post("/datasets/d/items", {"input": value, "expectedOutput": value})
+    org.post("/datasets/d/items", {"input": "none"})
+    *given, without = org.rows("/dataset-items", datasetName="d")
+    assert repr([item["expectedOutput"] for item in given]) == repr(values)
+    assert "expectedOutput" not in without
+
+
+def test_items_of_one_moment_page_in_order_and_keep_their_place(each_org):
+    each_org.dataset("d", *range(7))
+    each_org.dataset("e", "the same id in another dataset")
+    edited = each_org.post("/datasets/d/items", {"id": "i1", "input": 9, "status": "ARCHIVED"})
+    assert edited["createdAt"] != edited["updatedAt"]
+    assert len(each_org.get("/datasets/d/items", limit=3)["data"]) == 3
+    items = each_org.rows("/datasets/d/items", limit=3)
+    assert [item["input"] for item in items] == [0, 9, 2, 3, 4, 5, 6]
+    assert items[1] == edited
+
+
+def test_any_text_is_an_items_id(each_org):
+    each_org.dataset("d")
+    for id in (AWKWARD, "日" * 1024):
+        assert each_org.post("/datasets/d/items", {"id": id})["id"] == id
+
+
+def test_definitions_page_newest_first(each_org):
+    for number in range(7):
+        each_org.post("/evaluators", {"name": f"e{number}"})
+    found = each_org.rows("/evaluators", limit=3)
+    assert [each["scoreName"] for each in found] == [f"e{n}" for n in reversed(range(7))]
+    assert "cursor" in each_org.get("/evaluators", 400, cursor="made-up")["detail"]
+    assert "500" in each_org.get("/evaluators", 400, limit=501)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"id": "a"}, "two items"),
+        ({"expected": 1}, "Did you mean 'expectedOutput'"),
+        ({"status": "gone"}, "ARCHIVED"),
+        ({"metadata": {"assay": {"trajectory": 5}}}, "trajectory"),
+        ({"metadata": {"assay": {"input": 5}}}, "cannot repeat"),
+    ],
+)
+def test_a_batch_with_a_bad_item_is_refused_whole(org, bad, cause):
+    org.dataset("d")
+    assert (
+        cause in org.post("/datasets/d/items/batch", {"items": [{"id": "a"}, bad]}, 400)["detail"]
+    )
+    assert org.get("/datasets/d")["items"] == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"dataType": "CATEGORICAL"}, {"minValue": 2, "maxValue": 1}, {"categories": ["a"]}],
+)
+def test_a_score_config_that_cannot_be_met_is_refused(org, fields):
+    org.post("/score-configs", {"name": "q", **fields}, 400)
+    assert org.rows("/rubrics") == []
