@@ -13,6 +13,7 @@ from assay.reports.wording import percent
 from assay.workflows.discovery import find_eval, load_evals
 from assay.workflows.eval import Eval
 from assay.workflows.history import History
+from assay.workflows.publishing import scores_of
 
 
 @click.command("list")
@@ -22,7 +23,10 @@ def listing(name: str | None, limit: int) -> None:
     """Show each eval with its cases and last verdict, or the runs of the eval NAME."""
     project = current_project()
     if name is not None:
-        with History(project, find_eval(project, name).scores) as history:
+        # A pytest session has runs, and no definition.
+        has_runs = any(History(project, scores=False).local(name))
+        scores = scores_of(name) if has_runs else find_eval(project, name).scores
+        with History(project, scores) as history:
             runs = list(islice(history.runs(name), limit))
         if not runs:
             click.echo(f"No runs yet. Start one with: assay run {name}")

@@ -15,7 +15,7 @@ from typing import Any
 from assay.core.jsonform import canonical, digest, to_json
 from assay.core.redaction import is_secret_name, mask_secrets, register_named_secrets
 from assay.core.sources import is_project_file, portable_path
-from assay.core.syntax import SourceFile, imports, names_read, shape
+from assay.core.syntax import SourceFile, imports, names_read, parse_source, shape
 
 _MAX_DEPTH = 40
 _SCALARS = (type(None), bool, int, float, str, bytes)
@@ -229,7 +229,7 @@ class CodeWalk:
     def _source(self, filename: str) -> SourceFile:
         if filename not in self._sources:
             linecache.checkcache(filename)
-            self._sources[filename] = SourceFile("".join(linecache.getlines(filename)))
+            self._sources[filename] = parse_source("".join(linecache.getlines(filename)))
         return self._sources[filename]
 
     def _import(self, dotted: str, beside: Path | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
 
@@ -25,6 +25,14 @@ class SourceFile:
         return list(ast.walk(self.tree))
 
     @cached_property
+    def _functions(self) -> list[ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
+        return [node for node in self._nodes if isinstance(node, _FUNCTIONS)]
+
+    @cached_property
+    def _bindings(self) -> list[tuple[ast.stmt, set[str]]]:
+        return [(statement, _bound_by(statement)) for statement in self.tree.body]
+
+    @cached_property
     def defines_evals(self) -> bool:
         return any(
             isinstance(node, ast.Call) and _last_name(node.func) == "Eval" for node in self._nodes
@@ -34,9 +42,8 @@ class SourceFile:
         """The definition of a code object. Lambdas on one line are told apart by column."""
         matches = [
             node
-            for node in self._nodes
-            if isinstance(node, _FUNCTIONS)
-            and getattr(node, "name", "<lambda>") == code.co_name
+            for node in self._functions
+            if getattr(node, "name", "<lambda>") == code.co_name
             and min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
             == code.co_firstlineno
         ]
@@ -47,19 +54,22 @@ class SourceFile:
 
     def statements_about(self, name: str) -> list[ast.stmt]:
         """The top-level statements that assign, import or change a global."""
-        return [statement for statement in self.tree.body if name in _bound_by(statement)]
+        return [statement for statement, names in self._bindings if name in names]
 
     @cached_property
     def changing_names(self) -> frozenset[str]:
         """Variables and attributes that functions change: counters and caches, not settings."""
         return frozenset(
             name
-            for function in self._nodes
-            if isinstance(function, _FUNCTIONS)
-            and getattr(function, "name", "") not in ("__init__", "__post_init__")
+            for function in self._functions
+            if getattr(function, "name", "") not in ("__init__", "__post_init__")
             for node in ast.walk(function)
             for name in _changed_by(node)
         )
+
+
+# A test suite may build an evaluator afresh for every test, always from the same file.
+parse_source = lru_cache(maxsize=32)(SourceFile)
 
 
 def shape(node: Any) -> Any:
