@@ -65,7 +65,7 @@ class Line:
 
     def ask(self, need: Need) -> tuple[int, Future[bytes | None]]:
         number = next(self._numbers)
-        self._asks[number] = answer = Future()
+        answer = self._asks[number] = Future[bytes | None]()
         self.report(Ask(number, need))
         return number, answer
 

@@ -42,7 +42,8 @@ class Fleet:
         self._losses: dict[str, str] = {}
         self._standing_orders: list[Order] = []
         self._failure: Exception | None = None
-        self._watcher: asyncio.Task[None] | None = None
+        self._expendable: list[asyncio.Task[None]] = []
+        """What closing does not wait for: the watch, and calls to workers that are out of reach."""
 
     @property
     def ready(self) -> list[Link]:
@@ -57,7 +58,7 @@ class Fleet:
 
     async def muster(self, interrupt: Interrupt) -> None:
         """Wait for the first processes, so that a refusal comes before any call is made."""
-        self._watcher = self._spawn(self._watch())
+        self._expendable.append(self._spawn(self._watch()))
         first_at = None
         while not (self._links and len(self.ready) == len(self._links)):
             if interrupt.reason:
@@ -85,8 +86,8 @@ class Fleet:
 
     async def close(self) -> None:
         self.listener = None
-        if self._watcher is not None:
-            self._watcher.cancel()
+        for task in self._expendable:
+            task.cancel()
         for link in list(self._links):
             self._dismiss(link)
         if self._tasks:
@@ -141,7 +142,9 @@ class Fleet:
             self.listener.heard(link, reports)
 
     def _drop(self, link: Link, problem: BaseException) -> None:
-        self._dismiss(link)
+        stopping = self._dismiss(link)
+        if isinstance(problem, OSError):
+            self._expendable.append(stopping)
         if not link.ready:
             self._barred[link.worker] = problem
             self._refusals[link.worker] = explain(problem)
@@ -150,9 +153,9 @@ class Fleet:
                 self._losses.setdefault(link.worker, explain(problem))
             self.listener.lost(link, problem)
 
-    def _dismiss(self, link: Link) -> None:
+    def _dismiss(self, link: Link) -> asyncio.Task[None]:
         self._links.pop(link).cancel()
-        self._spawn(link.stop())
+        return self._spawn(link.stop())
 
     def _nobody_left(self) -> AssayError:
         if not self._barred:

@@ -21,7 +21,7 @@ from assay.core.codehash import CodeWalk
 from assay.core.errors import UsageError
 from assay.core.failures import describe_failure
 from assay.core.jsonform import digest
-from assay.core.redaction import holds_secret
+from assay.core.redaction import mask_secrets
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.question import Question
 from assay.models.model import EndpointModel, Model
@@ -114,7 +114,8 @@ def pack(prepared: Prepared, *, may_hold_secrets: bool) -> tuple[bytes, dict[str
     parcel.modules = sorted({*pickler.modules, *walk.modules} - {"__main__"})
     parcel.questions = list(pickler.questions.values())
     data, _ = _dump(parcel, prepared.eval.name)
-    if not may_hold_secrets and holds_secret(data):
+    text = data.decode(errors="replace")
+    if not may_hold_secrets and mask_secrets(text) != text:
         raise UsageError(
             f"The eval {prepared.eval.name!r} holds a credential, which would be sent to the "
             f"cluster with its code. Read it from os.environ when it is used. Or: {_DEFINE_IT}"
