@@ -106,6 +106,7 @@ def test_a_gated_check_that_always_skips_is_never_green(gate):
         ("FF", "EE", "failed"),
         ("FE", "PP", "error"),
         ("EE", None, "error"),
+        ("PE", "PP", "error"),
         ("PF", "PP", "pass"),
     ],
 )

@@ -105,7 +105,7 @@ def check_critical(tally: Tally, gate: Gate, before: Mapping[int, float]) -> Ite
     groups: dict[tuple[GateVerdict, str], list[str]] = {}
     for position in tally.roster.critical:
         trials = tally.statuses[position * tally.repeats : (position + 1) * tally.repeats]
-        if PASS not in trials:
+        if PASS not in trials or ERROR in trials:
             outcome = _critical_outcome(trials, before.get(position) == 1)
             groups.setdefault(outcome, []).append(tally.roster.ids[position])
     for (verdict, what), ids in groups.items():
