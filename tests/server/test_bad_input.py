@@ -57,7 +57,7 @@ def test_a_gigabyte_in_gzip_is_refused_in_bounded_memory(org, path):
 
 @pytest.mark.parametrize("path", PATHS)
 def test_what_is_not_json_is_a_400(org, path):
-    deep = [b'{"name": "d", "metadata": {"a": %b}}' % (b"[" * n + b"]" * n) for n in (200, 10**6)]
+    deep = [b'{"name": "d", "metadata": {"a": %b}}' % (b"[" * n + b"]" * n) for n in (200, 10**5)]
     for body in (*deep, b"{", b'{"name": "\xff"}', b'{"name": "\\ud800"}', b"[]", b"9" * 5000):
         assert org.send("POST", path, JSON, data=body).status_code == 400, body[:30]
         assert org.send("POST", path, GZIP, data=gzip.compress(body)).status_code == 400
@@ -83,6 +83,7 @@ def test_what_is_over_a_limit_is_refused_and_never_cut(org):
         ("/scores", {"name": "q", "value": 1, "comment": long}, 400, "65536"),
         ("/scores/batch", {"scores": [{"name": "q", "value": 1}] * 10_001}, 400, "10000"),
         ("/datasets/d/items", {"input": "x" * 4 * MIB}, 413, "4 MiB"),
+        ("/datasets/d/items", {"input": [[]] * 10**6}, 413, "1,000,000"),
     ]:
         assert limit in org.post(path, body, status)["detail"]
 

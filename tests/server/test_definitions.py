@@ -90,3 +90,12 @@ def test_a_batch_with_a_bad_item_is_refused_whole(org, bad, cause):
 def test_a_score_config_that_cannot_be_met_is_refused(org, fields):
     org.post("/score-configs", {"name": "q", **fields}, 400)
     assert org.rows("/rubrics") == []
+
+
+def test_a_page_of_large_items_ends_early_and_loses_none(each_org):
+    each_org.dataset("d")
+    for number in range(6):
+        each_org.post("/datasets/d/items", {"id": str(number), "input": "x" * 4_000_000})
+    first = each_org.get("/datasets/d/items")
+    rest = each_org.rows("/datasets/d/items", cursor=first["nextCursor"])
+    assert [[item["id"] for item in page] for page in (first["data"], rest)] == [[*"0123"], [*"45"]]

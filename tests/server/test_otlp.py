@@ -122,3 +122,11 @@ def test_metrics_total_a_window_by_time_and_model(org):
     week = org.get("/metrics", range="7d")
     assert (week["range"]["interval"], week["totals"]["unpricedCalls"]) == ("day", 1)
     org.get("/metrics", 400, range="1y")
+
+
+def test_a_trace_past_a_limit_is_rejected_and_the_others_are_kept(org):
+    chain = [span(number + 1, number, trace="ab" * 16) for number in range(130)]
+    answer = org.post("/v1/traces", export(span(1), *chain), 200)["partialSuccess"]
+    assert (answer["rejectedSpans"], "128 deep" in answer["errorMessage"]) == ("130", True)
+    assert [each["id"] for each in org.rows("/traces")] == [TRACE]
+    assert "20,000" in org.post("/v1/traces", export(*[{}] * 20_001), 413)["message"]

@@ -13,6 +13,8 @@ from assay.server.problems import ProblemError
 
 MIB = 1 << 20
 MAX_BODY = 20 * MIB
+MAX_CONTAINERS = 1_000_000
+"""An empty list takes 3 bytes in a body, and 25 times that in memory."""
 _QUICK = 1 << 16
 """A body up to this size is parsed in less time than it takes to hand it to a thread."""
 
@@ -58,6 +60,8 @@ async def parse_json(body: bytes) -> Any:
 
 
 def _parse(body: bytes) -> Any:
+    if body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
+        raise ProblemError(413, f"A body has at most {MAX_CONTAINERS:,} opening brackets.")
     if nests_too_deeply(body):
         raise ProblemError(400, f"JSON may nest at most {MAX_DEPTH} levels deep.")
     try:

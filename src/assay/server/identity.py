@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anyio
 import jwt
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from msgspec import Struct
-from starlette.concurrency import run_in_threadpool
 
 from assay.core.errors import ConfigError, InfrastructureError
 from assay.core.jsonform import valid_text
@@ -38,6 +38,8 @@ class Authenticator:
         # Keys are read afresh every time, so that revoking one holds at once on every replica.
         self._find_key: Coalescer[str, Key | None] = Coalescer(partial(find_keys, catalog))
         self._verifier = _TokenVerifier(tokens) if tokens else None
+        # A slow issuer must not use up the threads of callers who have keys.
+        self._threads = anyio.CapacityLimiter(8)
 
     async def __call__(self, credential: str) -> Principal | None:
         """Who holds this API key or JWT; None if it is not valid. An outage raises."""
@@ -46,7 +48,9 @@ class Authenticator:
             return Principal(key.org, key.name, bool(key.can_write)) if key else None
         if self._verifier is None or not credential.isascii():
             return None
-        return await run_in_threadpool(self._verifier.verify, credential)
+        return await anyio.to_thread.run_sync(
+            self._verifier.verify, credential, limiter=self._threads
+        )
 
 
 class _TokenVerifier:

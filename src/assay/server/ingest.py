@@ -3,6 +3,7 @@
 import base64
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from google.protobuf import json_format
@@ -14,13 +15,21 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from assay.config import Project, use_project
-from assay.core.jsonform import as_text, to_json
-from assay.core.spans import LLM, Span
+from assay.core.jsonform import MAX_DEPTH, as_text, digest, to_json
+from assay.core.spans import LLM, Span, ancestors
 from assay.models import ModelSession
 from assay.server.problems import ProblemError
 from assay.stores import ScoreStore, Trace
 from assay.tracing.conventions import OTHER, to_span
 from assay.tracing.overlap import count_once
+
+MAX_SPANS = 20_000
+"""In one request. A collector's default batch has 8,192."""
+MAX_TRACE_SPANS = 10_000
+REJECTION = (
+    "A span needs a 16-byte trace id and an 8-byte id, and a trace has at most "
+    f"{MAX_TRACE_SPANS:,} spans, nested at most {MAX_DEPTH} deep."
+)
 
 _ID_FIELDS = ("traceId", "spanId", "parentSpanId")
 _SESSION_NAMES = ("session.id", "gen_ai.conversation.id")
@@ -60,14 +69,16 @@ def parse_document(document: Any) -> ExportTraceServiceRequest:
 def read_spans(request: ExportTraceServiceRequest, caller: str) -> tuple[list[Reported], int]:
     """The usable spans, and how many had no valid ids."""
     reported, rejected = [], 0
-    for resource in request.resource_spans:
-        for scope in resource.scope_spans:
-            for span in scope.spans:
-                ids = span.trace_id, span.span_id
-                if tuple(map(len, ids)) == (16, 8) and all(map(any, ids)):
-                    reported.append(_reported(span, scope.scope.name, caller))
-                else:
-                    rejected += 1
+    scopes = [scope for resource in request.resource_spans for scope in resource.scope_spans]
+    if sum(len(scope.spans) for scope in scopes) > MAX_SPANS:
+        raise ProblemError(413, f"A request has at most {MAX_SPANS:,} spans.")
+    for scope in scopes:
+        for span in scope.spans:
+            ids = span.trace_id, span.span_id
+            if tuple(map(len, ids)) == (16, 8) and all(map(any, ids)):
+                reported.append(_reported(span, scope.scope.name, caller))
+            else:
+                rejected += 1
     return reported, rejected
 
 
@@ -110,26 +121,31 @@ def _value(value: AnyValue) -> Any:
 
 def write_spans(
     store: ScoreStore, project: Project, batches: Sequence[Sequence[Reported]]
-) -> list[None]:
-    """Price the spans, and join them to what the store has of their traces."""
+) -> list[int]:
+    """Price the spans, and join them to what the store has of their traces.
+
+    Returns how many of each batch were rejected, since their trace would be past a limit.
+    """
     by_trace: dict[str, list[Reported]] = defaultdict(list)
     for batch in batches:
         for each in batch:
             by_trace[each.trace_id].append(each)
     prices = ModelSession()
     with use_project(project):
-        parts = [_joined(store.get_trace(id), new, prices) for id, new in by_trace.items()]
-    store.put_traces(parts)
-    return [None] * len(batches)
+        parts = {id: _joined(store.get_trace(id), new, prices) for id, new in by_trace.items()}
+    store.put_traces([part for part in parts.values() if part is not None])
+    return [sum(parts[each.trace_id] is None for each in batch) for batch in batches]
 
 
-def _joined(stored: Trace | None, new: list[Reported], prices: ModelSession) -> Trace:
+def _joined(stored: Trace | None, new: list[Reported], prices: ModelSession) -> Trace | None:
     """The trace as it now stands, with its root and the spans that are new or have changed."""
     stored = stored or Trace(trace_id=new[0].trace_id, timestamp=0)
     before = {span.op_id: span for span in stored.spans}
     users = {id: stored.span_users.get(id, stored.user or "") for id in before}
     users |= {each.span.op_id: each.user for each in new}
     arrived = {span.op_id: span for span in prices.settle([each.span for each in new])}
+    if _is_too_large(before | arrived):
+        return None
     spans = sorted(_counted_once(before | arrived), key=lambda span: span.start)
     root = next((span for span in spans if span.parent_id is None), spans[0])
     # A web framework's root span has no content, so the model calls speak for the trace.
@@ -151,12 +167,20 @@ def _joined(stored: Trace | None, new: list[Reported], prices: ModelSession) -> 
     )
 
 
+def _is_too_large(spans: dict[str, Span]) -> bool:
+    too_deep = (any(islice(ancestors(span, spans), MAX_DEPTH, None)) for span in spans.values())
+    return len(spans) > MAX_TRACE_SPANS or any(too_deep)
+
+
 def _counted_once(spans: dict[str, Span]) -> Iterator[Span]:
     """A second report of a call stays as a plain step, since more spans may yet name it."""
-    kept = {span.op_id: span for span in count_once(list(spans.values()))}
+    # Counting joins each span's name to all those around it, which long names would make huge.
+    short = [replace(span, op_name=digest(span.op_name)) for span in spans.values()]
+    kept = {span.op_id: span for span in count_once(short)}
     for id, span in spans.items():
         if id in kept:
-            yield replace(kept[id], parent_id=span.parent_id)
+            name = span.op_name
+            yield replace(kept[id], parent_id=span.parent_id, op_name=name, op_full_name=name)
         else:
             yield replace(span, op_type=OTHER, usage=None, model=None, provider=None)
 

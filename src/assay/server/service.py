@@ -80,6 +80,6 @@ class Tenant:
             partial(write_scores, self.definitions, self.store)
         )
         """Holds the scores to their configs, and gives them back once they are stored."""
-        self.put_spans: Coalescer[Sequence[Reported], None] = Coalescer(
+        self.put_spans: Coalescer[Sequence[Reported], int] = Coalescer(
             partial(write_spans, self.store, service.project)
         )

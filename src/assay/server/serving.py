@@ -1,18 +1,19 @@
 """Serves an application until a signal stops it."""
 
+import gc
 import socket
 import sys
 from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from assay.core.errors import UsageError
 
 # A read gives up the interpreter at each row, and by default would wait 5 ms for it each time
 # that a run is busy.
-_SWITCH_INTERVAL_S = 0.0005
+_SWITCH_INTERVAL_S = 0.0001
 _BACKLOG = 2048
 
 
@@ -34,7 +35,7 @@ class Server(uvicorn.Server):
     """`on_stop` is called at the signal, so that requests which wait for runs can be answered."""
 
     def __init__(
-        self, app: FastAPI, on_stop: Callable[[], None] = lambda: None, *, access_log: bool = False
+        self, app: ASGIApp, on_stop: Callable[[], None] = lambda: None, *, access_log: bool = False
     ) -> None:
         config = uvicorn.Config(
             app,
@@ -53,4 +54,5 @@ class Server(uvicorn.Server):
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        gc.freeze()  # Or every full collection would pause all requests to walk the libraries.
         super().run(sockets)

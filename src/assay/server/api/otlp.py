@@ -46,11 +46,11 @@ async def export_traces(call: Caller, request: Request) -> Response:
         else:
             export = await run_in_threadpool(ingest.parse_protobuf, call.body)
         spans, rejected = await run_in_threadpool(ingest.read_spans, export, call.principal.name)
-    await call.tenant.put_spans(spans)
+    rejected += await call.tenant.put_spans(spans)
     answer = ExportTraceServiceResponse()
     if rejected:
         answer.partial_success.rejected_spans = rejected
-        answer.partial_success.error_message = "A span needs a 16-byte trace id and an 8-byte id."
+        answer.partial_success.error_message = ingest.REJECTION
     return _reply(request, answer)
 
 

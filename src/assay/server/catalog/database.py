@@ -1,7 +1,7 @@
 """Opens the catalog, on SQLite or PostgreSQL. Its times are microseconds since the epoch."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,6 +58,16 @@ class Catalog:
         with self.database.transaction() as connection:
             connection.execute(self.upsert(_ORGS, "org", "org"), {"org": org})
             yield connection
+
+    @contextmanager
+    def streaming(self, query: Query) -> Iterator[Iterable[Sequence[Any]]]:
+        """A query's rows, with only a few in memory at a time."""
+        with (
+            self.database.errors(),
+            self.database.engine.connect() as connection,
+            connection.execute(query.execution_options(yield_per=32)) as rows,
+        ):
+            yield rows
 
     def upsert(self, into: sa.TableClause, key: str, changing: str) -> sa.Insert:
         insert: Any = (sqlite if self._dialect == "sqlite" else postgresql).insert(into)

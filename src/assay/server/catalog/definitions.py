@@ -15,6 +15,7 @@ from assay.stores.tables.rows import key
 
 Kind = Literal["dataset", "evaluator", "score config"]
 
+_PAGE_BYTES = 16 << 20
 _NAMED = table("definitions", "org kind name created updated body")
 _ITEMS = table("items", "org dataset item_id position active created updated body")
 
@@ -101,11 +102,19 @@ class Definitions:
         raise not_found("item", id)
 
     def items(self, dataset: str, limit: int, cursor: str | None) -> Page[Entry]:
-        """Oldest first."""
+        """Oldest first. A page of large items ends early."""
         query = _entries(_ITEMS).add_columns(_ITEMS.c.position).where(*self._in(dataset))
         if cursor is not None:
             query = query.where(_ITEMS.c.position > read_cursor(cursor, [int])[0])
-        rows = self._catalog.read(query.order_by(_ITEMS.c.position).limit(limit + 1))
+        rows: list[Sequence[Any]] = []
+        size = 0
+        with self._catalog.streaming(query.order_by(_ITEMS.c.position).limit(limit + 1)) as found:
+            for row in found:
+                rows.append(row)
+                size += len(row[0])
+                if size > _PAGE_BYTES:
+                    limit = len(rows) - 1
+                    break
         return page_of(rows, limit, 1, Entry.of_row)
 
     def count_items(self, dataset: str, *, active_only: bool = False) -> int:
@@ -117,10 +126,8 @@ class Definitions:
     def active_items(self, dataset: str, limit: int | None) -> Iterator[dict[str, Any]]:
         """Streams them in one query, so that they are of one moment."""
         query = sa.select(_ITEMS.c.body).where(*self._in(dataset), _ITEMS.c.active == 1)
-        query = query.order_by(_ITEMS.c.position).limit(limit).execution_options(yield_per=200)
-        database = self._catalog.database
-        with database.errors(), database.engine.connect() as connection:
-            yield from map(decode, connection.scalars(query))
+        with self._catalog.streaming(query.order_by(_ITEMS.c.position).limit(limit)) as rows:
+            yield from (decode(body) for (body,) in rows)
 
     def _require_dataset(self, connection: sa.Connection, name: str) -> None:
         if not connection.scalar(sa.select(sa.func.count()).where(*self._named("dataset", name))):
