@@ -145,3 +145,26 @@ def test_a_plain_run_loads_no_heavy_library(project):
 
 def test_every_exported_name_exists():
     assert all(getattr(assay, name) is not None for name in assay.__all__)
+
+
+def test_a_package_of_evals_is_searched_and_its_scripts_are_not_run(sandbox):
+    sandbox.write("evals/make_cases.py", "raise SystemExit('ran')")
+    sandbox.write(
+        "evals/echo.py",
+        """
+        from assay import Eval, exact
+        by_name = {n: Eval(n, str, [{"input": n, "expected": n}], [exact()]) for n in "ab"}
+        """,
+    )
+    assert sandbox.run(name="b")["items"][0]["output"] == "b"
+
+
+def test_a_file_that_hides_a_standard_module_is_named(project):
+    project.write("statistics.py", "")
+    project.write("evals.py", "from statistics import fmean")
+    assert "statistics.py hides Python's own module" in project.assay("run", exit=2)
+
+
+def test_flags_that_could_not_work_are_refused(project):
+    assert "at most 10,000" in project.assay("run", "e", "--repeats", 10**11, exit=2)
+    assert "--strict could never fail" in project.assay("compare", "e", "e", "--strict", exit=2)

@@ -81,3 +81,24 @@ def test_a_key_that_the_applications_code_holds_is_masked(sandbox):
     )
     assert "bad key [redacted]" in sandbox.run(exit=3)["items"][0]["error"]
     assert_nowhere(sandbox, KEY)
+
+
+def test_a_key_that_is_loaded_during_the_run_is_masked(sandbox):
+    sandbox.cases(numbered(2))
+    sandbox.env["ELSEWHERE"] = KEY
+    sandbox.write(
+        "evals.py",
+        """
+        import os
+        from assay import Eval, exact
+
+        def answer(number):
+            os.environ["VENDOR_API_KEY"] = key = os.environ["ELSEWHERE"]
+            assert number, f"bad key {key}"
+            return "x" * 190 + key
+
+        e = Eval("e", answer, "dataset:cases", [exact()])
+        """,
+    )
+    assert "bad key [redacted]" in sandbox.run(exit=1)["items"][0]["error"]
+    assert_nowhere(sandbox, KEY[:8])

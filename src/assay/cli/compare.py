@@ -51,6 +51,8 @@ def compare(
 
     With --tolerance, exit with the verdict. Reports go to --out, or the working directory.
     """
+    if strict and tolerance is None:
+        raise UsageError("Without --tolerance nothing is gated, so --strict could never fail.")
     with History(current_project()) as history:
         old, new = locate(history, baseline), locate(history, candidate)
     result = compare_runs(old, new, tolerance=tolerance, strict=strict, metrics=metrics)

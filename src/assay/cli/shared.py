@@ -1,5 +1,6 @@
 """The options and the output that several commands have in common."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +34,7 @@ def report_options(command: _Command) -> _Command:
     out = click.option(
         "--out",
         metavar="DIR",
-        type=click.Path(file_okay=False, path_type=Path),
+        type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
         help="Where the reports go. By default, in the run's record.",
     )
     report = click.option(
@@ -69,12 +70,21 @@ def given(flags: dict[str, Any]) -> Any:
 
 def show(report: "Report", formats: list[str], out: Path | None, default_out: Path) -> None:
     """Print a run's report, and write its files. `--out` alone writes Markdown and JSON."""
+    from assay.core.sources import portable_path
     from assay.reports import terminal_report, write_reports
 
-    click.echo(terminal_report(report, color=sys.stdout.isatty()))
+    _echo(terminal_report(report, color=sys.stdout.isatty()))
     formats = formats or (["md", "json"] if out else [])
     for path in write_reports(report, formats, out or default_out) if formats else ():
-        click.echo(f"Wrote {click.format_filename(path)}")
+        _echo(f"Wrote {click.format_filename(portable_path(path))}")
+
+
+def _echo(text: str) -> None:
+    """A reader that has left, as `head` does, changes neither the files nor the exit code."""
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -88,9 +98,14 @@ def interruptible() -> Iterator["Interrupt"]:
     """The first Ctrl-C or SIGTERM stops a run cleanly. A second Ctrl-C does not wait for that."""
     from assay.runner.scheduler import Interrupt
 
-    interrupt = Interrupt()
+    interrupt, process = Interrupt(), os.getpid()
 
     def stop(number: int, _frame: FrameType | None) -> None:
+        if os.getpid() != process:
+            # A worker that the target forked: `Process.terminate` must still end it.
+            signal.signal(number, earlier[number])
+            signal.raise_signal(number)
+            return
         if interrupt.reason is not None:
             raise KeyboardInterrupt
         cause = "Ctrl-C" if number == signal.SIGINT else "a signal"

@@ -3,7 +3,7 @@
 import errno
 import socket
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from assay.core.errors import AssayError, InfrastructureError
 from assay.core.redaction import redact
@@ -26,14 +26,18 @@ _CONNECTION_ERRORS = frozenset(
 _UNREACHABLE = frozenset({errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH})
 
 
+def message_of(value: object, form: Callable[[object], str] = str) -> str:
+    """The text of one of users' objects, fit to be stored. It is empty if making it fails."""
+    try:
+        text = redact(form(value))
+    except Exception:
+        return ""
+    return text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + "…"
+
+
 def describe_failure(error: BaseException) -> str:
     """The exception's type and text, and the line of users' code that it came from."""
-    try:
-        text = redact(str(error))
-    except Exception:
-        text = ""
-    if len(text) > MAX_MESSAGE:
-        text = text[:MAX_MESSAGE] + "…"
+    text = message_of(error)
     if isinstance(error, AssayError):
         return text
     text = f"{type(error).__name__}: {text}" if text else type(error).__name__
@@ -51,7 +55,10 @@ def blamed_line(error: BaseException) -> str | None:
 
 def is_infrastructure(error: BaseException) -> bool:
     """Whether a connection or a provider failed, whichever client the application uses."""
-    return any(map(_is_outage, _causes(error)))
+    try:
+        return any(map(_is_outage, _causes(error)))
+    except Exception:  # An exception's attributes are users' code too.
+        return False
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,7 +1,11 @@
 """Imports users' code by name."""
 
+import atexit
 import sys
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
+from importlib.util import cache_from_source
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -10,10 +14,12 @@ from typing import Any
 from assay.core.errors import AssayError, ConfigError, did_you_mean
 from assay.core.failures import blamed_line, describe_failure
 from assay.core.redaction import register_environment_secrets
+from assay.core.sources import is_project_file
 
 
 def import_project_module(name: str, root: Path) -> ModuleType:
     """Import a module with the project's folder on the path. Any failure is one message."""
+    _at_exit_drop_racy_bytecode()
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
     try:
@@ -23,7 +29,38 @@ def import_project_module(name: str, root: Path) -> ModuleType:
         raise ConfigError(f"{place}: {error}" if place else str(error)) from error
     except (Exception, SystemExit) as error:
         register_environment_secrets()
-        raise ConfigError(f"Importing {name!r} failed with {describe_failure(error)}") from error
+        problem = f"Importing {name!r} failed with {describe_failure(error)}"
+        raise ConfigError(f"{problem}\n{shadowing(root)}".strip()) from error
+    finally:
+        register_environment_secrets()  # It may have loaded a `.env` file.
+
+
+def shadowing(root: Path) -> str:
+    """A sentence on a file of the project that hides one of Python's modules, if there is one."""
+    for path in root.glob("*.py"):
+        if path.stem in sys.stdlib_module_names:
+            return f"{path.name} hides Python's own module {path.stem!r}. Rename it."
+    return ""
+
+
+@cache
+def _at_exit_drop_racy_bytecode() -> None:
+    atexit.register(_drop_racy_bytecode)
+
+
+def _drop_racy_bytecode() -> None:
+    """Forget bytecode that was cached in the second that its source was saved.
+
+    Python tells a stale cache by size and whole seconds. A run is so quick that the next edit or
+    checkout can fall in that same second, and the old code would be tested in its place.
+    """
+    for module in list(sys.modules.values()):
+        source = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(source, str) and source.endswith(".py") and is_project_file(source):
+            with suppress(OSError):
+                cached = Path(cache_from_source(source))
+                if int(cached.stat().st_mtime) == int(Path(source).stat().st_mtime):
+                    cached.unlink()
 
 
 def load_object(reference: str, root: Path) -> Any:

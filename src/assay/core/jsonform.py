@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from assay.core.redaction import mask_secrets
+from assay.core.redaction import mask_secrets, notice_new_variables
 from assay.core.text import valid_text as valid_text
 
 MAX_DEPTH = 128
@@ -58,8 +58,11 @@ def to_json(value: Any) -> Any:
 
 def _convert(value: Any, parents: tuple[int, ...]) -> Any:
     kind = type(value)
-    if value is None or kind is bool or kind is int:
+    if value is None or kind is bool:
         return value
+    if kind is int:
+        # Python refuses to write or read much longer numbers in decimal.
+        return value if value.bit_length() < 14_000 else hex(value)
     if kind is str:
         return valid_text(value)
     if kind is float:
@@ -116,6 +119,7 @@ def as_text(value: Any) -> str:
 def preview(value: Any, limit: int = 200) -> str:
     """JSON for a message, cut to `limit` characters. Text keeps its quotes: "7" is not 7."""
     # Masked before it is cut, since half a secret would no longer be recognised.
+    notice_new_variables()
     text = encode(mask_secrets(to_json(value))).decode()
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

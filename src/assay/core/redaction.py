@@ -29,6 +29,7 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 
 _secrets: tuple[str, ...] = ()
 _encoded_secrets: tuple[bytes, ...] = ()
+_variables_seen = 0
 
 
 def is_secret_name(name: str) -> bool:
@@ -48,7 +49,16 @@ def register_secret(value: str | None) -> None:
 
 def register_environment_secrets() -> None:
     """Mask the values of environment variables that are named like credentials."""
-    register_named_secrets(os.environ)
+    global _variables_seen
+    variables = dict(os.environ)
+    register_named_secrets(variables)
+    _variables_seen = len(variables)
+
+
+def notice_new_variables() -> None:
+    """An application may load its `.env` file at any time, even in the middle of a trial."""
+    if _variables_seen and len(os.environ) != _variables_seen:
+        register_environment_secrets()
 
 
 def register_named_secrets(variables: Mapping[str, Any]) -> None:
@@ -59,6 +69,7 @@ def register_named_secrets(variables: Mapping[str, Any]) -> None:
 
 def holds_secret(json_text: bytes) -> bool:
     """A quick test of encoded JSON, so that clean data is never walked."""
+    notice_new_variables()
     return any(secret in json_text for secret in _encoded_secrets)
 
 
@@ -77,5 +88,6 @@ def mask_secrets(value: Any) -> Any:
 
 def redact(message: str) -> str:
     """An error or log message without registered secrets or anything shaped like one."""
+    notice_new_variables()
     message = _SECRET_SHAPES.sub(MASK, mask_secrets(valid_text(message)))
     return _URL_PASSWORD.sub(rf"\1{MASK}", message)

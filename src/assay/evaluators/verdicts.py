@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from assay.core.failures import blamed_line, describe_failure, is_infrastructure
+from assay.core.failures import blamed_line, describe_failure, is_infrastructure, message_of
 from assay.core.jsonform import as_text
 from assay.core.redaction import redact
 from assay.core.trials import FAILED, PASSED, Verdict, fail
@@ -24,22 +24,28 @@ def to_verdict(value: Any) -> Verdict:
         return FAILED
     if type(value) is Verdict:
         return value
-    plain = _plain(value)
-    if isinstance(plain, Mapping):
-        verdict = _from_parts(plain.get("passed"), plain.get("score"), plain.get("reason"))
-    elif isinstance(plain, bool):
-        verdict = PASSED if plain else FAILED
-    else:
-        verdict = _from_parts(None, plain, None)
+    try:
+        verdict = _read(value)
+    except Exception:
+        verdict = None
     if verdict is None:
-        shown = redact(repr(value))[:200]
+        shown = message_of(value, repr)[:200] or f"a {type(value).__name__}"
         return Verdict("error", reason=f"The evaluator returned {shown}. {_ALLOWED}")
     return verdict
 
 
+def _read(value: Any) -> Verdict | None:
+    if isinstance(value, Mapping):
+        return _from_parts(value.get("passed"), value.get("score"), value.get("reason"))
+    plain = _plain(value)
+    if isinstance(plain, bool):
+        return PASSED if plain else FAILED
+    return _from_parts(None, plain, None)
+
+
 def verdict_of_exception(error: BaseException) -> Verdict:
     if isinstance(error, AssertionError):
-        return fail(redact(str(error)) or f"An assert failed at {blamed_line(error)}.")
+        return fail(message_of(error) or f"An assert failed at {blamed_line(error)}.")
     return Verdict("error", reason=describe_failure(error), infrastructure=is_infrastructure(error))
 
 

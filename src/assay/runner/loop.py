@@ -1,7 +1,9 @@
 """Runs a coroutine from sync code, on a loop that always closes."""
 
 import asyncio
+import inspect
 import threading
+import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
@@ -82,7 +84,14 @@ def _run_here(loop: asyncio.AbstractEventLoop, task: "asyncio.Task[Any]") -> Non
     # ignores one, so the loop is closed here.
     runner = asyncio.Runner(loop_factory=lambda: loop)
     try:
-        runner.run(outcome())
+        while not task.done():
+            try:
+                runner.run(outcome())
+            except SystemExit as stop:
+                # asyncio lets a task's sys.exit() out of the loop. Whoever awaits it gets it too.
+                frames = traceback.walk_tb(stop.__traceback__)
+                if not any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in frames):
+                    raise
     finally:
         close_loop(loop)
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from assay.core.tally import ERROR, FAIL, NOT_RUN, Tally
@@ -38,7 +39,8 @@ class ProgressDisplay:
             return
         self._next_line_s = elapsed + min(elapsed, _LONGEST_GAP_S)
         line = f"{self._label}: {done:,} of {tally.planned:,} trials, {trouble} ({elapsed:.0f} s)"
-        print(line, file=sys.stderr, flush=True)
+        with suppress(OSError, ValueError):  # A closed log is no reason to end the run.
+            print(line, file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar is not None:

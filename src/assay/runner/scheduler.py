@@ -83,7 +83,8 @@ class Scheduler:
         self._ended.result()
 
     def deliver(self, job: Job, trial: Trial) -> None:
-        if not self._ended.done():
+        # Ctrl-C also reaches the target's subprocesses, so what ends after it is no result.
+        if not self._ended.done() and self._interrupt.reason is None:
             if not self._trials:
                 self._loop.call_soon(self._advance)
             self._indexes.append(job.index)

@@ -32,6 +32,8 @@ _NO_TRACE = (
 )
 _ALL_SKIPPED = "Every check skipped this case, so nothing shows that it passed."
 _PLAIN_ARGUMENTS = frozenset({"input", "output", "expected"})
+_CASE_ARGUMENTS = frozenset({"input", "expected", "row"})
+_CONTAINERS = frozenset({dict, list, set})
 
 
 class TrialSetup(Struct, frozen=True, kw_only=True):
@@ -167,6 +169,9 @@ class TrialRunner:
                 except Exception as error:
                     verdicts[name] = verdict_of_exception(error)
                 continue
+            for argument, value in keywords.items():
+                if type(value) in _CONTAINERS and argument in _CASE_ARGUMENTS:
+                    keywords[argument] = _copy(value)
             verdicts[name] = None  # Holds the check's place in the eval's order.
             scoring.waiting += 1
             timeout, key = self._setup.evaluator_timeout, (scoring, name, is_judge)
@@ -322,10 +327,12 @@ def trial_status(verdicts: Mapping[str, Verdict]) -> tuple[TrialStatus, str | No
 
 
 def _copy(value: Any) -> Any:
-    """A target that appends to its input must not change what repeats and evaluators see."""
+    """Code that changes its part of a case must not change what repeats and other checks see."""
     if type(value) is dict:
         return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if type(value) is list else value
+    if type(value) is list:
+        return [_copy(item) for item in value]
+    return set(value) if type(value) is set else value
 
 
 class Runner(Protocol):

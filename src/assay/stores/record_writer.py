@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 import msgspec
 
@@ -23,6 +24,17 @@ _SYNC_EVERY_S = 2.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _BUFFER = 1 << 18
 _encode_lines = msgspec.json.Encoder().encode_lines
+_writers: "WeakSet[RecordWriter]" = WeakSet()
+
+
+def _disown_journals() -> None:
+    """A target's forked worker that outlives a crash must not keep the run from being resumed."""
+    for writer in list(_writers):
+        writer.unlock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_journals)
 
 
 def new_run_id() -> str:
@@ -46,6 +58,7 @@ class RecordWriter:
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=not new)
             self._journal = None if new else self._lock_journal()
+        _writers.add(self)
 
     def write_cases(self, cases: Iterable[Case], *, any_objects: bool = False) -> None:
         with self._writing(), (self.folder / CASES_FILE).open("wb", _BUFFER) as file:
@@ -93,10 +106,13 @@ class RecordWriter:
             draft.write_bytes(msgspec.json.format(data) + b"\n")
             draft.replace(self.folder / RUN_FILE)
 
+    def unlock(self) -> None:
+        journal, self._journal = self._journal, None
+        if journal is not None:
+            os.close(journal)
+
     def close(self) -> None:
-        if self._journal is not None:
-            os.close(self._journal)
-            self._journal = None
+        self.unlock()
         if self.folder != self.final_folder:
             shutil.rmtree(self.folder, ignore_errors=True)
             with suppress(OSError):

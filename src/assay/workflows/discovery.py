@@ -1,13 +1,16 @@
 """Finds a project's evals."""
 
+from pathlib import Path
+
 from assay.config import Project
 from assay.core.errors import ConfigError, UsageError, did_you_mean
 from assay.core.importing import import_project_module
+from assay.core.syntax import SourceFile
 from assay.workflows.eval import Eval
 
 
 def load_evals(project: Project) -> dict[str, Eval]:
-    """The module-level `Eval` objects, also those in lists, of the modules that hold evals."""
+    """The module-level `Eval` objects of the eval modules, also those in lists and dicts."""
     setting = project.settings.evals
     if setting == "evals" and not any((project.root / n).exists() for n in ("evals.py", "evals")):
         raise ConfigError(
@@ -16,10 +19,26 @@ def load_evals(project: Project) -> dict[str, Eval]:
         )
     evals: dict[str, Eval] = {}
     for name in [setting] if isinstance(setting, str) else setting:
-        for value in list(vars(import_project_module(name, project.root)).values()):
-            for found in value if type(value) in (list, tuple) else [value]:
-                if isinstance(found, Eval) and evals.setdefault(found.name, found) is not found:
-                    raise ConfigError(f"Two evals are named {found.name!r}. Rename one.")
+        for found in _evals_in(name, project.root):
+            if evals.setdefault(found.name, found) is not found:
+                raise ConfigError(f"Two evals are named {found.name!r}. Rename one.")
+    return evals
+
+
+def _evals_in(name: str, root: Path) -> list[Eval]:
+    """A package that has no evals of its own stands for those of its modules that define some."""
+    module = import_project_module(name, root)
+    evals: list[Eval] = []
+    for value in list(vars(module).values()):
+        held = value.values() if type(value) is dict else value
+        for found in held if type(value) in (list, tuple, dict) else [value]:
+            # `isinstance` would wake a lazy proxy, such as Django's settings.
+            if issubclass(type(found), Eval):
+                evals.append(found)
+    for folder in () if evals else getattr(module, "__path__", ()):
+        for path in sorted(Path(folder).glob("[!_.]*.py")):
+            if SourceFile(path.read_text("utf-8-sig", errors="replace")).defines_evals:
+                evals += _evals_in(f"{name}.{path.stem}", root)
     return evals
 
 

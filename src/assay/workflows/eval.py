@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from assay.workflows.options import RunOptions
     from assay.workflows.outcome import Run
 
+MAX_REPEATS = 10_000
 _NAME = re.compile(r"\w[\w .\-]{0,99}(?<![ .])")
 
 
@@ -54,7 +55,7 @@ class Eval:
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
         lone = callable(evaluators) or isinstance(evaluators, str)
         self.evaluators: tuple[Any, ...] = (evaluators,) if lone else tuple(evaluators)
-        self.repeats = require_count("repeats", repeats)
+        self.repeats = require_repeats(repeats)
         self.concurrency = require_count("concurrency", concurrency)
         self.timeout = math.inf if timeout is None else require_positive("timeout", timeout)
         self.evaluator_timeout = self.timeout
@@ -113,6 +114,12 @@ def require_count(name: str, value: int) -> int:
     if type(value) is not int or value < 1:
         raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")
     return value
+
+
+def require_repeats(repeats: int) -> int:
+    if require_count("repeats", repeats) > MAX_REPEATS:
+        raise UsageError(f"repeats must be at most {MAX_REPEATS:,}, not {repeats:,}.")
+    return repeats
 
 
 def require_positive(name: str, value: float) -> float:

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -89,7 +89,8 @@ async def execute(plan: Plan, work: Work | None = None) -> Run:
 
 async def _run_trials(plan: Plan, stopping: Stopping, warnings: list[str]) -> str | None:
     """Returns why the run was cut short, if it was."""
-    with ExitStack() as stack:
+    # Trials that redirect a stream at the same time restore each other's, and lose the real one.
+    with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr), ExitStack() as stack:
         read = stack.enter_context(case_reader(plan.draft.writer.folder, plan.draft.held))
         display = None
         if sys.stderr.isatty() if plan.progress is None else plan.progress:

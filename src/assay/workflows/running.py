@@ -14,7 +14,7 @@ from assay.core.tally import Tally
 from assay.stores.record_writer import new_run_id
 from assay.workflows.baselines import BaselineSearch, MissingGitBaselineError, is_git_reference
 from assay.workflows.drafting import draft_record
-from assay.workflows.eval import Eval, require_count
+from assay.workflows.eval import Eval, require_repeats
 from assay.workflows.execution import execute
 from assay.workflows.fingerprint import make_fingerprint
 from assay.workflows.history import History
@@ -62,7 +62,7 @@ async def start(prepared: Prepared, origin: RunOrigin, **fields: Any) -> Run:
         started_at=time.time(),
         dataset=dataset.name,
         selection=dataset.selection,
-        repeats=require_count("repeats", shaping.get("repeats", eval.repeats)),
+        repeats=require_repeats(shaping.get("repeats", eval.repeats)),
         cluster=eval.cluster,
         seed=int.from_bytes(os.urandom(4)),
         rules=rules,
