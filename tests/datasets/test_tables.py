@@ -55,6 +55,42 @@ def test_other_encodings_are_refused(write, content):
         len(Dataset(write("d.csv", content)))
 
 
+MOSTLY_ENGLISH = "input\n" + "What is the capital of that country?\n" * 200
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *(("shift_jis", text) for text in ("はい", "東京", "テスト", "日本語の質問です")),
+        *(("gbk", "你好"), ("big5", "你好嗎"), ("euc_kr", "안녕하세요"), ("euc_jp", "こんにちは")),
+        *(("cp1251", "да"), ("koi8_r", "мир"), ("cp1253", "Καλημέρα"), ("cp1255", "שלום")),
+        *(("cp1250", "zażółć"), ("mac_roman", "Größe für"), ("cp850", "café crème")),
+    ],
+)
+def test_one_cell_in_a_legacy_encoding_is_enough_to_refuse_the_file(write, encoding, text):
+    path = write("d.csv", f"{MOSTLY_ENGLISH}{text}\n".encode(encoding))
+    with pytest.raises(DatasetError, match="pass its encoding"):
+        len(Dataset(path))
+    assert Dataset(path, encoding=encoding).all_rows()[-1]["input"] == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "L'été à Nîmes où ça? «\xa0Créée\xa0»",
+        "Größe ändern: „Übung“",
+        "¿Qué tal? ¡Mañana! Nº 1",
+        "AÇÃO e informações",
+        "Päivää hääyö. Það er góður",
+        "“É…”—5 € £5 ±2 °C ½ µm² Nestlé™ §3",
+    ],
+)
+def test_western_text_is_read_as_windows_1252(write, text):
+    assert [
+        case.input for case in Dataset(write("d.csv", f"input\n{text}\n".encode("cp1252")))
+    ] == [text]
+
+
 def test_the_encoding_can_be_named(write):
     [case] = Dataset(write("d.csv", "input\nПривет\n".encode("cp1251")), encoding="cp1251")  # noqa: RUF001
     assert case.input == "Привет"
