@@ -253,6 +253,7 @@ def test_items_are_searched_as_plain_text(find):
     assert find(search='OÙ EST "LA" STRASSE') == "flaky#0 flaky#1"
     assert find(search="%") == "broken#0 broken#1"
     assert find(search="_") == ""
+    assert find(search="too*curt") == find(search="[t]oo curt") == find(search="curt too") == ""
 
 
 def test_items_are_counted_and_paged(store, find):

@@ -1,5 +1,6 @@
 """Turns filters into SQL that SQLite, PostgreSQL and ClickHouse all run."""
 
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,6 +39,8 @@ Condition = sa.ColumnElement[bool]
 _COLUMNS = {"case": "case_id", "user": "user_id"}
 _POSITION_FUNCTIONS = {"sqlite": "instr", "postgresql": "strpos"}
 _MAX_INTEGER = (1 << 63) - 1
+_PLAIN_PARTS = re.compile(r"(?=([a-z0-9][a-z0-9 ]{2,15}))")
+_RARE_TO_COMMON = "kvbywgpfmucdlhrsnioate"
 EMPTY: sa.ColumnElement[str] = sa.literal_column("''")
 
 
@@ -73,6 +76,19 @@ class Position(FunctionElement[int]):
 def _compile_position(element: Position, compiler: Any, **options: Any) -> str:
     name = _POSITION_FUNCTIONS.get(compiler.dialect.name, "position")
     return f"{name}({compiler.process(element.clauses, **options)})"
+
+
+class MayMatch(FunctionElement[bool]):
+    """False only where a text does not fit a GLOB pattern. Other databases need no such help."""
+
+    inherit_cache = True
+
+
+@compiles(MayMatch)
+def _compile_may_match(element: MayMatch, compiler: Any, **options: Any) -> str:
+    if compiler.dialect.name != "sqlite":
+        return "1 = 1"
+    return " GLOB ".join(compiler.process(clause, **options) for clause in element.clauses)
 
 
 class Unindexed(FunctionElement[Any]):
@@ -157,8 +173,16 @@ def item_conditions(org: str, where: ItemFilter) -> list[Condition]:
     if where.search:
         # Text inside an object is kept as JSON, where quotes and newlines are escaped.
         text = valid_text(where.search).casefold()
+        if part := _rarest_part(text):
+            found.append(MayMatch(item.search, f"*{part}*"))
         found.append(_holds_any(item.search, sorted({escape(text), encode(text)[1:-1].decode()})))
     return found
+
+
+def _rarest_part(text: str) -> str | None:
+    """SQLite stops wherever a search's first letter is, so a rare one makes a scan much quicker."""
+    parts: list[str] = _PLAIN_PARTS.findall(text)
+    return min(parts, key=lambda part: _RARE_TO_COMMON.find(part[0]), default=None)
 
 
 def _case_offsets(org: str, run_id: str, case_ids: Sequence[str]) -> Query:
