@@ -209,3 +209,29 @@ async def test_the_fake_plays_its_script_and_repeats_the_last_step():
         await fake("two")
     assert [await fake("x"), await fake(TALK), await fake("x")] == ['{"a":1}', "2", "1"]
     assert fake.calls[3] == TALK
+
+
+def saying(**message):
+    choice = {"message": {"role": "assistant", "content": None, **message}}
+    return Raw({"choices": [choice]})
+
+
+async def test_reasoning_that_must_come_back_with_a_tools_result_does(server):
+    call = {"id": "a", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    signed = call | {"extra_content": {"google": {"thought_signature": "abc"}}}
+    said = {"tool_calls": [signed], "reasoning_content": "", "reasoning_details": [{"data": "x"}]}
+    server.script(saying(**said))
+    reply = await llm(model="m", base_url=server.url).chat("Hi")
+    assert reply.message == {"role": "assistant", "content": None, **said}
+
+
+async def test_a_call_in_the_older_function_form_is_a_tool_call(server):
+    server.script(saying(function_call={"name": "find", "arguments": '{"a": 1}'}))
+    [call] = (await llm(model="m", base_url=server.url).chat("Hi")).tool_calls
+    assert (call.name, call.args) == ("find", {"a": 1})
+
+
+async def test_the_trace_says_why_a_reply_ended(server):
+    server.script(Say("It was", finish="length"))
+    _, [span] = await traced(llm(model="m", base_url=server.url)("Hi"))
+    assert span.finish_reason == "length"

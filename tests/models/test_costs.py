@@ -143,3 +143,32 @@ def test_settling_uses_configured_prices_and_stops_a_budget_without_any(server):
     assert (session.spent_usd, session.exhausted) == (3, None)
     assert session.settle([reported("other")])[0].usage.cost_usd is None
     assert "'other'" in session.exhausted
+
+
+def with_usage(usage, form=openai_reply):
+    return Raw(form(Say("hi"), "m") | {"usage": usage})
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        ({"prompt_tokens": 1000}, None),
+        ({"completion_tokens": 10}, None),
+        ({"prompt_tokens": -1, "completion_tokens": -1}, None),
+        ([], None),
+        ({"prompt_tokens": 1000.0, "completion_tokens": 10.0}, 0.0021),
+        ({"prompt_tokens": 1000, "total_tokens": 1010}, 0.0021),
+        ({"prompt_tokens": 1000, "completion_tokens": 0, "prompt_cache_hit_tokens": 800}, 0.00056),
+    ],
+)
+async def test_odd_counts_keep_the_reply_and_never_give_too_low_a_cost(server, usage, cost):
+    server.script(with_usage(usage))
+    prices = {"input": 2, "output": 10, "cached": 0.2}
+    reply = await llm(model="m", base_url=server.url, prices=prices).chat("Hi")
+    assert (reply.text, reply.cost_usd) == ("hi", cost and pytest.approx(cost))
+
+
+async def test_half_of_anthropics_counts_give_no_cost(server):
+    server.script(with_usage({"output_tokens": 10}, anthropic_reply))
+    model = llm(model="m", provider="anthropic", base_url=server.url, prices=A_DOLLAR_A_CALL)
+    assert (await model.chat("Hi")).cost_usd is None

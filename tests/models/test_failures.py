@@ -190,3 +190,24 @@ async def test_calls_wait_for_a_limit_that_models_of_one_table_share(server, lim
             *(llm(model="m", base_url=server.url, **limit)("hi") for _ in range(calls))
         )
     assert server.requests[-1].at - start >= 0.29
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        failure(402, "Insufficient Balance"),
+        failure(400, "Your credit balance is too low to access the API."),
+        failure(400, "You have reached your specified workspace API usage limits."),
+    ],
+)
+async def test_a_lack_of_credit_is_not_retried_and_can_be_resumed(server, model, refusal):
+    server.script(refusal)
+    with pytest.raises(InfrastructureError, match=f"HTTP {refusal.status}"):
+        await model("Hi")
+    assert len(server.requests) == 1
+
+
+async def test_a_server_that_answers_500_to_a_schema_is_asked_without_it(server, model):
+    server.script(failure(500, "1 validation error: body.response_format.type"), "{}")
+    await model.chat("Hi", schema={"type": "object"}, schema_optional=True)
+    assert ["response_format" in seen.body for seen in server.requests] == [True, False]

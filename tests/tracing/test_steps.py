@@ -8,6 +8,8 @@ import pytest
 
 from assay import TraceView, graph, op
 from assay.core.errors import UsageError
+from assay.core.redaction import MASK
+from assay.tracing import record_model_call
 from assay.tracing.capture import Capture
 from tests.support.traces import model_call, says, spans_of, trace_of
 
@@ -222,3 +224,20 @@ def test_no_steps_give_no_trace():
 def test_misuse_is_refused(misuse):
     with pytest.raises(UsageError):
         misuse()
+
+
+def test_a_credential_that_a_step_is_given_is_not_recorded():
+    @op
+    def fetch(key, api_key, *, vault_access_token):
+        return len(api_key)
+
+    [span] = spans_of(lambda: fetch("row-7", "from-a-vault", vault_access_token="abc"))
+    assert span.inputs == {"key": "row-7", "api_key": MASK, "vault_access_token": MASK}
+    assert span.outputs == 12
+
+
+def test_a_reported_call_without_usage_is_not_free():
+    fields = {"name": "bot", "model": "m", "provider": None, "start": 0, "duration_ms": 1}
+    said = {"inputs": None, "outputs": None, "usage": None, "finish_reason": "stop"}
+    trace = trace_of(lambda: record_model_call(**fields, **said))
+    assert (trace.cost_usd, trace.rows[0].finish_reason, trace.tool_calls()) == (None, "stop", [])

@@ -171,6 +171,7 @@ def test_an_unknown_amount_is_not_within_a_limit():
     assert "cost is unknown" in budget(cost_usd=100)(unpriced).reason
     assert budget(tokens=5)(unpriced).passed
     assert "tokens are unknown" in budget(tokens=5)(using({"unpriced": 1})).reason
+    assert "tokens are unknown" in budget(tokens=5)(using({"priced_usd": 0.0})).reason
 
 
 def test_a_model_step_whose_call_was_not_seen_is_not_free():

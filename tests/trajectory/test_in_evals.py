@@ -174,3 +174,23 @@ def test_the_example_passes_until_its_agent_skips_a_step(sandbox, pytestconfig):
     items = {item["case"]: item["checks"] for item in sandbox.run(name="orders", exit=1)["items"]}
     assert items["refund"]["answer"]["status"] == "pass"
     assert items["refund"]["tools"]["reason"] == '1 missing call: find_order({"order_id":"A100"}).'
+
+
+@pytest.mark.parametrize("waits_for_the_cancellation", [True, False])
+def test_an_abandoned_model_call_counts_and_is_not_free(waits_for_the_cancellation):
+    model = FakeModel(lambda messages: asyncio.sleep(60))
+
+    @graph
+    async def impatient(number):
+        call = asyncio.create_task(model("Hi"))
+        await asyncio.sleep(0)
+        call.cancel()
+        if waits_for_the_cancellation:
+            await asyncio.wait([call])
+        return "fallback"
+
+    checks = (
+        run(impatient, budget(llm_calls=0), budget(cost_usd=1, name="cost")).verdicts["0"].checks
+    )
+    assert checks["budget"].reason == "llm_calls was 1, over the limit of 0."
+    assert "abandoned" in checks["cost"].reason

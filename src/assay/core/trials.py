@@ -10,6 +10,9 @@ from assay.core.spans import Span, Usage
 TrialStatus = Literal["pass", "fail", "error"]
 CheckStatus = Literal["pass", "fail", "error", "skip"]
 
+UNTIMED = 0.0
+"""The `duration_ms` of a trial whose output was recorded elsewhere. Any other's is above it."""
+
 
 class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
     """One check's answer on one trial. An error or a skip has no score."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from assay.core.errors import EvaluatorError, UsageError
 from assay.core.spans import LLM, ancestors
-from assay.core.trials import PASSED, Verdict, fail
+from assay.core.trials import PASSED, UNTIMED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator, builtin
 from assay.tracing.view import OpRow, TraceView
 
@@ -32,7 +32,9 @@ def budget(
             raise UsageError(f"budget's {what} is a number of 0 or more, not {limit!r}.")
 
     def check(trace: TraceView) -> Verdict:
-        if limits.keys() - {"ms"} and trace.from_messages and not trace.llm_calls():
+        if "ms" in limits and trace.duration_ms == UNTIMED:
+            raise EvaluatorError("The output was recorded, so the time that it took is unknown.")
+        if counts_calls and trace.from_messages and not trace.llm_calls():
             raise EvaluatorError(
                 "The target's messages do not say what its model calls used. Make the calls "
                 "through assay.llm(), or instrument them with OpenTelemetry."
@@ -40,7 +42,10 @@ def budget(
         problems = [*_overruns(trace, limits), *_unknowns(trace, limits)]
         return fail(" ".join(problems)) if problems else PASSED
 
-    return builtin(check, "budget", name, **limits)
+    counts_calls = limits.keys() != {"ms"}
+    evaluator = builtin(check, "budget", name, **limits)
+    evaluator.reads_steps = counts_calls
+    return evaluator
 
 
 def _overruns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
@@ -57,11 +62,17 @@ def _overruns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
 
 
 def _unknowns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
-    unpriced = [call for call in trace.llm_calls() if call.cost_usd is None]
+    calls = trace.llm_calls()
+    if limits.keys() & {"cost_usd", "tokens"}:
+        for call in [call for call in calls if call.status == "cancelled"][:1]:
+            yield f"A call to {call.op_name!r} was abandoned, so what it used is unknown."
+    unpriced = [call for call in calls if call.cost_usd is None]
     if "cost_usd" in limits and (unknown := unpriced + _unmetered(trace)):
         model = unknown[0].model or unknown[0].op_name
         yield f"The cost is unknown, since a call to {model!r} has no price."
-    uncounted = [call for call in unpriced if call.usage and not call.usage.tokens]
+    # A `FakeModel` really does use none.
+    answered = [call for call in calls if call.status == "ok" and call.provider != "fake"]
+    uncounted = [call for call in answered if call.usage and not call.usage.tokens]
     if "tokens" in limits and (unknown := uncounted + _unmetered(trace)):
         yield f"The tokens are unknown, since a call to {unknown[0].op_name!r} reported none."
 

@@ -22,6 +22,8 @@ class Evaluator:
 
     is_judge = False
     expected_may_be_none = False
+    reads_steps = True
+    """False for one that takes `trace` only for the trial's time, and so needs none captured."""
 
     def __init__(
         self, function: Callable[..., Any], *, name: str, version: str = "", mode: Mode

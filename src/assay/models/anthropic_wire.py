@@ -9,7 +9,7 @@ from msgspec import Struct
 from assay.core.errors import UsageError
 from assay.core.jsonform import as_text
 from assay.core.spans import Usage
-from assay.models.openai_wire import Count
+from assay.models.openai_wire import Count, read_usage
 from assay.models.pricing import Billing
 from assay.models.replies import Call, Finish, Message, Reply, ToolRequest
 
@@ -145,7 +145,7 @@ class _Message(Struct, gc=False):
     content: list[_Block]
     model: str | None = None
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: Any = None
 
 
 _decode = msgspec.json.Decoder(_Message).decode
@@ -160,16 +160,17 @@ def read_reply(body: bytes) -> tuple[Reply, Billing]:
         for block in blocks
         if block.type == "tool_use"
     )
-    usage = message.usage or _Usage()
+    usage = read_usage(message.usage, _Usage) or _Usage()
+    if usage.input_tokens is None or usage.output_tokens is None:
+        usage = _Usage()
+    thinking = [msgspec.to_builtins(block) for block in blocks if "thinking" in block.type]
     reply = Reply(
         text="".join(block.text for block in blocks if block.type == "text"),
         tool_calls=calls,
         finish_reason=_FINISHES.get(message.stop_reason, "tool_calls" if calls else "stop"),
         usage=_usage(usage),
         model=message.model or "",
-        thinking_blocks=tuple(
-            msgspec.to_builtins(block) for block in blocks if calls and "thinking" in block.type
-        ),
+        reasoning={"thinking_blocks": thinking} if calls and thinking else {},
     )
     return reply, _billing(usage)
 

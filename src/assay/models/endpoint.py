@@ -1,12 +1,14 @@
 """A model at an HTTP endpoint, with its settings resolved."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from assay.core.errors import UsageError
-from assay.core.jsonform import decode, encode
+from assay.core.jsonform import decode, digest, encode
+from assay.core.redaction import is_secret_name
 from assay.models import anthropic_wire, openai_wire, transport
 from assay.models.allowance import Quota
 from assay.models.errors import RequestError
@@ -19,8 +21,10 @@ from assay.models.settings import ModelSettings
 
 _BYTES_PER_TOKEN = 4
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
+_SPEND_LIMIT = re.compile(rb"credit balance is too low|reached your specified [\w ]*usage limits")
 _ERROR_STATUSES = {
     "authentication_error": 401,
+    "billing_error": 402,
     "permission_error": 403,
     "insufficient_quota": 429,
     "rate_limit_error": 429,
@@ -61,6 +65,13 @@ class Endpoint:
             url=self.address if url.scheme == "https" and not transport.is_local(url) else None,
         )
         self.tariff.warm(settings.model)
+
+    @property
+    def routing(self) -> str:
+        """The address, and the query and headers by which a gateway may choose another model."""
+        given = (*self._route.url.query.items(), *self.settings.headers.items())
+        plain = sorted((name.lower(), value) for name, value in given if not is_secret_name(name))
+        return f"{self.address} {digest(plain)}" if plain else self.address
 
     def complete_call(self, call: Call) -> Call:
         """The call with the model's own system prompt and parameters."""
@@ -133,7 +144,13 @@ class Endpoint:
 
 
 def _true_status(response: Response) -> int:
-    """Gateways that have already sent a 200 report the provider's failure in the body."""
+    """The status that a reply stands for, where its body says more than its own does."""
+    if response.status == 400 and _SPEND_LIMIT.search(response.body):
+        return 402
+    # Some servers answer so to any request that their own validation refuses.
+    if response.status in (500, 501) and b"response_format" in response.body:
+        return 400
+    # Gateways that have already sent a 200 report the provider's failure in the body.
     if response.status == 200 and b'"error"' in response.body:
         with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
             document = decode(response.body)

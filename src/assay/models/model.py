@@ -1,7 +1,6 @@
 """A model that a target, a judge or an application can call."""
 
 import inspect
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -12,7 +11,6 @@ from msgspec.structs import replace
 from assay.config import current_project
 from assay.core.codehash import CodeWalk
 from assay.core.errors import UsageError
-from assay.core.failures import describe_failure
 from assay.core.jsonform import as_text
 from assay.core.redaction import MIN_SECRET_LENGTH
 from assay.core.spans import Usage
@@ -23,7 +21,7 @@ from assay.models.pricing import Tariff
 from assay.models.replies import Call, Message, Reply, read_prompt
 from assay.models.session import ModelSession, current_session
 from assay.models.settings import ModelSettings, check_names, place_of, read_settings
-from assay.tracing import record_model_call
+from assay.tracing.capture import ModelCall, claim_step
 
 if TYPE_CHECKING:
     from assay.models.endpoint import Endpoint
@@ -53,7 +51,7 @@ class Model(ABC):
 
     @property
     def address(self) -> str:
-        """Where calls go, without credentials."""
+        """Where calls go, with whatever else a gateway may route them by. It has no secret."""
         return ""
 
     @abstractmethod
@@ -116,31 +114,29 @@ class Model(ABC):
         nested: Sequence[Usage] = (),
     ) -> Reply:
         """Trace and charge a call, unless it only wrapped the `nested` ones, which already are."""
-        start, clock = time.time(), time.perf_counter()
-        outputs, usage, problem, served = None, Usage(calls=1), None, model
+        step, usage, served = None, Usage(calls=1), model
+        if capture := claim_step():
+            inputs = {"messages": call.messages}
+            step = ModelCall(capture, self.resource or model, model, provider, inputs)
         try:
             reply = await ask
-            outputs, usage, served = reply.message, reply.usage, reply.model
-            return reply
         except BaseException as error:
-            problem = describe_failure(error)
+            if step is not None:
+                step.fail(error)
             raise
+        else:
+            usage, served = reply.usage, reply.model
+            if step is not None:
+                step.model, step.usage, step.finish_reason = served, usage, reply.finish_reason
+                step.succeed(reply.message)
+            return reply
         finally:
             if (enclosing := _enclosing.get()) is not None:
                 enclosing.append(usage)
             if not nested:
                 session.allowance.charge(served, usage.cost_usd)
-                record_model_call(
-                    name=self.resource or model,
-                    model=served,
-                    provider=provider,
-                    start=start,
-                    duration_ms=(time.perf_counter() - clock) * 1000,
-                    inputs={"messages": call.messages},
-                    outputs=outputs,
-                    usage=usage,
-                    error=problem,
-                )
+            elif step is not None:
+                step.usage = None
 
 
 class EndpointModel(Model):
@@ -156,7 +152,7 @@ class EndpointModel(Model):
 
     @property
     def address(self) -> str:
-        return self._resolve().address
+        return self._resolve().routing
 
     def identity(self) -> Any:
         return self._answering_settings().identity()

@@ -1,6 +1,6 @@
 """The chat completions format, which OpenAI, Azure and most servers and gateways speak."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,10 +10,12 @@ from assay.models.pricing import Billing
 from assay.models.replies import Call, Finish, Reply, ToolRequest
 
 Count = Annotated[int, Meta(ge=0, le=2**40)] | None
+_Counts = TypeVar("_Counts")
 
 _FINISHES: dict[str | None, Finish] = {
     "length": "length",
     "model_length": "length",
+    "max_tokens": "length",
     "content_filter": "refusal",
 }
 
@@ -57,6 +59,7 @@ class _Function(Struct, gc=False):
 class _ToolCall(Struct, gc=False):
     function: _Function
     id: str | None = None
+    extra_content: Any = None
 
 
 class _Part(Struct, gc=False):
@@ -68,6 +71,9 @@ class _Message(Struct, gc=False):
     content: str | list[_Part] | None = None
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
+    reasoning_content: Any = None
+    reasoning_details: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -85,6 +91,8 @@ class _Usage(Struct, frozen=True, gc=False):
     prompt_tokens: Count = None
     completion_tokens: Count = None
     total_tokens: Count = None
+    prompt_cache_hit_tokens: Count = None
+    """DeepSeek's name for the cached tokens."""
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
@@ -93,7 +101,7 @@ class _Completion(Struct, gc=False):
     choices: Annotated[list[_Choice], Meta(min_length=1)]
     model: str | None = None
     service_tier: str | None = None
-    usage: _Usage | None = None
+    usage: Any = None
 
 
 _decode = msgspec.json.Decoder(_Completion).decode
@@ -109,29 +117,45 @@ def read_reply(body: bytes) -> tuple[Reply, Billing]:
     text = message.content or ""
     if not isinstance(text, str):
         text = "".join(part.text or "" for part in text if part.type == "text")
+    asked = message.tool_calls or ([_ToolCall(old)] if (old := message.function_call) else [])
     calls = tuple(
-        ToolRequest.parse(call.function.name, call.function.arguments, call.id or f"call_{index}")
-        for index, call in enumerate(message.tool_calls or ())
+        ToolRequest.parse(
+            call.function.name, call.function.arguments, call.id or f"call_{at}", call.extra_content
+        )
+        for at, call in enumerate(asked)
     )
     finish = _FINISHES.get(choice.finish_reason, "tool_calls" if calls else "stop")
     if message.refusal:
         text, finish = text or message.refusal, "refusal"
-    reply = Reply(text, calls, finish, _usage(completion.usage or _Usage()), completion.model or "")
+    usage = _usage(read_usage(completion.usage, _Usage) or _Usage())
+    fields = ("reasoning_content", "reasoning_details") if calls else ()
+    reasoning = {name: value for name in fields if (value := getattr(message, name)) is not None}
+    reply = Reply(text, calls, finish, usage, completion.model or "", reasoning)
     tier = completion.service_tier
     return reply, Billing(context={"service_tier": tier} if tier else {})
 
 
+def read_usage(reported: Any, kind: type[_Counts]) -> _Counts | None:
+    """Counts that make no sense, such as -1, leave the cost unknown and the reply good."""
+    try:
+        return msgspec.convert(reported, kind, strict=False)
+    except msgspec.ValidationError:
+        return None
+
+
 def _usage(usage: _Usage) -> Usage:
+    tokens_in = usage.prompt_tokens
+    # Pricing half of a call's tokens would give a cost that looks known, and is too low.
+    if tokens_in is None or (usage.completion_tokens is None and usage.total_tokens is None):
+        return Usage(calls=1, unpriced=1)
+    # Some compatible servers bill reasoning but count it only in the total.
+    rest = (usage.total_tokens or 0) - tokens_in if tokens_in else 0
     prompt = usage.prompt_tokens_details or _Details()
-    tokens_in = usage.prompt_tokens or 0
     return Usage(
         calls=1,
         tokens_in=tokens_in,
-        # Some compatible servers bill reasoning but count it only in the total.
-        tokens_out=max(usage.completion_tokens or 0, (usage.total_tokens or 0) - tokens_in)
-        if tokens_in
-        else usage.completion_tokens or 0,
-        tokens_cached=prompt.cached_tokens or 0,
+        tokens_out=max(usage.completion_tokens or 0, rest),
+        tokens_cached=prompt.cached_tokens or usage.prompt_cache_hit_tokens or 0,
         tokens_cache_write=prompt.cache_write_tokens or 0,
         tokens_reasoning=(usage.completion_tokens_details or _Details()).reasoning_tokens or 0,
         unpriced=1,

@@ -31,14 +31,16 @@ class ToolRequest(Struct, frozen=True):
     name: str
     args: Any = {}
     id: str = ""
+    extra_content: Any = None
+    """Gemini's signature of its reasoning, which it wants back along with the result."""
 
     @classmethod
-    def parse(cls, name: str, arguments: Any, id: str) -> "ToolRequest":
+    def parse(cls, name: str, arguments: Any, id: str, extra_content: Any = None) -> "ToolRequest":
         try:
             args = decode(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
         except (ValueError, RecursionError):
             args = arguments
-        return cls(name, {} if args is None else args, id)
+        return cls(name, {} if args is None else args, id, extra_content)
 
 
 class Reply(Struct, frozen=True):
@@ -51,8 +53,8 @@ class Reply(Struct, frozen=True):
     usage: Usage = Usage(calls=1, unpriced=1)
     model: str = ""
     """As the provider names it, which may be more exact than the name that was asked for."""
-    thinking_blocks: tuple[dict[str, Any], ...] = ()
-    """Anthropic's signed reasoning, which it wants back along with a tool's result."""
+    reasoning: Mapping[str, Any] = {}
+    """Fields of the message that the provider wants back along with a tool's result."""
 
     @property
     def cost_usd(self) -> float | None:
@@ -69,11 +71,11 @@ class Reply(Struct, frozen=True):
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": as_text(call.args)},
+                    **({"extra_content": call.extra_content} if call.extra_content else {}),
                 }
                 for call in self.tool_calls
             ]
-        if self.thinking_blocks:
-            message["thinking_blocks"] = list(self.thinking_blocks)
+            message.update(self.reasoning)
         return message
 
     def shortfall(self) -> str | None:

@@ -175,9 +175,12 @@ def _status_failure(route: Route, status: int, response: Response) -> Exception:
         place = response.headers.get("location", "").partition("?")[0]
         advice = "Redirects are not followed; if you trust that address, configure it."
         return RequestError(_clean(route, f"{route.label} redirects to {place}. {advice}"), status)
-    message = f"{route.label} answered HTTP {status}: {describe(response.body)}"
+    sent = status if response.status == 200 else response.status
+    message = f"{route.label} answered HTTP {sent}: {describe(response.body)}"
     if status in (401, 403):
         return InfrastructureError(f"{message} Check the credentials.")
+    if status == 402:
+        return InfrastructureError(message)
     if status not in (408, 429) and status < 500:
         return RequestError(message, status)
     turned_away = status in (408, 429, 503)

@@ -130,16 +130,30 @@ class Step:
         )
 
 
-class _ModelCall(Step):
-    __slots__ = ("model", "provider", "usage")
+class ModelCall(Step):
+    """It starts with its request, so that one which is never answered is still in the trace."""
 
-    model: str | None
-    provider: str | None
-    usage: Usage
+    __slots__ = ("finish_reason", "model", "provider", "usage")
+
+    def __init__(
+        self, capture: Capture, name: str, model: str | None, provider: str | None, inputs: Any
+    ) -> None:
+        self.model = model
+        self.provider = provider
+        self.finish_reason: str | None = None
+        self.usage: Usage | None = Usage(calls=1)
+        """None leaves it out of the trace."""
+        super().__init__(capture, valid_text(name), LLM, to_json(inputs))
 
     def span(self, op_id: str, parent: Span | None) -> Span | None:
-        span = super().span(op_id, parent)
-        return span and replace(span, model=self.model, provider=self.provider, usage=self.usage)
+        span = None if self.usage is None else super().span(op_id, parent)
+        return span and replace(
+            span,
+            model=self.model,
+            provider=self.provider,
+            usage=self.usage,
+            finish_reason=self.finish_reason,
+        )
 
 
 def _describe(error: BaseException) -> str:
@@ -208,6 +222,7 @@ def record_model_call(
     inputs: Any,
     outputs: Any,
     usage: Usage | None,
+    finish_reason: str | None = None,
     error: str | BaseException | None = None,
 ) -> None:
     """Add a finished model call to the current trace. Outside an eval this does nothing.
@@ -218,14 +233,15 @@ def record_model_call(
     capture = claim_step()
     if capture is None:
         return
-    call = _ModelCall(capture, valid_text(name), LLM, to_json(inputs))
+    call = ModelCall(capture, name, model, provider, inputs)
     # Read in this order, a pause between the clocks cannot put the call before an earlier step.
     elapsed = time() - start
     call.start = perf_counter() - elapsed
     if call.parent is not None:
         call.start = max(call.start, call.parent.start)
-    call.model, call.provider = model, provider
-    call.usage = Usage(calls=1) if usage is None else usage
+    # With no usage, a call that was answered has an unknown cost, and one that failed is free.
+    call.usage = Usage(calls=1, unpriced=int(error is None)) if usage is None else usage
+    call.finish_reason = finish_reason
     call.outputs = to_json(outputs)
     if isinstance(error, BaseException):
         call.fail(error)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import nullcontext
 from time import perf_counter
@@ -10,12 +11,18 @@ from typing import Any, TypeVar, overload
 
 from assay.core.errors import UsageError
 from assay.core.jsonform import to_json, valid_text
+from assay.core.redaction import MASK
 from assay.core.spans import GAP, GRAPH, MESSAGES, TOOL_REQUEST
 from assay.tracing.capture import Step, claim_step, step_var
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Step | None]
+
+# Narrower than `is_secret_name`: a tool's `key` or `token` is often data that a check compares.
+_CREDENTIAL = re.compile(
+    r"(?:^|_)(?:api_?key|secret_key|client_secret|(?:access|auth|bearer)_token)$", re.IGNORECASE
+)
 
 
 @overload
@@ -65,6 +72,7 @@ def _beginning(function: Function, name: str, type: str) -> Begin:
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
     receiver = names[0] if names and names[0] in ("self", "cls") else None
+    credentials = [p.name for p in parameters if _CREDENTIAL.search(p.name)]
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
         capture = claim_step()
@@ -77,6 +85,9 @@ def _beginning(function: Function, name: str, type: str) -> Begin:
             inputs.pop(receiver, None)
         if kwargs:
             inputs.update(kwargs)
+        for credential in credentials:
+            if inputs.get(credential):
+                inputs[credential] = MASK
         return Step(capture, name, type, to_json(inputs))
 
     return begin
