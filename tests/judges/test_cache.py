@@ -6,6 +6,7 @@ import pytest
 
 from assay import FakeModel, judge, llm, llm_judge, pairwise
 from assay.core.errors import EvaluatorError
+from assay.core.patience import Patience
 from assay.core.redaction import register_secret
 from assay.evaluators.judges import JudgeSession, cache
 from tests.support.model_calls import traced
@@ -206,3 +207,33 @@ async def test_pairwise_is_cached_whichever_way_round_it_is_asked():
         there = await helpful.compare("q", "old", "new")
         back = await helpful.compare("q", "new", "old")
     assert (there.winner, there.cached, back.winner, back.cached) == ("a", False, "b", True)
+
+
+async def test_a_gateways_routing_is_in_the_key_and_its_credentials_are_not(server):
+    server.script(PASS)
+    store = Memory()
+
+    async def is_cached(query="", **headers):
+        model = llm(model="m", base_url=server.url + query, headers=headers)
+        return (await run(store, judge(model, "Polite."), "hi"))[0].cached
+
+    assert not await is_cached(backend="a", authorization="first")
+    assert await is_cached(backend="a", authorization="second")
+    assert not await is_cached(backend="b")
+    assert not await is_cached("?deployment=c", backend="b")
+
+
+async def test_a_slow_cache_is_left_once_it_has_had_its_share_of_the_time(monkeypatch):
+    monkeypatch.setattr(cache, "QUICK_SECONDS", 0)
+
+    class Slow(Memory):
+        def get_cached(self, keys):
+            threading.Event().wait(0.04)
+            return super().get_cached(keys)
+
+    store, polite, patience = Slow(), judge(FakeModel(PASS), "Polite."), Patience(0.2)
+    async with JudgeSession(store, patience) as session:
+        assert all([await polite(output=str(number)) for number in range(20)])
+    assert store.reads <= 3
+    assert patience.left() == pytest.approx(0.1)
+    assert len(session.warnings) == 1

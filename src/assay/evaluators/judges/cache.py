@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -9,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from assay.core.failures import describe_failure
+from assay.core.patience import Patience
 
 BATCH = 500
 WRITE_DELAY_SECONDS = 0.5
@@ -16,6 +18,10 @@ PATIENCE_SECONDS = 2.0
 OPENING_PATIENCE_SECONDS = 5.0
 """For the first lookup, which may have to open the store, and for the last write."""
 MAX_FAILURES = 3
+SHARE = 0.5
+"""Of the run's patience with its store."""
+QUICK_SECONDS = 0.25
+"""An answer this quick is no loss, since asking the model would take longer."""
 
 
 class JudgeCache(Protocol):
@@ -29,8 +35,10 @@ class JudgeCache(Protocol):
 class BatchedCache:
     """One daemon thread makes every call in turn, so a store that hangs cannot block the exit."""
 
-    def __init__(self, cache: JudgeCache, warnings: list[str]) -> None:
+    def __init__(self, cache: JudgeCache, warnings: list[str], patience: Patience) -> None:
         self._cache = cache
+        self._patience = patience
+        self._answered_at = 0.0
         self._warnings = warnings
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] | None = None
         self._wanted: dict[str, asyncio.Future[bytes | None]] = {}
@@ -80,9 +88,9 @@ class BatchedCache:
                     found.set_result(entries.get(key))
 
     async def _read(self, keys: list[str]) -> dict[str, bytes]:
-        patience = OPENING_PATIENCE_SECONDS if self._jobs is None else PATIENCE_SECONDS
+        seconds = OPENING_PATIENCE_SECONDS if self._jobs is None else PATIENCE_SECONDS
         job = self._submit(lambda: dict(self._cache.get_cached(keys)))
-        return await self._wait(job, patience) or {}
+        return await self._wait(job, seconds) or {}
 
     def _flush(self) -> None:
         if self._timer is not None:
@@ -91,13 +99,20 @@ class BatchedCache:
         if entries and self._failures < MAX_FAILURES:
             self._last_write = self._submit(lambda: self._cache.put_cached(entries))
 
-    async def _wait(self, job: Future[Any], patience: float) -> Any:
+    async def _wait(self, job: Future[Any], seconds: float) -> Any:
+        began, seconds = time.monotonic(), min(seconds, self._patience.left(SHARE))
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.wrap_future(job), patience)
+            await asyncio.wait_for(asyncio.wrap_future(job), seconds)
         if job.done():
+            # By the worker's clock, since a busy loop's delay is not the store's.
+            if (taken := self._answered_at - began) > QUICK_SECONDS:
+                self._patience.spent += min(taken, seconds)
+                if not self._patience.left(SHARE):
+                    self._failed("it was too slow")
             return job.result()
+        self._patience.spent += seconds
         self._overdue = job
-        self._failed(f"it did not answer within {patience:g} s")
+        self._failed(f"it did not answer within {seconds:.3g} s")
         return None
 
     def _submit(self, work: Callable[[], Any]) -> Future[Any]:
@@ -117,13 +132,14 @@ class BatchedCache:
             except Exception as error:
                 result = None
                 self._failed(describe_failure(error))
+            self._answered_at = time.monotonic()
             job.set_result(result)
 
     def _is_stuck(self) -> bool:
         return self._overdue is not None and not self._overdue.done()
 
     def _is_down(self) -> bool:
-        return self._failures >= MAX_FAILURES or self._is_stuck()
+        return self._failures >= MAX_FAILURES or self._is_stuck() or not self._patience.left(SHARE)
 
     def _failed(self, why: str) -> None:
         self._failures += 1

@@ -9,15 +9,22 @@ from typing import Any
 _MAX_STARTS = 100
 _OBJECT_START = re.compile(r'\{\s*"')
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
-_THOUGHT_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
-_THOUGHT_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
+_THOUGHT_START = re.compile(
+    r"<(?:think|thinking|thought|reasoning)>|\[THINK\]|<\|channel\|>analysis", re.IGNORECASE
+)
+_THOUGHT_END = re.compile(
+    r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]|<\|channel\|>final<\|message\|>",
+    re.IGNORECASE,
+)
 
 
 class UnreadableError(Exception):
     """Its text finishes the sentence "The reply could not be used, because ..."."""
 
 
-def find_answer(reply: str, keys: Sequence[str], material: str) -> dict[str, Any]:
+def find_answer(
+    reply: str, keys: Sequence[str], material: str, labels: Sequence[str] = ()
+) -> dict[str, Any]:
     """The JSON object in `reply` that has any of `keys`, with its keys in lower case.
 
     If the judged `material` itself holds something like an answer, the judge may be quoting that.
@@ -32,7 +39,7 @@ def find_answer(reply: str, keys: Sequence[str], material: str) -> dict[str, Any
     if answer is None:
         if planted and "{" in text:
             raise UnreadableError("its own answer cannot be told from one in the material")
-        return _among_prose(text, keys)
+        return _among_prose(text, keys, labels)
     if planted and answer in _objects(material)[0]:
         raise UnreadableError("it only repeats an answer that is in the material")
     return answer
@@ -76,20 +83,25 @@ def _after_thinking(text: str, planted: bool) -> str:
     return _THOUGHT_START.split(rest, maxsplit=1)[0].strip()
 
 
-def _among_prose(text: str, keys: Sequence[str]) -> dict[str, Any]:
+def _among_prose(text: str, keys: Sequence[str], labels: Sequence[str]) -> dict[str, Any]:
     objects, prose = _objects(text)
     answers = [found for found in objects if any(name in found for name in keys)]
-    if _has_key(prose, keys):
+    if _has_key(" ".join(prose), keys):
         raise UnreadableError("its JSON is malformed")
     if not answers:
         raise UnreadableError(f'it has no JSON object with "{keys[0]}"')
     if any(answer.get(name) != answers[0].get(name) for answer in answers for name in keys):
         raise UnreadableError("it gives answers that disagree")
+    given = str(answers[-1].get(keys[0])).strip().casefold()
+    # Single letters, as in "output A", are words of any sentence.
+    rivals = (label for label in labels if len(label) > 1 and label.casefold() != given)
+    if any(re.search(rf"\b{re.escape(label)}\b", prose[-1]) for label in rivals):
+        raise UnreadableError("it goes on to name another verdict")
     return answers[-1]
 
 
-def _objects(text: str) -> tuple[list[dict[str, Any]], str]:
-    """The outermost JSON objects in a text, and the rest of it."""
+def _objects(text: str) -> tuple[list[dict[str, Any]], list[str]]:
+    """The outermost JSON objects in a text, and the pieces of it around them."""
     objects, prose = [], []
     taken = position = 0
     for _ in range(_MAX_STARTS):
@@ -104,4 +116,4 @@ def _objects(text: str) -> tuple[list[dict[str, Any]], str]:
             objects.append(found)
             prose.append(text[taken : start.start()])
             taken = position
-    return objects, " ".join([*prose, text[taken:]])
+    return objects, [*prose, text[taken:]]

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
+from assay.core.patience import Patience
 from assay.evaluators.judges.cache import BatchedCache
 from assay.evaluators.judges.cache import JudgeCache as JudgeCache
 
@@ -15,9 +16,10 @@ T = TypeVar("T")
 class JudgeSession:
     """Inside `async with`, no question is paid for twice. With no cache, every one is asked."""
 
-    def __init__(self, cache: JudgeCache | None) -> None:
+    def __init__(self, cache: JudgeCache | None, patience: Patience | None = None) -> None:
         self.warnings: list[str] = []
-        self._cache = None if cache is None else BatchedCache(cache, self.warnings)
+        patience = patience or Patience()
+        self._cache = None if cache is None else BatchedCache(cache, self.warnings, patience)
         self._prepared: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         self._in_flight: dict[str, asyncio.Future[bytes | Exception | None]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None

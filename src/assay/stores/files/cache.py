@@ -41,8 +41,12 @@ class Cache:
         self._use(write)
 
     def close(self) -> None:
-        with self._lock:
-            self._disconnect()
+        # A call that the run gave up on may be waiting for another process, and holding the lock.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._disconnect()
+            finally:
+                self._lock.release()
 
     def _use(self, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
         with self._lock:
