@@ -150,6 +150,25 @@ def test_a_store_outage_is_a_503_and_loses_no_run(tmp_path, gateway, release):
         assert (len(org.rows("/scores")), calls_for(gateway, "wait")) == (1, 1)
 
 
+def test_a_replica_that_cannot_renew_its_lease_stops_the_run(tmp_path, gateway, release):
+    with running_postgres() as postgres, ThreadPoolExecutor(1) as pool:
+        settings = {"database": postgres.url(), "gateway": gateway.url, "run_lease_s": 3}
+        with service_in_thread(tmp_path, **settings) as service:
+            org = service.org()
+            org.dataset("d", "done", "wait")
+            cut_off = pool.submit(org.run, "d", 503, runName="r")
+            eventually(lambda: org.rows("/scores"))
+            postgres.crash()
+            cut_off.result()
+            org.get("/runs", 503)
+
+            postgres.start()
+            release.set()
+            org.when(*org.rows("/runs"), status="interrupted")
+            assert org.run("d", runName="r", resume=True)["scored"] == 2
+    assert calls_for(gateway, "done") == 1
+
+
 def test_a_run_that_was_stopped_before_its_cases_were_stored_starts_over(org, service):
     org.dataset("d", "a")
     judges = (JudgeSpec("q", "judge", "Good."),)
