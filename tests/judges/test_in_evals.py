@@ -1,11 +1,13 @@
 """Models and judges inside a whole run."""
 
+import threading
 from pathlib import Path
 
 import pytest
 
 from assay import Eval, http, judge, llm
 from assay.core.errors import ConfigError
+from assay.stores import Publisher, open_store
 from tests.support.model_server import Raw, failure, verdict
 
 CASES = [{"id": f"c{number}", "input": f"question {number}"} for number in range(6)]
@@ -56,3 +58,35 @@ def test_an_http_target_without_its_token_is_refused_before_any_call(server, mon
         app.run_sync()
     monkeypatch.setenv("APP_TOKEN", "the-apps-token")
     assert app.run_sync().summary.passed == len(server.requests) == 6
+
+
+def test_a_judge_that_is_told_to_show_expected_needs_it(server):
+    server.script(verdict("PASS"))
+    model = llm(model="m", base_url=server.url)
+    checks = [judge(model, "It matches.", "told", show=["expected"]), judge(model, "Polite.")]
+    [trial] = Eval("e", lambda text: text, CASES[:1], checks).run_sync().record.trials()
+    assert [check.status for check in trial.checks.values()] == ["error", "pass"]
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+def test_a_dead_store_shares_one_timeout_and_cannot_lose_the_run(replies, monkeypatch, hangs):
+    release, waits = threading.Event(), []
+
+    def dead(*arguments):
+        release.wait(60 if hangs else 0)
+        raise OSError("disk gone")
+
+    def finish(publisher, timeout, finish=Publisher.finish):
+        waits.append(timeout)
+        return finish(publisher, timeout)
+
+    monkeypatch.setattr(Publisher, "finish", finish)
+    replies.scores, replies.scores_timeout = open_store(), 0.4
+    for method in ("get_cached", "put_cached", "alignments", "put_experiment"):
+        monkeypatch.setattr(replies.scores, method, dead)
+    run = replies.run_sync()
+    release.set()
+    assert (run.gate.verdict, run.record.experiment.status) == ("pass", "finished")
+    for problem in ("judge cache", "alignment records", "assay publish"):
+        assert any(problem in warning for warning in run.warnings)
+    assert waits[0] <= (0.1 if hangs else 0.4)

@@ -65,6 +65,7 @@ def test_a_verdict_is_found_however_it_is_wrapped(reply):
         f"<think>{PASS}",
         f"<think>{PASS}</think>",
         f"[THINK]{PASS}[/THINK] It is rude.",
+        f"{PASS} Wait, it is rude: FAIL.",
         f"{FAIL} or rather {PASS}",
         '{"verdict": "FAIL", "verdict": "PASS"}',
         f'{{"reason": "It says {PASS}", "verdict": "FAIL"}}',

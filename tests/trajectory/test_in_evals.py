@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from opentelemetry import trace as otel
 
-from assay import Eval, FakeModel, budget, exact, graph, judge, op, trajectory
+from assay import Eval, FakeModel, budget, exact, graph, judge, op, recorded, rescore, trajectory
 from tests.support.model_server import verdict
 from tests.support.traces import answers, asks
 
@@ -194,3 +194,19 @@ def test_an_abandoned_model_call_counts_and_is_not_free(waits_for_the_cancellati
     )
     assert checks["budget"].reason == "llm_calls was 1, over the limit of 0."
     assert "abandoned" in checks["cost"].reason
+
+
+def test_a_time_limit_needs_no_trace():
+    def untraced(number):
+        time.sleep(0.002)
+        return number
+
+    limits = [budget(ms=600_000), budget(ms=1), budget(ms=600_000, llm_calls=0)]
+    checks = run(untraced, *limits).verdicts["0"].checks
+    assert [check.status for check in checks.values()] == ["pass", "fail", "error"]
+
+
+def test_the_time_of_a_recorded_output_is_unknown():
+    first = run(recorded({"0": "hi"}), budget(ms=600_000))
+    again = asyncio.run(rescore(first, [budget(ms=600_000)]))
+    assert all("time that it took is unknown" in r.verdicts["0"].error for r in (first, again))

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from assay.core.errors import EvaluatorError
 from assay.core.failures import describe_failure, is_infrastructure
 from assay.core.jsonform import to_json
+from assay.core.patience import Patience
 from assay.core.spans import Span, total_usage
-from assay.core.trials import PASSED, Trial, TrialStatus, Verdict, outputs_of
+from assay.core.trials import PASSED, UNTIMED, Trial, TrialStatus, Verdict, outputs_of
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.session import JudgeCache, JudgeSession
 from assay.evaluators.verdicts import to_verdict, verdict_of_exception
@@ -46,6 +47,7 @@ class TrialSetup(Struct, frozen=True, kw_only=True):
     judge_concurrency: int | None = None
     models: ModelSession
     judge_cache: JudgeCache | None = None
+    patience: Patience | None = None
 
 
 class Sink(Protocol):
@@ -82,6 +84,7 @@ class TrialRunner:
         self._extra_arguments = wanted - _PLAIN_ARGUMENTS
         self._judge_slots = setup.judge_concurrency or math.inf
         self._judges_waiting: deque[tuple[Evaluator, Call]] = deque()
+        self._is_timed = setup.target is None or setup.target.is_timed
         self._epoch = time.time() - time.perf_counter()
 
     async def __aenter__(self) -> Self:
@@ -125,7 +128,8 @@ class TrialRunner:
             yielded = len(value)
             value = value[0] if yielded == 1 else (list(value) or None)
         start, spans = self._epoch + call.started, self._spans(call, value)
-        production = Production(value, start, round(call.elapsed * 1000, 3), spans, yielded)
+        duration_ms = (round(call.elapsed * 1000, 3) or 0.001) if self._is_timed else UNTIMED
+        production = Production(value, start, duration_ms, spans, yielded)
         if isinstance(error, TimedOut):
             production.error = f"The target did not finish within {call.timeout:g} s."
         elif error is not None:
@@ -208,7 +212,7 @@ class TrialRunner:
     # A process of a cluster overrides these three, to share judges' limits with the others.
 
     def judge_session(self) -> JudgeSession:
-        return JudgeSession(self._setup.judge_cache)
+        return JudgeSession(self._setup.judge_cache, self._setup.patience)
 
     def queue_judge(self, evaluator: Evaluator, call: Call) -> None:
         self._judges_waiting.append((evaluator, call))
@@ -267,6 +271,8 @@ def _partial_arguments(
     if "trace" in evaluator.arguments or "trace_summary" in evaluator.arguments:
         from assay.tracing import TraceView
 
+        if not evaluator.reads_steps:
+            return keywords | {"trace": TraceView((), production.duration_ms)}
         if not production.spans:
             raise EvaluatorError(_NO_TRACE)
         if "trace" not in values:

@@ -19,6 +19,8 @@ class Target(Struct, frozen=True):
     is_async: bool
     files: tuple[Path, ...] = ()
     """Files, other than Python modules, that the target is known to run or read."""
+    is_timed: bool = True
+    """False where the time to get an output says nothing of the time that it took to make."""
 
 
 def load_target(graph: Any, root: Path) -> Target:
@@ -30,7 +32,8 @@ def load_target(graph: Any, root: Path) -> Target:
         )
     if isinstance(function, Command | Recorded):
         function.prepare()
-        return Target(function, is_async=True, files=tuple(function.files()))
+        is_timed = not isinstance(function, Recorded)
+        return Target(function, is_async=True, files=tuple(function.files()), is_timed=is_timed)
     _require_one_argument(function)
     return Target(function, is_async(function))
 

@@ -1,6 +1,7 @@
 """Carries out a plan: runs its trials, gates them, and saves the result."""
 
 import asyncio
+import dataclasses
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from assay.core.cases import Case
 from assay.core.experiments import Cost, Experiment
+from assay.core.patience import Patience
 from assay.core.results import EarlyStop
 from assay.core.spans import Usage
 from assay.core.tally import NOT_RUN, Tally
@@ -58,6 +60,8 @@ async def execute(plan: Plan, work: Work | None = None) -> Run:
 
     `work` takes the place of running the trials, for a run whose trials ran elsewhere.
     """
+    patience = Patience(plan.scores_timeout)
+    plan = dataclasses.replace(plan, setup=replace(plan.setup, patience=patience))
     writer = plan.draft.writer
     writer.open(plan.experiment)
     publisher = None if plan.store is None else Publisher(writer.folder, plan.store)
@@ -72,12 +76,12 @@ async def execute(plan: Plan, work: Work | None = None) -> Run:
     try:
         cut_short = await (work or _run_trials)(plan, stopping, warnings)
     finally:
-        experiment = _concluded(plan, cut_short, stopping.early_stop(), warnings)
+        experiment = _concluded(plan, cut_short, stopping.early_stop(), warnings, patience)
         try:
             writer.save(experiment)
         finally:
             if publisher is not None:
-                problem = await asyncio.to_thread(publisher.finish, plan.scores_timeout)
+                problem = await asyncio.to_thread(publisher.finish, patience.left())
     if problem:
         # Not saved: the store's state is no fact about the run, and `publish` will change it.
         experiment = replace(experiment, warnings=(*experiment.warnings, problem))
@@ -119,7 +123,11 @@ async def _run_trials(plan: Plan, stopping: Stopping, warnings: list[str]) -> st
 
 
 def _concluded(
-    plan: Plan, cut_short: str | None, early_stop: EarlyStop | None, warnings: list[str]
+    plan: Plan,
+    cut_short: str | None,
+    early_stop: EarlyStop | None,
+    warnings: list[str],
+    patience: Patience,
 ) -> Experiment:
     run, tally = plan.experiment, plan.tally
     early_stop = None if cut_short else early_stop
@@ -134,7 +142,9 @@ def _concluded(
     )
     models = tuple(sorted({*run.fingerprint.models, *tally.system_models}))
     run = replace(run, fingerprint=replace(run.fingerprint, models=models))
-    judges, judge_warnings = summarize_judges(run, tally, plan.setup.evaluators, plan.store)
+    judges, judge_warnings = summarize_judges(
+        run, tally, plan.setup.evaluators, plan.store, patience
+    )
     system, judging = tally.system_usage, sum(tally.judge_usage.values(), Usage())
     return replace(
         run,

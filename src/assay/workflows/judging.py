@@ -1,20 +1,32 @@
 """What a run says about its judges."""
 
+import threading
+import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from assay.core.errors import StoreError
 from assay.core.experiments import Experiment, JudgeSummary
+from assay.core.patience import Patience
 from assay.core.scores import Alignment
 from assay.core.spans import Usage
 from assay.core.tally import Tally
 from assay.evaluators.evaluator import Evaluator
 from assay.stores import ScoreStore
 
+_UNKNOWN_ALIGNMENT = (
+    "The score store did not give the judges' alignment records, so all show as unvalidated. "
+    "`assay report` looks again."
+)
+
 
 def summarize_judges(
-    run: Experiment, tally: Tally, evaluators: Mapping[str, Evaluator], store: ScoreStore | None
+    run: Experiment,
+    tally: Tally,
+    evaluators: Mapping[str, Evaluator],
+    store: ScoreStore | None,
+    patience: Patience,
 ) -> tuple[dict[str, JudgeSummary], list[str]]:
     """The Judges table, and its warnings. Neither changes the verdict."""
     judges, warnings = {}, []
@@ -24,14 +36,19 @@ def summarize_judges(
             continue
         configured = {model.name for model in getattr(evaluator, "models", ())}
         seen = tally.judge_models.get(name, set())
-        summary = JudgeSummary(
+        judges[name] = JudgeSummary(
             version=version,
             models=tuple(sorted(configured or seen)),
             cache_hits=tally.cache_hits.get(name, 0),
             usage=tally.judge_usage.get(name, Usage()),
         )
-        judges[name] = _aligned(summary, _alignment(store, name, version))
         warnings += self_preference(name, configured | seen, run.fingerprint.models)
+    if judges and store is not None:
+        found = _alignments(store, {name: each.version for name, each in judges.items()}, patience)
+        if found is None:
+            warnings.append(_UNKNOWN_ALIGNMENT)
+        else:
+            judges = {name: _aligned(judge, found[name]) for name, judge in judges.items()}
     return judges, warnings
 
 
@@ -64,8 +81,20 @@ def _aligned(judge: JudgeSummary, found: Alignment | None) -> JudgeSummary:
     return replace(judge, validated=found.validated, kappa=found.kappa, labels=found.labels)
 
 
-def _alignment(store: ScoreStore | None, name: str, version: str) -> Alignment | None:
-    try:
-        return None if store is None else store.latest_alignment(name, version)
-    except StoreError:
-        return None  # The publisher reports a store that is down.
+def _alignments(
+    store: ScoreStore, versions: Mapping[str, str], patience: Patience
+) -> dict[str, Alignment | None] | None:
+    """None if the store fails or hangs, neither of which may keep the run from being saved."""
+    answers: list[dict[str, Alignment | None]] = []
+
+    def ask() -> None:
+        with suppress(Exception):
+            answers.append({name: store.latest_alignment(name, v) for name, v in versions.items()})
+
+    began = time.monotonic()
+    # A daemon, since an executor's thread would hold up the exit.
+    thread = threading.Thread(target=ask, name="assay-alignments", daemon=True)
+    thread.start()
+    thread.join(min(patience.left(0.75), threading.TIMEOUT_MAX))
+    patience.spent += time.monotonic() - began
+    return answers[0] if answers else None

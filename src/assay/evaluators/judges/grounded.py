@@ -101,6 +101,7 @@ def correctness(
 ) -> Judge:
     """Passes when the answer means the same as `expected`, which the case must have."""
     rubric = prompt("correctness")
-    correct = judge(llm, rubric, name, examples=examples, temperature=temperature, field=field)
-    correct.needs_expected = True
-    return correct
+    show = ["input", "expected"]
+    return judge(
+        llm, rubric, name, examples=examples, temperature=temperature, field=field, show=show
+    )

@@ -98,7 +98,8 @@ class Question:
         for _ in range(2):
             text = await self._reply([*briefing, {"role": "user", "content": content}])
             try:
-                return self._scale.read(find_answer(text, self._scale.keys, shown))
+                answer = find_answer(text, self._scale.keys, shown, self._scale.labels)
+                return self._scale.read(answer)
             except UnreadableError as error:
                 problem = str(error)
             content = f"{shown}\n\n{Template(prompt('reask')).substitute(problem=problem)}"
@@ -137,13 +138,13 @@ class Question:
 
     def _briefing(self) -> list[Message]:
         system = Template(prompt(self._template)).substitute(
-            rubric=self._read_rubric(),
+            rubric=self.read_rubric(),
             material=prompt("material"),
             labels=", ".join(encode(label).decode() for label in self._scale.labels),
         )
         return [{"role": "system", "content": system}, *self._examples]
 
-    def _read_rubric(self) -> str:
+    def read_rubric(self) -> str:
         if isinstance(self._rubric, str):
             return self._rubric.strip()
         path = current_project().root / self._rubric

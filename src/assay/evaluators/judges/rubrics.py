@@ -42,6 +42,10 @@ class Judge(Evaluator):
     def version(self) -> str:
         return digest([self._question.version, self._settings()])
 
+    @property
+    def rubric(self) -> str:
+        return self._question.read_rubric()
+
     def _settings(self) -> Any:
         return [self._parts, self._field]
 
@@ -70,7 +74,7 @@ def judge(
     examples: Examples = (),
     temperature: float | None = None,
     field: str | None = None,
-    show: Sequence[str] = DEFAULT_PARTS,
+    show: Sequence[str] | None = None,
 ) -> Judge:
     """A model says whether the output meets one criterion, or which of `labels` it earns.
 
@@ -79,7 +83,8 @@ def judge(
     parts, file = _ordered(show), rubric_file(rubric)
     scale = Labels(labels, pass_labels)
     question = Question(llm, "verdict", file or rubric, scale, parts, examples, temperature)
-    return Judge(question, name=name or (file.stem if file else "judge"), parts=parts, field=field)
+    name = name or (file.stem if file else "judge")
+    return _judge_showing(question, name, show, field)
 
 
 def llm_judge(
@@ -91,7 +96,7 @@ def llm_judge(
     examples: Examples = (),
     temperature: float | None = None,
     field: str | None = None,
-    show: Sequence[str] = DEFAULT_PARTS,
+    show: Sequence[str] | None = None,
     rubric_is_text: bool = False,
 ) -> Judge:
     """A model scores the output from 0 to 1, and says whether it passes unless `threshold` does.
@@ -102,10 +107,21 @@ def llm_judge(
     scale = Scores(threshold)
     question = Question(resource, "score", file or rubric, scale, parts, examples, temperature)
     name = name or (file.stem if file else "llm_judge")
-    return Judge(question, name=name, parts=parts, field=field)
+    return _judge_showing(question, name, show, field)
 
 
-def _ordered(show: Sequence[str]) -> tuple[str, ...]:
+def _judge_showing(
+    question: Question, name: str, show: Sequence[str] | None, field: str | None
+) -> Judge:
+    made = Judge(question, name=name, parts=_ordered(show), field=field)
+    # A rubric that was written for a reference cannot be judged without one.
+    made.needs_expected = show is not None and "expected" in made.arguments
+    return made
+
+
+def _ordered(show: Sequence[str] | None) -> tuple[str, ...]:
+    if show is None:
+        return DEFAULT_PARTS
     chosen = {show} if isinstance(show, str) else set(show)
     if not chosen <= set(PARTS):
         raise UsageError(f"A judge can be shown {', '.join(PARTS)}, but not {show!r}.")

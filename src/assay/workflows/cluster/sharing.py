@@ -27,7 +27,7 @@ class Sharing:
 
     def __init__(self, setup: TrialSetup, abort: Callable[[BaseException], None]) -> None:
         self._allowance = setup.models.allowance
-        self._judging = JudgeSession(setup.judge_cache)
+        self._judging = JudgeSession(setup.judge_cache, setup.patience)
         self._judge_places = asyncio.Semaphore(setup.judge_concurrency or 0)
         self._abort = abort
         self._loans: defaultdict[Link, dict[int, _Loan]] = defaultdict(dict)
