@@ -126,6 +126,8 @@ def test_ideal_is_the_expected_value():
 
 def test_a_capitalised_critical_tag_is_still_critical():
     assert "critical" in case_from_row({"input": 1, "tags": [" Critical "]}).tags
+    for tags in ("#critical", "[smoke, critical]"):
+        assert "critical" in case_from_row({"input": 1, "tags": tags}).tags
 
 
 def test_the_hash_covers_what_decides_the_result():

@@ -58,6 +58,11 @@ def no_such_column(name: str, present: Iterable[Any]) -> RowError:
 
 def cases_key(members: list[tuple[Any, bool]]) -> Any:
     """Which key of a document holds its cases, given whether each one's value is a list."""
+    if ("columns", True) in members:
+        raise RowError(
+            "the names are in 'columns', apart from the rows. Write each case as an object, "
+            'as pandas does with orient="records".'
+        )
     keys = [key for key, is_list in members if is_list and key in _CASES_KEYS]
     if len(keys) != 1 or any(key == "input" for key, _ in members):
         found = f"the keys {preview([key for key, _ in members])}" if members else "neither"

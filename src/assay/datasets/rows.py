@@ -98,6 +98,10 @@ def wrap_bare(value: Any) -> dict[str, Any]:
         raise RowError('null is not a case. For a null input, write {"input": null}.')
     if type(value) is list and any(type(item) is dict and "input" in item for item in value):
         raise RowError("this is an array of cases. Give each case a line or an item of its own.")
+    if type(value) is list and "input" in value and "expected" in value:
+        raise RowError('this is a table\'s header. Write each row as {"input": …, "expected": …}.')
+    if type(value) is str and value.startswith("input:") and value[6:7].strip():
+        raise RowError("this is text, not a case. In YAML, put a space after 'input:'.")
     row = {"input": value}
     if type(value) is dict:
         if not value:
@@ -203,8 +207,8 @@ def _tags(key: str, value: Any) -> tuple[str, ...]:
     elif not isinstance(value, list | tuple):
         raise RowError(f"'tags' must be a list such as [\"billing\"], not {preview(value, 60)}.")
     tags = tuple([tag for item in value if (tag := _label("tag", item))])
-    # A spreadsheet capitalises as one types, which must not free a case from having to pass.
-    if _CRITICAL not in tags and _CRITICAL in map(loosely, tags):
+    # Neither "Critical" nor "#critical" may free a case from having to pass.
+    if _CRITICAL not in tags and any(loosely(tag).strip("#@[]'\"") == _CRITICAL for tag in tags):
         return (*tags, _CRITICAL)
     return tags
 

@@ -20,7 +20,7 @@ QUOTING = (
     "A cell that holds the delimiter or a line break goes in double quotes, with its own quotes "
     'doubled: "{""a"":1,""b"":2}".'
 )
-_NOT_A_NAME = re.compile(r"^[-+\d.,]+$|\s.*[.?!]$|^.{80,}")
+_NOT_A_NAME = re.compile(r"^[-+\d.,]+$|\s.*[.?!]$|^.{80,}|^<|://")
 _RULE = re.compile(r"\s*[-=_]{3,}\s*")
 _TOTAL = re.compile(r"\s*(?:sub|grand )?totals?:?\s*", re.IGNORECASE)
 
@@ -60,6 +60,8 @@ def _find_header(head: Head, layout: Layout) -> int:
         present = {_plain(cell) for cell in widest}
         missing = [name for name in layout.input_columns if _plain(name) not in present]
         raise no_such_column(missing[0], widest)
+    if "git-lfs" in head[0][1][0]:
+        raise RowError("this is a Git LFS pointer, not the table. Run `git lfs pull`.")
     for cell in head[0][1]:
         if _NOT_A_NAME.search(cell.strip()) and _plain(cell) not in known:
             raise RowError(
@@ -146,6 +148,10 @@ class _Header:
             self._check_width(cells)
         if "{" in (text := "".join(cells)) or "[" in text:
             _refuse_split_json(cells)
+        if "\u201c" in text:
+            _refuse_curly_quoting(cells)
+        if text.startswith("<<<<<<< "):
+            raise RowError("this is a merge conflict's marker. Resolve the conflict.")
         if cells == self._cells:
             raise RowError("this repeats the header. Remove it.")
         if _RULE.fullmatch(text) and _filled(cells) > 1:
@@ -208,6 +214,18 @@ def _refuse_split_json(cells: list[str]) -> None:
                 joined = ",".join(cells[first : last + 1])
                 if cell[1:2] == '"' or _is_json(joined):
                     raise RowError(f"{preview(joined, 60)} is split across cells. {QUOTING}")
+
+
+def _refuse_curly_quoting(cells: list[str]) -> None:
+    """A word processor's quotes do not hold a cell together."""
+    for first, cell in enumerate(cells):
+        if cell.lstrip().startswith("\u201c") and "\u201d" not in cell:
+            for later in cells[first + 1 :]:
+                if later.rstrip().endswith("\u201d") and "\u201c" not in later:
+                    raise RowError(
+                        f"{preview(cell, 60)} is split across cells, since its quotes are curly. "
+                        + QUOTING
+                    )
 
 
 def _is_json(text: str) -> bool:

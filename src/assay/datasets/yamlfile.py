@@ -25,6 +25,7 @@ _TAGS = {
 }
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NUMBER_SIGN = re.compile(r" +#\d\S*")
+_HASH_WORD = re.compile(r" +#\w\S*")
 _WORDS = {
     spelling: value
     for word, value in {"true": True, "false": False, "null": None, "~": None, "": None}.items()
@@ -173,15 +174,17 @@ class _Builder:
         text = event.value
         if event.tag in ("!", _STANDARD + "str") or (event.style and event.tag is None):
             return text
+        if not text or not (text in _WORDS or _NUMBER.fullmatch(text)):
+            lost = (_NUMBER_SIGN if text else _HASH_WORD).match(self._text, event.end_mark.index)
+            if lost:
+                raise RowError(
+                    f"YAML drops {lost[0].strip()!r} and what follows as a comment. "
+                    "Put the text in quotes, or a space after the '#'."
+                )
         if text in _WORDS:
             return _WORDS[text]
         if number := _NUMBER.fullmatch(text):
             if number.lastindex is None:
                 return int(text)
             return float(text) if math.isfinite(float(text)) else text
-        if lost := _NUMBER_SIGN.match(self._text, event.end_mark.index):
-            raise RowError(
-                f"YAML drops {lost[0].strip()!r} and what follows as a comment. "
-                "Put the text in quotes, or a space after the '#'."
-            )
         return text
