@@ -12,6 +12,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 
+from assay.server.ingest import parse_document
 from tests.support.otlp import TRACE, chat, export, span
 
 QUESTION = [{"role": "user", "parts": [{"type": "text", "content": "Où?"}]}]
@@ -130,3 +131,14 @@ def test_a_trace_past_a_limit_is_rejected_and_the_others_are_kept(org):
     assert (answer["rejectedSpans"], "128 deep" in answer["errorMessage"]) == ("130", True)
     assert [each["id"] for each in org.rows("/traces")] == [TRACE]
     assert "20,000" in org.post("/v1/traces", export(*[{}] * 20_001), 413)["message"]
+
+
+def test_a_large_protobuf_body_is_taken_unless_it_is_a_swarm_of_messages(org):
+    def status(body):
+        headers = {"Content-Type": "application/x-protobuf"}
+        return org.send("POST", "/v1/traces", headers, data=body).status_code
+
+    prompt = {"input.value": "\x12\x00" * 1_500_000}
+    large = parse_document(export(span(1, **chat(), **prompt))).SerializeToString()
+    assert [status(large), status(large[:-1]), status(b"\x0a\x00" * 10**7)] == [200, 400, 413]
+    assert len(org.rows("/observations")) == 1

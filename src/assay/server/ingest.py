@@ -18,7 +18,9 @@ from assay.config import Project, use_project
 from assay.core.jsonform import MAX_DEPTH, as_text, digest, to_json
 from assay.core.spans import LLM, Span, ancestors
 from assay.models import ModelSession
+from assay.server.bodies import MAX_CONTAINERS
 from assay.server.problems import ProblemError
+from assay.server.protobuf_limit import has_more_messages
 from assay.stores import ScoreStore, Trace
 from assay.tracing.conventions import OTHER, to_span
 from assay.tracing.overlap import count_once
@@ -44,8 +46,10 @@ class Reported(Struct, frozen=True):
 
 def parse_protobuf(body: bytes) -> ExportTraceServiceRequest:
     try:
+        if has_more_messages(body, ExportTraceServiceRequest.DESCRIPTOR, MAX_CONTAINERS):
+            raise ProblemError(413, f"A body has at most {MAX_CONTAINERS:,} protobuf messages.")
         return ExportTraceServiceRequest.FromString(body)
-    except DecodeError:
+    except (DecodeError, LookupError, ValueError):
         raise ProblemError(400, "The body is not an ExportTraceServiceRequest.") from None
 
 
