@@ -171,3 +171,19 @@ def test_a_model_that_a_check_names_as_it_runs_counts(sandbox):
         sandbox.write("assay.toml", f'[llm.grader]\nmodel = "{model}"\napi_key = "unused"')
         versions.add(version(asks))
     assert len(versions) == 2
+
+
+def test_declaring_the_whole_folder_leaves_out_the_records(project):
+    project.edit("evals.py", 'files="prompts"', 'files="."')
+    project.assay("run")
+    project.assay("run", "--resume")
+
+
+def test_an_installed_function_counts_by_its_own_code(sandbox):
+    sandbox.cases(numbered(1))
+    sandbox.env["PYTHONPATH"] = str(sandbox.root / "site-packages")
+    sandbox.write("evals.py", 'import assay\ne = assay.Eval("e", str, "dataset:cases", "lib:ok")')
+    sandbox.write("site-packages/lib.py", "def ok(output):\n    return len(output) < 10")
+    before = sandbox.run()["fingerprint"]["evaluators"]
+    sandbox.edit("site-packages/lib.py", "10", "20")
+    assert sandbox.run()["fingerprint"]["evaluators"] != before

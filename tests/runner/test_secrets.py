@@ -102,3 +102,23 @@ def test_a_key_that_is_loaded_during_the_run_is_masked(sandbox):
     )
     assert "bad key [redacted]" in sandbox.run(exit=1)["items"][0]["error"]
     assert_nowhere(sandbox, KEY[:8])
+
+
+def test_a_key_in_a_settings_object_is_masked_and_a_special_token_is_not(sandbox):
+    sandbox.cases(numbered(2))
+    sandbox.env["ELSEWHERE"] = KEY
+    sandbox.write(
+        "app.py",
+        """
+        import os, types
+        END_TOKEN = "<|endoftext|>"
+        settings = types.SimpleNamespace(api_key=os.environ.pop("ELSEWHERE"))
+        def answer(number):
+            raise PermissionError(f"bad key {settings.api_key} {END_TOKEN}")
+        """,
+    )
+    sandbox.write(
+        "evals.py", 'from assay import *\ne = Eval("e", "app:answer", "dataset:cases", [exact()])'
+    )
+    assert "bad key [redacted] <|endoftext|>" in sandbox.run(exit=3)["items"][0]["error"]
+    assert_nowhere(sandbox, KEY)

@@ -103,7 +103,7 @@ def interruptible() -> Iterator["Interrupt"]:
     def stop(number: int, _frame: FrameType | None) -> None:
         if os.getpid() != process:
             # A worker that the target forked: `Process.terminate` must still end it.
-            signal.signal(number, earlier[number])
+            signal.signal(number, earlier[signal.Signals(number)])
             signal.raise_signal(number)
             return
         if interrupt.reason is not None:

@@ -1,24 +1,42 @@
 """Versions of users' code: they change when its behaviour may have, and on no other ground."""
 
 import ast
+import enum
 import functools
+import inspect
 import linecache
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
-from assay.core.jsonform import canonical, digest, to_json
-from assay.core.redaction import is_secret_name, mask_secrets, register_named_secrets
-from assay.core.sources import is_project_file, portable_path
-from assay.core.syntax import SourceFile, imports, names_read, parse_source, shape
+from assay.core import reflection
+from assay.core.jsonform import digest, to_json
+from assay.core.redaction import mask_secrets, register_secret
+from assay.core.reflection import SCALARS, is_credential, label
+from assay.core.sources import is_installed, is_project_file, portable_text
+from assay.core.syntax import (
+    SourceFile,
+    declarations,
+    imports,
+    member_names,
+    names_read,
+    parse_source,
+    shape,
+)
 
 _MAX_DEPTH = 40
-_SCALARS = (type(None), bool, int, float, str, bytes)
 
 
 def code_version(function: Any, root: Path | None = None) -> str:
@@ -47,7 +65,7 @@ class CodeWalk:
         self._whole_sources: list[SourceFile] = []
 
     def version(self, value: Any) -> str:
-        return digest([self._value(value, 0), self._modules])
+        return digest([self._value(value, 0), self._installed_source(value), self._modules])
 
     def add_script(self, path: Path) -> None:
         """Count the modules that a Python script imports."""
@@ -70,18 +88,26 @@ class CodeWalk:
             f"{text}{quote}" in source.text for source in self._whole_sources for quote in "\"'"
         )
 
+    def _installed_source(self, value: Any) -> Any:
+        """An installed function counts by its own code, though not by what it calls."""
+        function = inspect.unwrap(value) if type(value) is FunctionType else None
+        if type(function) is FunctionType and is_installed(function.__code__.co_filename):
+            return shape(self._source(function.__code__.co_filename).function(function.__code__))
+        return None
+
     def _value(self, value: Any, depth: int) -> Any:
-        if isinstance(value, str):
-            return mask_secrets(to_json(value)).replace(str(self._root), ".")
-        if isinstance(value, _SCALARS):
+        if not reflection.can_be_read(value):
+            return type(value).__qualname__
+        if isinstance(value, str | PurePath):
+            return portable_text(mask_secrets(to_json(value)), self._root)
+        if isinstance(value, SCALARS):
             return to_json(value)
-        if isinstance(value, PurePath):
-            return portable_path(Path(value), self._root)
         if isinstance(value, re.Pattern):
             return [to_json(value.pattern), value.flags]
         if id(value) in self._seen or depth > _MAX_DEPTH:
             return None
-        self._seen[id(value)] = value
+        if type(value) is not tuple:  # Which equal tuples are one object is Python's affair.
+            self._seen[id(value)] = value
         return self._compound(value, depth + 1)
 
     def _compound(self, value: Any, depth: int) -> Any:
@@ -91,16 +117,21 @@ class CodeWalk:
                 if self._whole_modules:
                     return type(value).__name__
             return value.__assay_identity__()
-        if isinstance(value, dict):
-            return self._named({str(key): item for key, item in value.items()}, depth)
+        if isinstance(value, dict | MappingProxyType):
+            return self._settings({label(key): item for key, item in value.items()}, (), depth)
         if isinstance(value, list | tuple):
             return [self._value(item, depth) for item in value]
         if isinstance(value, set | frozenset):
-            return sorted((self._value(item, depth) for item in value), key=canonical)
+            return [self._value(item, depth) for item in sorted(value, key=label)]
+        if isinstance(value, enum.Enum):
+            return [value.name, self._value([type(value), value.value], depth)]
         if isinstance(value, functools.partial):
             return self._value([value.func, value.args, value.keywords], depth)
         if isinstance(value, MethodType):
             return self._value([value.__func__, value.__self__], depth)
+        if isinstance(value, BuiltinMethodType):
+            owner = None if isinstance(value.__self__, ModuleType) else value.__self__
+            return [value.__name__, self._value(owner, depth)]
         if isinstance(value, FunctionType):
             return self._function(value, depth)
         if isinstance(value, type):
@@ -110,35 +141,35 @@ class CodeWalk:
             return value.__name__
         return self._instance(value, depth)
 
-    def _named(self, values: Mapping[str, Any], depth: int) -> dict[str, Any]:
-        return {name: self._value(values[name], depth) for name in sorted(values)}
-
-    def _settings(self, values: Mapping[str, Any], source: SourceFile, depth: int) -> Any:
-        """Variables or attributes, less the credentials and those that change as the code runs."""
-        register_named_secrets({name: values[name] for name in values if _is_credential(name)})
-        kept = {
-            name: value
-            for name, value in values.items()
-            if name not in source.changing_names
-            and not (isinstance(value, str) and _is_credential(name))
-        }
-        return self._named(kept, depth)
+    def _settings(self, values: Mapping[str, Any], changing: Collection[str], depth: int) -> Any:
+        """Named values, less the credentials. Of one that changes, only its functions count."""
+        kept = {}
+        for name in sorted(values):
+            value = values[name]
+            if is_credential(name, value):
+                self._register_credentials({name: value})
+            elif name in changing:
+                kept[name] = self._value(reflection.project_functions(value), depth)
+            else:
+                kept[name] = self._value(value, depth)
+        return kept
 
     def _function(self, function: FunctionType, depth: int) -> Any:
         code = function.__code__
-        closure = _closure(function)
+        closure = reflection.closure_of(function)
         if not is_project_file(code.co_filename):
             if hasattr(function, "__wrapped__"):
                 return self._value(function.__wrapped__, depth)
-            return [function.__qualname__, self._named(closure, depth)]
+            return [function.__qualname__, self._settings(closure, (), depth)]
         source = self._source(code.co_filename)
         self._strings.update(code.co_consts)
         node = source.function(code)
         defaults = self._value([function.__defaults__, function.__kwdefaults__], depth)
-        state = [defaults, self._settings(closure, source, depth)]
+        changing = source.changing_in_closure(code) if closure else ()
+        state = [defaults, self._settings(closure, changing, depth)]
         if node is None:
             used = {name: function.__globals__.get(name) for name in code.co_names}
-            return [_bytecode(code), state, self._named(used, depth)]
+            return [reflection.bytecode(code), state, self._settings(used, (), depth)]
         if self._whole_modules and not source.defines_evals:
             self._import(function.__globals__.get("__name__", ""))
         return [shape(node), state, self._globals(node, function.__globals__, source, depth)]
@@ -147,35 +178,44 @@ class CodeWalk:
         self, node: ast.AST, scope: dict[str, Any], source: SourceFile, depth: int
     ) -> dict[str, Any]:
         package = scope.get("__package__") or ""
-        for name in imports(node, package):
+        for name in sorted(imports(node, package)):
             self._import(name)
         found: dict[str, Any] = {}
         for name, attributes in sorted(names_read(node).items()):
             if name not in scope or name.startswith("__"):
                 continue
             value = scope[name]
-            if isinstance(value, ModuleType) and not self._whole_modules:
-                if is_project_file(getattr(value, "__file__", None)):
-                    used = {key: getattr(value, key, None) for key in attributes}
-                    found[name] = self._settings(used, source, depth)
-                continue
-            is_code = callable(value) or isinstance(value, ModuleType) or _is_credential(name)
-            found[name] = [
-                self._definitions(name, scope, source, depth),
-                self._settings({name: value}, source, depth)
-                if is_code or not self._whole_modules
-                else None,
-            ]
+            is_module = issubclass(type(value), ModuleType)
+            if is_credential(name, value):
+                self._register_credentials({name: value})
+            elif is_module and not self._whole_modules:
+                found[name] = [self._member(value, path, depth) for path in sorted(attributes)]
+            else:
+                counts = is_module or callable(value) or not self._whole_modules
+                found[name] = [
+                    self._definitions(name, scope, source, depth),
+                    counts and self._settings({name: value}, source.changing_globals, depth),
+                ]
         return found
+
+    def _member(self, module: ModuleType, dotted: str, depth: int) -> Any:
+        """What `module.a.b` reads, so that the rest of a package does not count."""
+        name, _, rest = dotted.partition(".")
+        value, file = vars(module).get(name), vars(module).get("__file__")
+        if issubclass(type(value), ModuleType) and rest:
+            return self._member(vars(module)[name], rest, depth)
+        if not file or not is_project_file(file):
+            return None
+        return self._settings({name: value}, self._source(file).changing_globals, depth)
 
     def _definitions(self, name: str, scope: dict[str, Any], source: SourceFile, depth: int) -> Any:
         """The statements that build a global, which tell more than a library's object does."""
         parts: list[Any] = []
         for statement in source.statements_about(name):
-            if id(statement) in self._seen or _is_credential(name):
+            if id(statement) in self._seen:
                 continue
             if not isinstance(statement, ast.Import | ast.ImportFrom):
-                if not getattr(scope[name], "__module__", "").startswith("assay.tracing"):
+                if not _is_tracing(scope[name]):
                     self._seen[id(statement)] = statement
                     parts += [shape(statement), self._globals(statement, scope, source, depth)]
             elif self._whole_modules:
@@ -184,40 +224,54 @@ class CodeWalk:
         return parts
 
     def _class(self, kind: type, depth: int) -> Any:
-        if self._home(kind) is None:
+        source = self._home(kind)
+        if source is None:
             return kind.__qualname__
-        members = {
-            name: getattr(member, "__func__", None) or getattr(member, "fget", member)
-            for name, member in vars(kind).items()
-            if not name.startswith("_") or isinstance(member, (*_SCALARS, FunctionType))
-        }
-        written = {
-            name: member
-            for name, member in members.items()
-            if not name.startswith("__")
-            or (isinstance(member, FunctionType) and Path(member.__code__.co_filename).is_file())
-        }
-        fields = list(vars(kind).get("__annotations__", ()))
-        return [kind.__qualname__, fields, self._value([kind.__bases__, written], depth)]
+        members = {name: reflection.code_of(member) for name, member in vars(kind).items()}
+        node, body = source.class_named(kind.__name__), None
+        if node is None:
+            written = {name for name in members if not name.startswith("_")}
+            written |= {name for name in members if reflection.project_functions(members[name])}
+        else:
+            # A library may take the fields out of the class, and adds members of its own.
+            written, bare = member_names(node), declarations(node)
+            scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+            body = [shape(bare), self._globals(bare, scope, source, depth)]
+        members = {name: members[name] for name in written & members.keys()}
+        settings = self._settings(members, source.changing_attributes, depth)
+        return [kind.__qualname__, body, self._value(kind.__bases__, depth), settings]
 
     def _instance(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        state = dict(getattr(value, "__dict__", {}))
-        if "__wrapped__" in state:
-            return self._value(state["__wrapped__"], depth)
-        state |= {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
-        source = self._home(kind)
-        if source is not None:
-            return [self._value(kind, depth), self._settings(state, source, depth)]
-        if kind.__module__ in ("datetime", "decimal", "fractions") or kind is range:
-            return str(value)
-        # Of a library's object, only the plain public settings are steady enough to count.
-        plain = {
-            name: item
-            for name, item in state.items()
-            if isinstance(item, _SCALARS) and not name.startswith("_") and not is_secret_name(name)
-        }
-        return [kind.__qualname__, getattr(value, "__name__", None), self._named(plain, depth)]
+        if "__wrapped__" in getattr(value, "__dict__", ()):
+            return self._value(value.__wrapped__, depth)
+        if self._home(kind) is None and kind is not SimpleNamespace:
+            settings = self._value(reflection.library_settings(value), depth)
+            return [kind.__qualname__, settings, self._whole_modules and self._origin(value, depth)]
+        homes = filter(None, map(self._home, kind.__mro__))
+        changing = {name for source in homes for name in source.changing_attributes}
+        state = self._settings(reflection.attributes_of(value), changing, depth)
+        return [self._value(kind, depth), state]
+
+    def _origin(self, value: Any, depth: int) -> list[Any]:
+        """The code that builds a library's object, such as the chain of `graph=chain.invoke`."""
+        parts = []
+        for module_name, scope in self._project_scopes:
+            for name in [name for name, held in scope.items() if held is value]:
+                source = self._source(scope["__file__"])
+                statements = source.statements_about(name)
+                if all(isinstance(one, ast.Import | ast.ImportFrom) for one in statements):
+                    continue
+                parts.append(self._definitions(name, scope, source, depth))
+                if not source.defines_evals:
+                    self._import(module_name)
+        return parts
+
+    @functools.cached_property
+    def _project_scopes(self) -> list[tuple[str, dict[str, Any]]]:
+        modules = sorted(item for item in sys.modules.copy().items() if type(item[1]) is ModuleType)
+        scopes = ((name, vars(module)) for name, module in modules)
+        return [(name, scope) for name, scope in scopes if is_project_file(scope.get("__file__"))]
 
     def _home(self, kind: type) -> SourceFile | None:
         """The source of one of the project's classes. A notebook's is found through a method."""
@@ -244,27 +298,28 @@ class CodeWalk:
                 if spec.name in self._modules or not is_project_file(spec.origin):
                     continue
                 source = self._source(spec.origin or "")
-                self._modules[spec.name] = digest(source.text)
+                form = source.text if self._whole_modules else shape(source.tree)
+                self._modules[spec.name] = digest(form)
                 self._whole_sources.append(source)
                 pending += imports(source.tree, spec.parent or "")
                 self._find_remotes(sys.modules.get(spec.name))
 
     def _find_remotes(self, module: ModuleType | None) -> None:
         variables = dict(vars(module)) if module else {}
-        register_named_secrets(
-            {name: variables[name] for name in variables if _is_credential(name)}
-        )
+        self._register_credentials(variables)
         for value in variables.values():
             if getattr(type(value), "remote", None) is True and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self.remotes.append(value)
 
+    def _register_credentials(self, variables: Mapping[str, Any]) -> None:
+        for credential in reflection.credentials_in(variables):
+            register_secret(credential)
 
-def _is_credential(name: str) -> bool:
-    """A variable such as `key` or `SORT_KEY` is more often a setting, which must count."""
-    return is_secret_name(name) and not re.fullmatch(
-        r"(?i)(?!.*(api|secret|access)).*key|token", name
-    )
+
+def _is_tracing(value: Any) -> bool:
+    """`@op` names itself on every function that it marks, and they are not its definition."""
+    return type(value) is FunctionType and str(value.__module__).startswith("assay.tracing")
 
 
 def _specs(dotted: str, beside: Path | None) -> list[ModuleSpec]:
@@ -282,19 +337,3 @@ def _specs(dotted: str, beside: Path | None) -> list[ModuleSpec]:
             break
         spec = PathFinder.find_spec(f"{spec.name}.{rest.pop(0)}", folders)
     return specs
-
-
-def _closure(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            values[name] = cell.cell_contents
-        except ValueError:
-            continue
-    return values
-
-
-def _bytecode(code: CodeType) -> Any:
-    """Stands in for source that is gone, as in an interactive session."""
-    constants = [_bytecode(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
-    return [code.co_code.hex(), code.co_names, constants]

@@ -24,7 +24,7 @@ _SECRET_SHAPES = re.compile(
     r"|(?:(?<=[?&]key=)|(?<=api[_-]key=)|(?<=token=)|(?<=password=))[^&\s'\"]+"
 )
 # SORT_KEY=created_at and DB_PASSWORD=password must not eat those words out of outputs.
-_ORDINARY_WORD = re.compile(r"[a-z_]{,11}")
+_ORDINARY_WORD = re.compile(r"[a-z_]{,11}|<.*>")
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 
 _secrets: tuple[str, ...] = ()
@@ -63,8 +63,12 @@ def notice_new_variables() -> None:
 
 def register_named_secrets(variables: Mapping[str, Any]) -> None:
     for name, value in variables.items():
-        if isinstance(value, str) and is_secret_name(name) and not _ORDINARY_WORD.fullmatch(value):
+        if isinstance(value, str) and is_secret_name(name) and looks_secret(value):
             register_secret(value)
+
+
+def looks_secret(value: str) -> bool:
+    return not _ORDINARY_WORD.fullmatch(value)
 
 
 def holds_secret(json_text: bytes) -> bool:

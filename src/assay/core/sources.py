@@ -9,19 +9,39 @@ from typing import Any
 
 _ASSAY = str(Path(__file__).parent.parent) + os.sep
 _STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
+_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 @cache
 def is_project_file(filename: str | None) -> bool:
     if not filename or filename.startswith((_ASSAY, _STANDARD_LIBRARY, "<frozen")):
         return False
-    return not {"site-packages", "dist-packages"} & set(Path(filename).parts)
+    return not is_installed(filename)
 
 
 def portable_path(path: str | Path, root: Path | None = None) -> str:
     """The path from the project's root where it is inside, so that it is the same everywhere."""
     path, root = Path(path), root or Path.cwd()
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def portable_text(text: str, root: Path) -> str:
+    """Text without the place of this checkout, which may be above the project's folder."""
+    for up, folder in enumerate(_folders_to_checkout(root)):
+        text = text.replace(str(folder), "." * (up + 1))
+    return text
+
+
+@cache
+def _folders_to_checkout(root: Path) -> tuple[Path, ...]:
+    folders = (root, *root.parents[:-1])
+    top = next((up for up, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    return folders[: top + 1]
+
+
+def is_installed(filename: str) -> bool:
+    """Whether a file is of an installed package other than Assay."""
+    return not filename.startswith(_ASSAY) and bool(_INSTALL_FOLDERS & set(Path(filename).parts))
 
 
 def is_async(function: Callable[..., Any]) -> bool:

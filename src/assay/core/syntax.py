@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
@@ -10,11 +11,19 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _MUTATORS = frozenset(
     "add append appendleft clear discard extend insert pop popleft remove setdefault update".split()  # noqa: SIM905
 )
+_UNSTEADY_CALLS = frozenset(
+    {"time", "time_ns", "monotonic", "perf_counter", "now", "utcnow", "today", "getpid"}
+    | {"uuid1", "uuid4", "urandom", "token_hex", "gethostname", "home", "expanduser"}
+    | {"mkdtemp", "mkstemp", "gettempdir", "TemporaryDirectory", "NamedTemporaryFile"}
+)
+_CONSTRUCTORS = ("__init__", "__post_init__")
+_DECLARATIONS = (ast.Global, ast.Nonlocal)
 
 
 class SourceFile:
     def __init__(self, text: str) -> None:
         self.text = text
+        self._changed_within: dict[ast.stmt, set[str]] = {}
         try:
             self.tree = ast.parse(text)
         except (SyntaxError, ValueError):
@@ -56,16 +65,56 @@ class SourceFile:
         """The top-level statements that assign, import or change a global."""
         return [statement for statement, names in self._bindings if name in names]
 
+    def class_named(self, name: str) -> ast.ClassDef | None:
+        """The definition of a class, unless the file has several of that name."""
+        found = [n for n in self._nodes if isinstance(n, ast.ClassDef) and n.name == name]
+        return found[0] if len(found) == 1 else None
+
     @cached_property
-    def changing_names(self) -> frozenset[str]:
-        """Variables and attributes that functions change: counters and caches, not settings."""
-        return frozenset(
-            name
-            for function in self._functions
-            if getattr(function, "name", "") not in ("__init__", "__post_init__")
-            for node in ast.walk(function)
-            for name in _changed_by(node)
-        )
+    def changing_globals(self) -> frozenset[str]:
+        """Counters, caches and what differs in every process, such as a start time."""
+        unsteady: set[str] = set()
+        for statement in self.tree.body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and any(
+                (isinstance(node, ast.Call) and _last_name(node.func) in _UNSTEADY_CALLS)
+                or (isinstance(node, ast.Name) and node.id in unsteady)
+                for node in ast.walk(statement)
+            ):
+                unsteady |= _bound_by(statement)
+        return frozenset(unsteady | self._changed(ast.Name, self.tree))
+
+    def changing_in_closure(self, code: CodeType) -> set[str]:
+        """The variables that a function, or another in the same outer one, changes."""
+        around = [s for s in self.tree.body if code.co_firstlineno <= (s.end_lineno or 0)]
+        if around and around[0] not in self._changed_within:
+            self._changed_within[around[0]] = self._changed(ast.Name, around[0])
+        return self._changed_within[around[0]] if around else set()
+
+    @cached_property
+    def changing_attributes(self) -> set[str]:
+        return self._changed(ast.Attribute, self.tree)
+
+    @cached_property
+    def _methods(self) -> set[ast.AST]:
+        return {
+            part for node in self._nodes if isinstance(node, ast.ClassDef) for part in node.body
+        }
+
+    def _changed(self, kind: type[ast.expr], within: ast.AST) -> set[str]:
+        """What functions change, other than their own locals. Constructors only set up."""
+        names: set[str] = set()
+        for function in ast.walk(within):
+            if isinstance(function, _FUNCTIONS) and _name(function) not in _CONSTRUCTORS:
+                nodes = list(_own_nodes(function))
+                shared = {n for s in nodes if isinstance(s, _DECLARATIONS) for n in s.names}
+                own = {name for node in nodes if (name := _name_bound(node))} - shared
+                if function in self._methods and function.args.args:
+                    own.discard(function.args.args[0].arg)
+                for changed in filter(None, map(_changed_by, nodes)):
+                    if isinstance(changed, kind) and _first_name(changed) not in own:
+                        names.add(_last_name(changed))
+                names |= shared if kind is ast.Name else set()
+        return names
 
 
 # A test suite may build an evaluator afresh for every test, always from the same file.
@@ -83,14 +132,37 @@ def shape(node: Any) -> Any:
 
 
 def names_read(node: ast.AST) -> dict[str, set[str]]:
-    """Each name that the code reads, with the attributes that it reads of it."""
+    """Each name that the code reads, with the dotted attributes that it reads of it.
+
+    The types that a function is annotated with do not change what it does.
+    """
     names: dict[str, set[str]] = {}
-    for part in ast.walk(node):
+    pending = [node]
+    while pending:
+        part = pending.pop()
+        steps: list[str] = []
+        while isinstance(part, ast.Attribute):
+            steps.insert(0, part.attr)
+            part = part.value
         if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load):
-            names.setdefault(part.id, set())
-        elif isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name):
-            names.setdefault(part.value.id, set()).add(part.attr)
+            names.setdefault(part.id, set()).update([".".join(steps)] if steps else [])
+        elif not isinstance(part, ast.arg):
+            returns = getattr(part, "returns", None)
+            pending += [child for child in ast.iter_child_nodes(part) if child is not returns]
     return names
+
+
+def declarations(kind: ast.ClassDef) -> ast.ClassDef:
+    """A class without its methods."""
+    bare = copy(kind)
+    bare.body = [part for part in kind.body if not isinstance(part, _FUNCTIONS)]
+    return bare
+
+
+def member_names(kind: ast.ClassDef) -> set[str]:
+    """What a class's body defines, by the names that the class has them under."""
+    names = {name for part in kind.body for name in [_name(part), *_bound_by(part)]}
+    return names | {f"_{kind.name.lstrip('_')}{name}" for name in names if name.startswith("__")}
 
 
 def imports(node: ast.AST, package: str) -> Iterator[str]:
@@ -117,14 +189,38 @@ def _last_name(node: ast.AST) -> str:
     return getattr(node, "attr", None) or getattr(node, "id", "")
 
 
-def _changed_by(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Global | ast.Nonlocal):
-        return node.names
-    if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-        return [_last_name(node)]
+def _first_name(node: ast.AST) -> str:
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        node = node.value
+    return getattr(node, "id", "")
+
+
+def _name(definition: ast.AST) -> str:
+    return getattr(definition, "name", "")
+
+
+def _name_bound(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return node.id
+    return node.arg if isinstance(node, ast.arg) else None
+
+
+def _own_nodes(function: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(function):
+        if not isinstance(child, _FUNCTIONS):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _changed_by(node: ast.AST) -> ast.AST | None:
+    """The variable or attribute that is written to, or whose items are."""
     if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
-        return [_last_name(node.value)]
-    return []
+        node = node.value
+    elif not isinstance(node, ast.Subscript | ast.Attribute) or isinstance(node.ctx, ast.Load):
+        return None
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:
@@ -137,5 +233,6 @@ def _bound_by(statement: ast.stmt) -> set[str]:
             names.add(node.id)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
-        names.update(_changed_by(node))
+        elif changed := _changed_by(node):
+            names.add(_first_name(changed))
     return names

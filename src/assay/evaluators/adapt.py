@@ -56,7 +56,7 @@ def adapt(evaluator: Any) -> Evaluator:
         raise UsageError(
             f"{evaluator!r} is not an evaluator. Pass a function, or a check such as exact()."
         )
-    if getattr(evaluator, "__module__", "").startswith("assay.evaluators"):
+    if str(getattr(evaluator, "__module__", "")).startswith("assay.evaluators"):
         name = _name_of(evaluator)
         raise UsageError(f"{name} makes an evaluator when it is called: write {name}(...).")
     return FunctionEvaluator(evaluator)

@@ -15,8 +15,8 @@ from assay.config import current_project
 from assay.config.project import expand
 from assay.core.errors import TargetError, UsageError
 from assay.core.jsonform import decode, encode, preview, to_json
-from assay.core.redaction import redact
-from assay.core.sources import portable_path
+from assay.core.redaction import is_secret_name, redact
+from assay.core.sources import portable_path, portable_text
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 _STDERR_KEPT = 2000
@@ -51,14 +51,20 @@ class Command:
         if "-m" in names[:-1]:
             module = names[names.index("-m") + 1].replace(".", "/")
             names += [f"{module}.py", f"{module}/__main__.py", f"src/{module}/__main__.py"]
-        paths = [self.folder / name for name in names if name != sys.executable]
+        # A log that the program writes would make every run look like one of other code.
+        names = [name for name in names if name != sys.executable and not name.endswith(".log")]
+        paths = [self.folder / name for name in names]
         return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (any text is safe)
 
     def __assay_identity__(self) -> Any:
         root = current_project().root
-        argv = [redact(word.replace(str(root), ".")) for word in self.argv]
+        argv = [redact(portable_text(word, root)) for word in self.argv]
         argv[0] = Path(argv[0]).name
-        return [argv, portable_path(self.folder, root), sorted(self._env), self._text]
+        env = {
+            name: None if is_secret_name(name) else redact(portable_text(str(value), root))
+            for name, value in self._env.items()
+        }
+        return [argv, portable_path(self.folder, root), env, self._text]
 
     def _environment(self) -> dict[str, str]:
         return {**os.environ, **expand(self._env, "env", "the command")}

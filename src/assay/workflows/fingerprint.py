@@ -21,6 +21,8 @@ from assay.evaluators.evaluator import Evaluator
 from assay.models.naming import models_named
 from assay.targets.target import Target
 
+_NOT_SOURCE = frozenset({"__pycache__", ".assay", ".git", ".DS_Store"})
+
 
 class System(Struct, frozen=True):
     """The system under test's part of a fingerprint."""
@@ -100,7 +102,7 @@ def _declared_files(root: Path, patterns: Iterable[str | Path]) -> list[Path]:
         files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
         if not files:
             raise UsageError(f"files= names {pattern!r}, which matches no file under {root}.")
-        found += [file for file in files if "__pycache__" not in file.parts]
+        found += [file for file in files if _NOT_SOURCE.isdisjoint(file.parts[len(root.parts) :])]
     return found
 
 
