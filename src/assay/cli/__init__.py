@@ -24,6 +24,7 @@ COMMANDS = {
     "align": ("align", "Check a judge against people's labels."),
     "serve": ("serve", "Run the team service."),
     "keys": ("keys", "Create, list and revoke the service's API keys."),
+    "ui": ("ui", "Look at the project's results in a browser."),
     "dataset": ("dataset", "Check, describe, compare and import datasets."),
 }
 

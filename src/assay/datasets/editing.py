@@ -135,7 +135,7 @@ def _with_member(line: str, key: str, value: Any) -> str:
 def _rewrite(
     reading: Reading, edit: Callable[[str], tuple[str, Case]], *, create: bool = False
 ) -> Case:
-    path, label = _editable_path(reading, create), reading.source.label
+    path, label = editable_path(reading, create), reading.source.label
     try:
         with _locked(path):
             before = _contents(path)
@@ -150,7 +150,7 @@ def _rewrite(
     return case
 
 
-def _editable_path(reading: Reading, create: bool) -> Path:
+def editable_path(reading: Reading, create: bool) -> Path:
     path = reading.source.path
     if path is None or path.suffix.lower() not in (".jsonl", ".ndjson"):
         raise DatasetError(

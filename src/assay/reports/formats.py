@@ -21,6 +21,7 @@ FORMATS = {
     "md": Format("report.md", "assay.reports.markdown:write_markdown"),
     "json": Format("experiment.json", "assay.reports.json_report:write_json"),
     "junit": Format("junit.xml", "assay.reports.junit:write_junit"),
+    "html": Format("report.html", "assay.reports.html.report:write_html"),
 }
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from assay.core.experiments import Experiment, JudgeSummary
-from assay.core.results import CheckCounts, Comparison, Estimate, GateVerdict, MetricChange
+from assay.core.results import CheckCounts, Comparison, Estimate, GateVerdict, MetricChange, Summary
 from assay.reports import wording as say
 from assay.reports.blocks import Facts, Headline, Notes, Section, Table, Text, Tone, literal, more
 from assay.reports.case_sections import change_sections
-from assay.reports.report import Report
+from assay.reports.report import Result
 
 TONES: dict[GateVerdict, Tone] = {
     "pass": "good",
@@ -20,7 +20,7 @@ TONES: dict[GateVerdict, Tone] = {
 _ROWS_PER_CASE = 10
 
 
-def headline(report: Report, limit: int) -> Headline:
+def headline(report: Result, limit: int) -> Headline:
     """The verdict and why."""
     run, gate = report.experiment, report.experiment.gate
     verdict = Text(gate.verdict.upper(), TONES[gate.verdict]) if gate else Text("NO VERDICT")
@@ -37,7 +37,7 @@ def headline(report: Report, limit: int) -> Headline:
     return Headline(verdict, run.eval, _counts(report), Notes(lines))
 
 
-def _counts(report: Report) -> str:
+def _counts(report: Result) -> str:
     summary, repeats = report.summary, report.experiment.repeats
     unit = "case" if repeats == 1 else "trial"
     text = f"{summary.passed:,} of {say.count(summary.trials, unit)} passed"
@@ -51,7 +51,7 @@ def _counts(report: Report) -> str:
     return text + "".join(f", {number:,} {what}" for what, number in rest.items() if number)
 
 
-def number_sections(report: Report, limit: int) -> Iterator[Section]:
+def number_sections(report: Result, limit: int) -> Iterator[Section]:
     """The metrics, and how they compare with the baseline's."""
     if report.experiment.metrics:
         yield _metrics(report, limit * _ROWS_PER_CASE)
@@ -59,11 +59,16 @@ def number_sections(report: Report, limit: int) -> Iterator[Section]:
         yield _comparison(comparison, limit * _ROWS_PER_CASE)
 
 
-def closing_sections(report: Report, limit: int) -> Iterator[Section]:
+def closing_sections(report: Result, limit: int) -> Iterator[Section]:
     """Everything that follows the numbers and the cases to fix."""
+    if comparison := report.experiment.comparison:
+        yield from change_sections(comparison, limit)
+    yield from run_sections(report, limit)
+
+
+def run_sections(report: Result, limit: int) -> Iterator[Section]:
+    """How the run went, apart from any baseline."""
     run, rows = report.experiment, limit * _ROWS_PER_CASE
-    if run.comparison:
-        yield from change_sections(run.comparison, limit)
     yield from _reliability(run)
     if run.judges:
         yield _judges(run, rows)
@@ -90,8 +95,8 @@ def _facts(pairs: Iterable[tuple[str, str]]) -> list[tuple[Text, Text]]:
     return [(Text(label, "quiet"), Text(value)) for label, value in pairs]
 
 
-def _metrics(report: Report, limit: int) -> Section:
-    summary, metrics = report.summary, report.experiment.metrics
+def metric_counts(summary: Summary) -> tuple[dict[str, CheckCounts], list[str]]:
+    """Each metric's counts, and those of their fields that are worth a column."""
     overall = CheckCounts(summary.passed, summary.failed, summary.errored, 0)
     counts = {"pass": overall, **summary.checks}
     columns = ["passed", "failed"] + [
@@ -99,6 +104,12 @@ def _metrics(report: Report, limit: int) -> Section:
         for column in ("errored", "skipped")
         if any(getattr(check, column) for check in counts.values())
     ]
+    return counts, columns
+
+
+def _metrics(report: Result, limit: int) -> Section:
+    metrics = report.experiment.metrics
+    counts, columns = metric_counts(report.summary)
     rows = [
         [literal(name), *_estimate(metrics.get(name))]
         + [Text(f"{getattr(check, column):,}") for column in columns]
@@ -118,15 +129,20 @@ def _comparison(comparison: Comparison, limit: int) -> Section:
     changes = sorted(comparison.metrics.items(), key=lambda item: not item[1].gated)
     header = ["metric", "baseline", "now", "change", "95% interval", "worse", "better", "p", "gate"]
     rows = [[literal(name), *_change(change)] for name, change in changes[:limit]]
+    facts = [(Text("baseline", "quiet"), literal(comparison.baseline))]
+    facts += _facts(speed_and_cost_changes(comparison))
+    legend = Notes([Text(comparison_legend(comparison), "quiet")])
+    blocks = (Table(header, rows, "<>>><>>><"), legend, Facts(facts))
+    return Section("Against the baseline", blocks, more(len(changes), limit, "metric"))
+
+
+def comparison_legend(comparison: Comparison) -> str:
     legend = f"Changes are in points, on {say.count(comparison.cases, 'paired case')}"
     if comparison.tolerance is not None:
         legend += f"; the tolerance is {comparison.tolerance * 100:g}"
-    if len(changes) > 1:
+    if len(comparison.metrics) > 1:
         legend += "; p is adjusted for multiple tests"
-    facts = [(Text("baseline", "quiet"), literal(comparison.baseline))]
-    facts += _facts(_speed_and_cost_changes(comparison))
-    blocks = (Table(header, rows, "<>>><>>><"), Notes([Text(f"{legend}.", "quiet")]), Facts(facts))
-    return Section("Against the baseline", blocks, more(len(changes), limit, "metric"))
+    return f"{legend}."
 
 
 def _change(change: MetricChange) -> list[Text]:
@@ -143,7 +159,7 @@ def _change(change: MetricChange) -> list[Text]:
     ]
 
 
-def _speed_and_cost_changes(comparison: Comparison) -> Iterator[tuple[str, str]]:
+def speed_and_cost_changes(comparison: Comparison) -> Iterator[tuple[str, str]]:
     before, now = comparison.baseline_median_ms, comparison.median_ms
     if before is not None and now is not None:
         # Under a millisecond, a ratio would only show the clock's noise.
@@ -205,7 +221,7 @@ def _rate(estimate: Estimate | None) -> Text:
     return Text(f"{say.percent(estimate.mean)} ({say.interval(estimate)})" if estimate else "")
 
 
-def _time_and_cost(report: Report) -> Iterator[tuple[str, str]]:
+def _time_and_cost(report: Result) -> Iterator[tuple[str, str]]:
     run, summary = report.experiment, report.summary
     if run.finished_at is not None:
         yield "elapsed", say.duration((run.finished_at - run.started_at) * 1000)

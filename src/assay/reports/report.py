@@ -8,19 +8,11 @@ from assay.reports.findings import Findings, find
 from assay.stores.record import Record
 
 
-class Report:
-    """A run that has ended, at its last case or short of it.
+class Result:
+    """The numbers of a run that has ended, at its last case or short of it."""
 
-    `baseline` supplies the old outputs of cases that got worse. `experiment` stands in for the
-    record's own, when the run was compared or gated afresh.
-    """
-
-    def __init__(
-        self, record: Record, baseline: Record | None = None, experiment: Experiment | None = None
-    ) -> None:
-        self.record = record
-        self.baseline = baseline
-        self.experiment = run = experiment or record.experiment
+    def __init__(self, run: Experiment) -> None:
+        self.experiment = run
         if run.summary is None or run.status == "running":
             raise RecordError(
                 f"Run {run.run_id} has no result yet: it is still running, or it was killed. "
@@ -30,9 +22,28 @@ class Report:
 
     @property
     def resume_command(self) -> str:
-        from shlex import join
+        return resume_command(self.experiment)
 
-        return join(["assay", "run", self.experiment.eval, "--resume", self.experiment.run_id])
+
+def resume_command(run: Experiment) -> str:
+    from shlex import join
+
+    return join(["assay", "run", run.eval, "--resume", run.run_id])
+
+
+class Report(Result):
+    """A result, with the record that has its cases.
+
+    `baseline` supplies the old outputs of cases that got worse. `experiment` stands in for the
+    record's own, when the run was compared or gated afresh.
+    """
+
+    def __init__(
+        self, record: Record, baseline: Record | None = None, experiment: Experiment | None = None
+    ) -> None:
+        super().__init__(experiment or record.experiment)
+        self.record = record
+        self.baseline = baseline
 
     @cached_property
     def findings(self) -> Findings:

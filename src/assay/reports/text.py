@@ -2,13 +2,14 @@
 
 import re
 
-_UNSAFE = re.compile(
-    # Control characters, line separators, invisible and bidirectional marks, and what XML bans.
-    r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff"
-    r"\ufeff\ufffe\uffff]"
-    # A CI runner obeys `##[command]` and its kin anywhere in a line of the log.
-    r"|#(?=#\w*\[)"
+# Control characters, line separators, invisible and bidirectional marks, and what XML bans.
+_HIDDEN = (
+    r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff"
+    r"\ufeff\ufffe\uffff"
 )
+_UNSEEN = re.compile(f"[{_HIDDEN}]")
+# A CI runner obeys `##[command]` and its kin anywhere in a line of the log.
+_UNSAFE = re.compile(rf"[\t\n{_HIDDEN}]|#(?=#\w*\[)")
 _BACKTICKS = re.compile(r"`+")
 _QUOTED_OR_WORD = re.compile(r"`([^`]+)`[.,;:]?(?!\S)|\S+")
 # Words and figures that no forge turns into markup, a link, a mention or a reference.
@@ -24,6 +25,11 @@ def printable(text: str) -> str:
     text = _UNSAFE.sub(_escape, text)
     # A runner also obeys a line that starts with `::`, however far it is indented.
     return text.replace(":", r"\x3a", 1) if text.lstrip().startswith("::") else text
+
+
+def visible(text: str) -> str:
+    """Text for a page: it keeps its lines and tabs, and shows what else is hidden as escapes."""
+    return _UNSEEN.sub(_escape, text)
 
 
 def _escape(match: re.Match[str]) -> str:

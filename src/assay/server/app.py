@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from assay.core.version import __version__
 from assay.server.api import datasets, definitions, metrics, otlp, runs, scores, store, traces
 from assay.server.api.routing import PROBLEM_TYPE, problem_response, to_problem
+from assay.server.pages import team
 from assay.server.runs.steps import RunnerFactory
 from assay.server.service import Service
 from assay.server.settings import ServiceSettings
@@ -64,8 +65,9 @@ def create_app(settings: ServiceSettings, runner: RunnerFactory | None = None) -
         app.include_router(_public, prefix=prefix, include_in_schema=prefix == PREFIX)
     app.include_router(_public, include_in_schema=False)
     app.include_router(otlp.router)
-    # Routes for browsers go last. They sign in with `await service.authenticate(credential)`,
-    # and read through `service.tenant(principal.org)`.
+    app.mount(team.PREFIX, team.TeamSite(service).router())
+    for door in ("/", team.PREFIX):
+        app.add_route(door, team.entrance, include_in_schema=False)
     return app
 
 

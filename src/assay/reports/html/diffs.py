@@ -1,0 +1,79 @@
+"""Marks what changed between two outputs, word by word."""
+
+import re
+from os.path import commonprefix
+from typing import Any, Literal
+
+from msgspec import Struct
+from rapidfuzz.distance import Indel
+
+from assay.reports.html.values import kind_of, whole_text
+
+MAX_COMPARED = 4000
+"""Characters of each side, from just before the first difference."""
+
+_CONTEXT = 300
+_TOKENS = re.compile(r"\w+|\s+|.")
+_LEAST_SHARED = 0.2
+_CHANCE_MATCH = 3
+"""Between two changes, a match this short is a coincidence, and would only chop them up."""
+
+
+class Piece(Struct, frozen=True, gc=False):
+    text: str
+    kind: Literal["same", "changed", "gap"] = "same"
+
+
+class Diff(Struct, frozen=True):
+    old: list[Piece]
+    new: list[Piece]
+    note: str | None = None
+
+
+def diff(before: Any, after: Any) -> Diff:
+    old, new = whole_text(before), whole_text(after)
+    if kind_of(before) != kind_of(after) and old == new:
+        return Diff([Piece(old, "changed")], [Piece(new, "changed")], "Only the type changed.")
+    start = 0
+    if old != new and max(len(old), len(new)) > MAX_COMPARED:
+        start = max(len(commonprefix([old, new])) - _CONTEXT, 0)  # noqa: RUF071
+    end = start + MAX_COMPARED
+    left, right = _marked(old[start:end], new[start:end])
+    note = "The output did not change." if old == new else None
+    shared = sum(len(piece.text) for piece in left if piece.kind == "same")
+    compared = min(len(old[start:end]), len(new[start:end]))
+    if compared > _CONTEXT // 3 and shared < _LEAST_SHARED * compared:
+        left, right = [Piece(old[start:end])], [Piece(new[start:end])]
+        note = "Rewritten: the two share too little for the changes to be marked."
+    return Diff(_framed(left, start, len(old) - end), _framed(right, start, len(new) - end), note)
+
+
+def _framed(pieces: list[Piece], before: int, after: int) -> list[Piece]:
+    head = [Piece(f"{before:,} unchanged characters", "gap")] if before else []
+    tail = [Piece(f"{after:,} more characters", "gap")] if after > 0 else []
+    return [*head, *pieces, *tail]
+
+
+def _marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
+    old_tokens, new_tokens = _TOKENS.findall(old), _TOKENS.findall(new)
+    left: list[Piece] = []
+    right: list[Piece] = []
+    steps = list(Indel.opcodes(old_tokens, new_tokens))
+    for place, step in enumerate(steps):
+        gone = "".join(old_tokens[step.src_start : step.src_end])
+        come = "".join(new_tokens[step.dest_start : step.dest_end])
+        inner = 0 < place < len(steps) - 1
+        by_chance = inner and len(gone.strip()) <= _CHANCE_MATCH and "\n" not in gone
+        same = step.tag == "equal" and not by_chance
+        _extend(left, gone, same)
+        _extend(right, come, same)
+    return left, right
+
+
+def _extend(pieces: list[Piece], text: str, same: bool) -> None:
+    if not text:
+        return
+    piece = Piece(text, "same" if same else "changed")
+    if pieces and pieces[-1].kind == piece.kind:
+        piece = Piece(pieces.pop().text + text, piece.kind)
+    pieces.append(piece)

@@ -1,0 +1,80 @@
+"""Lays a trace out as a waterfall: each step under the one that encloses it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from assay.core.spans import GAP, MESSAGES, TOOL, TOOL_REQUEST, Span, Usage, ancestors, total_usage
+
+MAX_STEPS = 300
+MAX_INDENT = 6
+_MOST_OF_A_VALUE = 6000
+
+
+class Step(Struct, frozen=True):
+    span: Span
+    depth: int
+    kind: str
+    """One of model, tool and step."""
+    start: float
+    width: float
+    """Both in percent of the whole."""
+
+
+class Waterfall(Struct, frozen=True):
+    steps: list[Step]
+    total: int
+    duration_ms: float
+    timed: bool
+    tool_calls: int
+    usage: Usage | None
+    gaps: list[str]
+    """Why steps may be missing."""
+    room: int
+    """How many characters of each input and output are shown."""
+
+
+def lay_out(spans: Sequence[Span], budget: int) -> Waterfall:
+    """`budget` is the characters that the steps' inputs and outputs share.
+
+    `TraceView` refuses an incomplete trace, since checks rely on it. Here one is shown as such.
+    """
+    real = sorted((s for s in spans if s.op_type not in (GAP, MESSAGES)), key=lambda s: s.start)
+    origin = real[0].start if real else 0.0
+    whole = max(((s.start - origin) * 1000 + s.duration_ms for s in real), default=0.0)
+    kept = real[:MAX_STEPS]
+    by_id = {span.op_id: span for span in kept}
+    order = {span.op_id: place for place, span in enumerate(kept)}
+
+    def path(span: Span) -> list[int]:
+        return [order[step.op_id] for step in (span, *ancestors(span, by_id))][::-1]
+
+    # Tool calls that were read from a conversation have an order, and no times.
+    timed = whole > 0 and any(span.duration_ms > 0 for span in real)
+    scale = 100 / whole if timed else 0.0
+    steps = [
+        Step(
+            span,
+            min(len(route) - 1, MAX_INDENT),
+            _kind(span),
+            (span.start - origin) * 1000 * scale if timed else 100 * route[-1] / len(kept),
+            max(span.duration_ms, 0.0) * scale,
+        )
+        for route, span in sorted(((path(span), span) for span in kept), key=lambda pair: pair[0])
+    ]
+    return Waterfall(
+        steps,
+        len(real),
+        whole,
+        timed,
+        sum(_kind(span) == "tool" for span in real),
+        total_usage(real),
+        [span.error or "" for span in spans if span.op_type == GAP],
+        min(max(budget // (2 * len(kept) or 1), 40), _MOST_OF_A_VALUE),
+    )
+
+
+def _kind(span: Span) -> str:
+    if span.usage is not None:
+        return "model"
+    return "tool" if span.op_type in (TOOL, TOOL_REQUEST) else "step"

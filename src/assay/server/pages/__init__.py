@@ -1,0 +1,1 @@
+"""The pages of `assay ui` and `assay serve`. Their templates are in `assay.reports.html`."""

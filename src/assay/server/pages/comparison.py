@@ -1,0 +1,91 @@
+"""A run against its baseline, or against any other run."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+from math import ceil
+from shlex import join
+from typing import Any, TypeVar
+
+from starlette.responses import Response
+
+from assay.core.errors import UsageError
+from assay.core.experiments import Experiment
+from assay.core.results import Comparison
+from assay.reports.report import Result
+from assay.server.pages.visit import Visit, one_of
+from assay.workflows.browsing.flips import compared, flipped_cases
+from assay.workflows.browsing.results import NotFoundError, OpenRun
+
+CASES_ON_A_PAGE = 20
+_OFFERED_RUNS = 30
+
+_Row = TypeVar("_Row")
+
+
+def show(visit: Visit) -> Response:
+    opened = visit.run()
+    run = opened.experiment
+    own = run.comparison.baseline if run.comparison else None
+    baseline_id = visit.query.get("baseline") or own
+    shared = {"run": run, "others": _others(visit, run), "baseline_id": baseline_id}
+    if baseline_id is None:
+        command = join(["assay", "run", run.eval, "--baseline", run.run_id])
+        return visit.page(
+            "comparison.html", **shared, result=None, has_baseline=False, command=command
+        )
+    afresh = baseline_id != own
+    try:
+        baseline = visit.results.open(baseline_id)
+    except NotFoundError:
+        if afresh:
+            raise
+        baseline = None
+    if afresh and baseline is not None:
+        if "running" in (run.status, baseline.experiment.status):
+            raise UsageError("Two runs can be compared once both have ended.")
+        run = compared(visit.results, baseline, opened)
+    assert run.comparison is not None
+    return visit.page(
+        "comparison.html",
+        **shared,
+        **_changed_cases(visit, run.comparison, baseline, opened),
+        result=Result(run),
+        afresh=afresh,
+        has_baseline=baseline is not None,
+        view=partial(visit.links.comparison, run.run_id, baseline=baseline_id if afresh else None),
+    )
+
+
+def _others(visit: Visit, run: Experiment) -> list[Experiment]:
+    """Earlier runs first, since a baseline is usually one of those."""
+    newest = islice(visit.results.runs(run.eval), _OFFERED_RUNS)
+    others = [other for other in newest if other.run_id != run.run_id and other.status != "running"]
+    return sorted(others, key=lambda other: other.started_at > run.started_at)
+
+
+def _changed_cases(
+    visit: Visit, comparison: Comparison, baseline: OpenRun | None, run: OpenRun
+) -> dict[str, Any]:
+    flips = {
+        "worse": [flip for flip in comparison.flips if flip.candidate < flip.baseline],
+        "better": [flip for flip in reversed(comparison.flips) if flip.candidate > flip.baseline],
+    }
+    totals = {kind: len(found) for kind, found in flips.items()}
+    totals["unpaired"] = len(comparison.unpaired)
+    kind = next((kind for kind in totals if totals[kind]), "worse")
+    if "show" in visit.query:
+        kind = one_of(visit.query, "show", *totals)
+    number = max(visit.number("page", 1), 1)
+
+    def on_page(rows: Sequence[_Row]) -> Sequence[_Row]:
+        return rows[(number - 1) * CASES_ON_A_PAGE : number * CASES_ON_A_PAGE]
+
+    return {
+        "show": kind,
+        "totals": totals,
+        "number": number,
+        "pages": ceil(totals[kind] / CASES_ON_A_PAGE),
+        "flipped": flipped_cases(baseline, run, on_page(flips.get(kind, []))),
+        "unpaired": on_page(comparison.unpaired) if kind == "unpaired" else [],
+    }

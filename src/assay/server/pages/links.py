@@ -1,0 +1,53 @@
+"""Every page's address. Ids of cases go in the query, where any text is safe."""
+
+from urllib.parse import quote, urlencode
+
+from assay.server.pages.assets import ASSETS
+from assay.workflows.labels import TrialKey
+
+
+class Links:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def _to(self, *segments: str, **query: object) -> str:
+        path = "/".join(quote(segment, safe="") for segment in segments)
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        return f"{self._root}/{path}{'?' if given else ''}{given}"
+
+    def home(self) -> str:
+        return self._to()
+
+    def asset(self, name: str) -> str:
+        return self._to("static", name, v=ASSETS[name].version)
+
+    def sign_in(self, destination: str) -> str:
+        return self._to("sign-in", next=destination)
+
+    def sign_out(self) -> str:
+        return self._to("sign-out")
+
+    def eval(self, name: str, before: float | None = None) -> str:
+        return self._to("evals", name, before=before)
+
+    def run(self, run_id: str, **filters: object) -> str:
+        return self._to("runs", run_id, **filters)
+
+    def export(self, run_id: str, **filters: object) -> str:
+        return self._to("runs", run_id, "cases.csv", **filters)
+
+    def comparison(self, run_id: str, **view: object) -> str:
+        return self._to("runs", run_id, "comparison", **view)
+
+    def case(self, run_id: str, case: str, repeat: int = 0, done: str | None = None) -> str:
+        return self._to("runs", run_id, "case", id=case, repeat=repeat or None, done=done)
+
+    def judge_trace(self, run_id: str, case: str, repeat: int, judge: str) -> str:
+        return self._to("runs", run_id, "judge", id=case, repeat=repeat or None, name=judge)
+
+    def download(self, run_id: str, case: str, repeat: int, part: str) -> str:
+        return self._to("runs", run_id, "download", id=case, repeat=repeat or None, part=part)
+
+    def review(self, run_id: str, judge: str | None = None, trial: TrialKey | None = None) -> str:
+        case, repeat = trial or (None, None)
+        return self._to("runs", run_id, "review", judge=judge, id=case, repeat=repeat or None)

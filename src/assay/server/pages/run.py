@@ -1,0 +1,119 @@
+"""One run's results, and its cases as a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, cast
+
+from msgspec import UNSET
+from starlette.responses import Response, StreamingResponse
+
+from assay.core.jsonform import as_text
+from assay.core.trials import CheckStatus
+from assay.reports.report import Result, resume_command
+from assay.server.pages.visit import Visit, one_of
+from assay.stores import Item, ItemFilter
+from assay.workflows.browsing.cases import Census, case_page, census_of
+from assay.workflows.label_files import spreadsheet_cell
+
+_FILTERS = ("q", "status", "check", "tag", "flaky")
+_MOST_TAGS = 200
+_CHUNK = 1 << 16
+
+
+def results(visit: Visit) -> Response:
+    opened, filters = visit.run(), _filters(visit)
+    run, census = visit.results.with_current_judges(opened), census_of(opened)
+    cursor, after = visit.query.get("cursor"), visit.query.get("after")
+    page = case_page(opened, census, _where(run.run_id, filters), cursor, after)
+    following = None
+    if page.cursor is not None:
+        last = page.rows[-1].case.id if page.rows and run.repeats > 1 else None
+        following = visit.links.run(run.run_id, **filters, cursor=page.cursor, after=last)
+
+    def trials_link(metric: str, status: str) -> str:
+        check = None if metric == "pass" else metric
+        return f"{visit.links.run(run.run_id, status=status, check=check)}#cases"
+
+    return visit.page(
+        "run.html",
+        run=run,
+        result=Result(run) if run.summary and run.status != "running" else None,
+        resume=resume_command(run),
+        filters=filters,
+        checks=[(name, name) for name in run.fingerprint.evaluators],
+        tags=_tags(census, filters.get("tag")),
+        page=page,
+        paged=cursor is not None,
+        next=following,
+        trials_link=trials_link,
+    )
+
+
+def _filters(visit: Visit) -> dict[str, str]:
+    return {name: value for name in _FILTERS if (value := visit.query.get(name))}
+
+
+def _where(run_id: str, filters: dict[str, str]) -> ItemFilter:
+    status = (
+        one_of(filters, "status", "pass", "fail", "error", "skip") if "status" in filters else None
+    )
+    return ItemFilter(
+        run_id=run_id,
+        status=cast(CheckStatus | None, status),
+        check=filters.get("check"),
+        tag=filters.get("tag"),
+        flaky=one_of(filters, "flaky", "yes", "no") == "yes" if "flaky" in filters else None,
+        search=filters.get("q"),
+    )
+
+
+def _tags(census: Census, chosen: str | None) -> list[tuple[str, str]]:
+    names = {tag for tag, _ in census.tags.most_common(_MOST_TAGS)} | (
+        {chosen} if chosen else set()
+    )
+    return [(tag, f"{tag} ({census.tags[tag]:,})") for tag in sorted(names)]
+
+
+def export(visit: Visit) -> Response:
+    run = visit.run()
+    checks = list(run.experiment.fingerprint.evaluators)
+    header = ["case", "repeat", "status", "tags", "input", "expected", "output", "error"]
+    header += ["duration_ms", "cost_usd"]
+    header += [f"{check} {part}" for check in checks for part in ("status", "score", "reason")]
+    items = run.store.stream(_where(run.experiment.run_id, _filters(visit)), page_size=200)
+    chunks = _csv(chain([header], (_cells(item, checks) for item in items)))
+    # Read now, so that a store that is down gives an error page and not an empty file.
+    first = next(chunks)
+    headers = {"Content-Disposition": 'attachment; filename="cases.csv"'}
+    return StreamingResponse(chain([first], chunks), headers=headers, media_type="text/csv")
+
+
+def _cells(item: Item, checks: list[str]) -> list[Any]:
+    case, trial = item.case, item.trial
+    values = (case.input, case.expected, trial.output if trial.checks else UNSET)
+    cells = [case.id, trial.repeat, trial.status, ", ".join(case.tags)]
+    cells += [None if value is UNSET else _as_cell(value) for value in values]
+    cells += [trial.error, round(trial.duration_ms, 3), trial.usage and trial.usage.cost_usd]
+    for verdict in map(trial.checks.get, checks):
+        cells += [None] * 3 if verdict is None else [verdict.status, verdict.score, verdict.reason]
+    return cells
+
+
+def _as_cell(value: Any) -> Any:
+    """A number stays one, so that a negative one needs no apostrophe."""
+    return value if type(value) in (int, float) else as_text(value)
+
+
+def _csv(rows: Iterator[list[Any]]) -> Iterator[str]:
+    buffer = io.StringIO()
+    buffer.write("\ufeff")  # Tells Excel that it is UTF-8.
+    table = csv.writer(buffer)
+    for row in rows:
+        table.writerow([spreadsheet_cell(cell) if isinstance(cell, str) else cell for cell in row])
+        if buffer.tell() > _CHUNK:
+            yield buffer.getvalue()
+            buffer.seek(0)
+            buffer.truncate()
+    yield buffer.getvalue()

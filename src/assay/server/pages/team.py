@@ -1,0 +1,77 @@
+"""`assay serve`: each org's pages, behind sign-in."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from assay.core.errors import BaselineError
+from assay.server.pages.org_results import OrgResults
+from assay.server.pages.site import Endpoint, Site, bare_page, links_of, read_form
+from assay.server.pages.visit import Viewer, see_other
+from assay.server.problems import ProblemError, as_problem
+from assay.server.service import Service
+
+PREFIX = "/ui"
+_COOKIE = "assay_credential"
+_MAX_CREDENTIAL = 4000
+"""A browser drops a cookie of over 4,096 bytes without a word."""
+
+
+class TeamSite(Site):
+    """The cookie holds the credential itself, so that revoking it ends the visit everywhere."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def admit(self, request: Request) -> Viewer | Response:
+        credential = request.cookies.get(_COOKIE)
+        principal = await self._service.authenticate(credential) if credential else None
+        if principal is None:
+            here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+            lapsed = "Your key was revoked, or your token has expired." if credential else None
+            return _sign_in_page(request, here, lapsed)
+        tenant = self._service.tenant(principal.org)
+        return Viewer(
+            OrgResults(tenant), principal.org, principal.name, principal.can_write, tenant.threads
+        )
+
+    def explain(self, error: Exception) -> ProblemError:
+        return (
+            ProblemError(400, str(error)) if isinstance(error, BaselineError) else as_problem(error)
+        )
+
+    def own_routes(self) -> list[tuple[str, str, Endpoint]]:
+        return [("POST", "/sign-in", self._sign_in), ("POST", "/sign-out", _sign_out)]
+
+    async def _sign_in(self, request: Request) -> Response:
+        home, destination = links_of(request).home(), request.query_params.get("next", "")
+        # Only one of these pages may follow, so that a link cannot send anyone elsewhere.
+        if not destination.startswith(home) or destination.startswith(f"{home}sign-"):
+            destination = home
+        credential = (await read_form(request)).get("credential", "").strip()
+        if len(credential) > _MAX_CREDENTIAL:
+            return _sign_in_page(request, destination, "That is too long to keep. Use an API key.")
+        if not credential or await self._service.authenticate(credential) is None:
+            return _sign_in_page(request, destination, "That key or token is not valid.")
+        response = see_other(destination)
+        # The browser's own word for the scheme holds behind any proxy.
+        secure = request.headers.get("origin", str(request.url)).startswith("https:")
+        response.set_cookie(_COOKIE, credential, path=home, secure=secure, httponly=True)
+        return response
+
+
+async def entrance(request: Request) -> Response:
+    """Leads from the service's own address to its pages."""
+    return see_other(f"{request.scope.get('root_path', '')}{PREFIX}/")
+
+
+async def _sign_out(request: Request) -> Response:
+    home = links_of(request).home()
+    response = see_other(home)
+    response.delete_cookie(_COOKIE, path=home)
+    return response
+
+
+def _sign_in_page(request: Request, destination: str, refusal: str | None) -> Response:
+    response = bare_page(request, "sign_in.html", 401, destination=destination, refusal=refusal)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response

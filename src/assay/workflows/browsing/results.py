@@ -1,0 +1,96 @@
+"""The runs that the pages can show."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec import UNSET, Struct
+
+from assay.core.cases import Case
+from assay.core.errors import UsageError
+from assay.core.experiments import Experiment
+from assay.stores import ScoreStore, download
+from assay.stores.record import Record
+from assay.workflows.judging import refresh_judges
+
+
+class NotFoundError(UsageError):
+    """An address names a run, a case or a judge that is not there."""
+
+
+class OpenRun(Struct, frozen=True):
+    """A run, and a store that has its items."""
+
+    experiment: Experiment
+    store: ScoreStore
+
+    @property
+    def key(self) -> tuple[object, ...] | None:
+        """Names the run's content. None while that may still change."""
+        run = self.experiment
+        ended = run.status != "running"
+        return (self.store.org, run.run_id, run.started_at, run.finished_at) if ended else None
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """A case as its dataset has it today, which may no longer be as a run saw it."""
+
+    case_hash: str
+    archived: bool
+    expected: Any = UNSET
+
+    @classmethod
+    def of(cls, case: Case) -> "Standing":
+        return cls(case.case_hash, case.status == "archived", case.expected)
+
+
+class Results(ABC):
+    """One org's or one project's runs."""
+
+    def problems(self) -> list[str]:
+        """Why some runs may be missing from the lists."""
+        return []
+
+    def defined_evals(self) -> list[str]:
+        """The evals that are known to exist, with runs or without."""
+        return []
+
+    @abstractmethod
+    def runs(self, eval: str | None = None, before: float | None = None) -> Iterator[Experiment]:
+        """Newest first."""
+
+    @abstractmethod
+    def open(self, run_id: str) -> OpenRun: ...
+
+    @contextmanager
+    def record(self, run: OpenRun) -> Iterator[Record]:
+        with TemporaryDirectory(prefix="assay-") as scratch:
+            yield download(run.store, run.experiment.run_id, Path(scratch, "record"))
+
+    def label_store(self, run: OpenRun, *, writing: bool = False) -> ScoreStore:
+        """Where people's labels on the run are kept."""
+        return run.store
+
+    def with_current_judges(self, run: OpenRun) -> Experiment:
+        if not run.experiment.judges:
+            return run.experiment
+        return refresh_judges(run.experiment, self.label_store(run))
+
+    @abstractmethod
+    def rubric(self, run: Experiment, judge: str) -> str | None:
+        """What that version of the judge was told to look for, where it is known."""
+
+    @abstractmethod
+    def standing(self, run: Experiment, case: str) -> Standing:
+        """Raises a `UsageError` that says why, if the case cannot be edited from here."""
+
+    @abstractmethod
+    def edit_case(self, run: Experiment, case: str, changes: Mapping[str, Any]) -> None:
+        """Change `expected` or `status` in the run's dataset, as `Dataset.update` does."""
+
+
+def no_such_run(run_id: str) -> NotFoundError:
+    return NotFoundError(f"There is no run {run_id[:200]!r}.")
