@@ -20,6 +20,9 @@ Its `outputs` are the ids of the conversation's tool steps, in its order."""
 GAP = "gap"
 """Records that steps may be missing or misplaced; its `error` says why."""
 
+FUNCTION = "function"
+"""The `provider` of a call to a function that stands in for a model."""
+
 MAX_NESTING = 256
 """How many enclosing spans are looked at, so that a very deep trace stays quick to read."""
 

@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,7 +14,7 @@ from assay.core.codehash import CodeWalk
 from assay.core.errors import UsageError
 from assay.core.jsonform import as_text
 from assay.core.redaction import MIN_SECRET_LENGTH
-from assay.core.spans import Usage
+from assay.core.spans import FUNCTION, Usage
 from assay.models import background
 from assay.models.errors import RequestError
 from assay.models.naming import models_named
@@ -21,7 +22,7 @@ from assay.models.pricing import Tariff
 from assay.models.replies import Call, Message, Reply, read_prompt
 from assay.models.session import ModelSession, current_session
 from assay.models.settings import ModelSettings, check_names, place_of, read_settings
-from assay.tracing.capture import ModelCall, claim_step
+from assay.tracing.capture import Inside, ModelCall, claim_step
 
 if TYPE_CHECKING:
     from assay.models.endpoint import Endpoint
@@ -119,12 +120,8 @@ class Model(ABC):
             inputs = {"messages": call.messages}
             step = ModelCall(capture, self.resource or model, model, provider, inputs)
         try:
-            reply = await ask
-        except BaseException as error:
-            if step is not None:
-                step.fail(error)
-            raise
-        else:
+            with nullcontext() if step is None else Inside(step):
+                reply = await ask
             usage, served = reply.usage, reply.model
             if step is not None:
                 step.model, step.usage, step.finish_reason = served, usage, reply.finish_reason
@@ -133,10 +130,12 @@ class Model(ABC):
         finally:
             if (enclosing := _enclosing.get()) is not None:
                 enclosing.append(usage)
-            if not nested:
+            if nested:
+                if step is not None:
+                    step.usage = None
+            # Another library may report what a function used. `settle` then charges the trace.
+            elif not (provider == FUNCTION and usage.unpriced and step and step.has_children()):
                 session.allowance.charge(served, usage.cost_usd)
-            elif step is not None:
-                step.usage = None
 
 
 class EndpointModel(Model):
@@ -229,7 +228,7 @@ class FunctionModel(Model):
     async def _answer(self, call: Call, session: ModelSession) -> Reply:
         nested: list[Usage] = []
         ask = self._ask(call, nested)
-        return await self._observe(ask, call, session, self._name, "function", nested)
+        return await self._observe(ask, call, session, self._name, FUNCTION, nested)
 
     async def _ask(self, call: Call, nested: list[Usage]) -> Reply:
         token = _enclosing.set(nested)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.core.errors import UsageError
-from assay.core.spans import Span, Usage
+from assay.core.spans import FUNCTION, Span, Usage
 from assay.models.allowance import Allowance, LocalAllowance, unpriced_reason
 from assay.models.errors import BudgetExhaustedError
 from assay.models.pool import ConnectionPool
@@ -98,7 +98,9 @@ class ModelSession:
     def settle(self, spans: Sequence[Span]) -> tuple[Span, ...]:
         """A trace with other libraries' model calls priced, and counted against the budget."""
         return tuple(
-            self._settle(span, span.usage) if span.usage and span.source is not None else span
+            self._settle(span, span.usage)
+            if span.usage and _is_unsettled(span, span.usage)
+            else span
             for span in spans
         )
 
@@ -118,6 +120,10 @@ class ModelSession:
 
             self._tariffs[model, provider] = Tariff(configured_prices(model), provider=provider)
         return self._tariffs[model, provider]
+
+
+def _is_unsettled(span: Span, usage: Usage) -> bool:
+    return span.source is not None or (span.provider == FUNCTION and usage.unpriced > 0)
 
 
 # Calls outside any run share one session, which has no budget.

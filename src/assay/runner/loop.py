@@ -10,6 +10,7 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from assay.runner.threads import ThreadPool
+from assay.tracing.threads import submit_in_trace
 
 _Result = TypeVar("_Result")
 _CLEANUP_S = 1.0
@@ -22,6 +23,7 @@ class _DaemonExecutor(ThreadPoolExecutor):
         super().__init__()
         self._pool: ThreadPool[Callable[[], None]] = ThreadPool(lambda job: job(), lambda: None)
 
+    @submit_in_trace
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
         future: Future[Any] = Future()
 

@@ -130,6 +130,29 @@ class Step:
         )
 
 
+class Inside:
+    """Makes a step the parent of what runs in the block, and records what the block raises."""
+
+    __slots__ = ("_outer", "_step")
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+
+    def __enter__(self) -> None:
+        self._outer = step_var.get()
+        step_var.set(self._step)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # The garbage collector closes an abandoned coroutine in whatever context it is in.
+        if step_var.get() is self._step:
+            step_var.set(self._outer)
+        if error is not None and not isinstance(error, _ENDINGS):
+            self._step.fail(error)
+
+
+_ENDINGS = (StopIteration, StopAsyncIteration, GeneratorExit)
+
+
 class ModelCall(Step):
     """It starts with its request, so that one which is never answered is still in the trace."""
 
@@ -144,6 +167,9 @@ class ModelCall(Step):
         self.usage: Usage | None = Usage(calls=1)
         """None leaves it out of the trace."""
         super().__init__(capture, valid_text(name), LLM, to_json(inputs))
+
+    def has_children(self) -> bool:
+        return any(step.parent is self for step in self.capture.steps or ())
 
     def span(self, op_id: str, parent: Span | None) -> Span | None:
         span = None if self.usage is None else super().span(op_id, parent)

@@ -13,7 +13,7 @@ from assay.core.errors import UsageError
 from assay.core.jsonform import to_json, valid_text
 from assay.core.redaction import MASK
 from assay.core.spans import GAP, GRAPH, MESSAGES, TOOL_REQUEST
-from assay.tracing.capture import Step, claim_step, step_var
+from assay.tracing.capture import Inside, Step, claim_step, step_var
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
@@ -142,33 +142,10 @@ def _wrap_coroutine(function: Function, begin: Begin) -> Function:
 
 
 async def _await_in(step: Step, work: Awaitable[Any]) -> Any:
-    with _Inside(step):
+    with Inside(step):
         result = await work
     step.succeed(result)
     return result
-
-
-class _Inside:
-    """Makes a step the parent of what runs in the block, and records what the block raises."""
-
-    __slots__ = ("_outer", "_step")
-
-    def __init__(self, step: Step) -> None:
-        self._step = step
-
-    def __enter__(self) -> None:
-        self._outer = step_var.get()
-        step_var.set(self._step)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # The garbage collector closes an abandoned coroutine in whatever context it is in.
-        if step_var.get() is self._step:
-            step_var.set(self._outer)
-        if error is not None and not isinstance(error, _ENDINGS):
-            self._step.fail(error)
-
-
-_ENDINGS = (StopIteration, StopAsyncIteration, GeneratorExit)
 
 
 def _wrap_generator(function: Function, begin: Begin) -> Function:
@@ -178,7 +155,7 @@ def _wrap_generator(function: Function, begin: Begin) -> Function:
         step = begin(args, kwargs)
         if step is None:
             return (yield from function(*args, **kwargs))
-        inside = _Inside(step)
+        inside = Inside(step)
         items = step.outputs = []
         try:
             with inside:
@@ -203,7 +180,7 @@ def _wrap_generator(function: Function, begin: Begin) -> Function:
 def _wrap_async_generator(function: Function, begin: Begin) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         step = begin(args, kwargs)
-        inside = nullcontext() if step is None else _Inside(step)
+        inside = nullcontext() if step is None else Inside(step)
         if step is not None:
             step.outputs = []
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from assay.core.spans import AGENT, LLM, TOOL, Span, ancestors, total_usage
+from assay.core.spans import AGENT, FUNCTION, LLM, TOOL, Span, ancestors, total_usage
 
 # What a span that is removed may know, and the one that stays may not.
 _DETAILS = ("inputs", "outputs", "model", "provider", "call_id", "finish_reason")
@@ -54,13 +54,18 @@ def _nested(spans: Sequence[Span], by_id: Mapping[str, Span]) -> Iterator[tuple[
             continue  # Parents in a loop would each be a repeat of the other.
         for outer in enclosing:
             if _same_work(outer, inner):
-                if outer.source is not None:
+                if outer.source is not None or (inner.source and _only_wraps(outer)):
                     yield outer, inner
                 elif inner.source is not None:
                     yield inner, outer
             # A model call made by a tool is no part of the model call that is running the tool.
             if outer.op_type == TOOL:
                 break
+
+
+def _only_wraps(span: Span) -> bool:
+    """A function that stands in for a model, and has not said what it used."""
+    return span.provider == FUNCTION and span.usage is not None and not span.usage.tokens
 
 
 def _same_work(outer: Span, inner: Span) -> bool:

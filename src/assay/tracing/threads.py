@@ -19,7 +19,7 @@ Variables = dict[ContextVar[Any], Any]
 
 
 def follow_threads(patch: Patch) -> None:
-    patch(ThreadPoolExecutor, "submit", _submit_in_trace)
+    patch(ThreadPoolExecutor, "submit", submit_in_trace)
     patch(threading.Thread, "start", _start_in_trace)
     patch(threading.Thread, "join", _note_join)
 
@@ -40,7 +40,9 @@ def _call_with(variables: Variables, function: Function, /, *args: Any, **kwargs
             token.var.reset(token)
 
 
-def _submit_in_trace(submit: Function) -> Function:
+def submit_in_trace(submit: Function) -> Function:
+    """Wraps an executor's `submit`, so that each job is in the trace of whoever gave it."""
+
     @wraps(submit)
     def traced(pool: ThreadPoolExecutor, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         capture = capture_var.get()
