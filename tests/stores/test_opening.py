@@ -5,11 +5,12 @@ import sys
 import threading
 import traceback
 from base64 import b64decode
+from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from assay import Score
+from assay import Score, ScoreFilter
 from assay.config import load_project
 from assay.core.errors import StoreError, UsageError
 from assay.core.redaction import register_secret
@@ -143,3 +144,19 @@ assert "sqlalchemy" not in sys.modules
 """
     finished_record(tmp_path / "run", [trial("a")])
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store: store.scores(ScoreFilter(source="humans")),
+        lambda store: store.scores(ScoreFilter(case=1)),
+        lambda store: store.scores(ScoreFilter(since=date(2020, 1, 1))),
+        lambda store: store.scores({"name": "exact"}),
+        lambda store: store.list_experiments("replies"),
+        lambda store: store.get_experiment(None),
+    ],
+)
+def test_a_read_that_could_match_nothing_is_refused(files_setting, read):
+    with open_store(files_setting) as store, pytest.raises(UsageError):
+        read(store)

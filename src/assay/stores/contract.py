@@ -152,6 +152,8 @@ class ScoreStore(ABC):
         """The rows that any filter matches: all of them, unless `limit` is given."""
         from assay.stores.shapes import Page
 
+        if not hasattr(where, "row_type"):
+            raise UsageError(f"Pass a filter, such as ScoreFilter(name=...), not {where!r}.")
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise UsageError(f"limit is a whole number from 1 up, or None, not {limit!r}.")
         decode: Any = msgspec.json.Decoder(where.row_type).decode
@@ -192,6 +194,8 @@ class ScoreStore(ABC):
         """An experiment with its `items`, which are read when first used."""
         from assay.stores.shapes import StoredExperiment
 
+        if not isinstance(run_id, str):
+            raise UsageError(f"get_experiment takes a run's id, not a {type(run_id).__name__}.")
         experiment = self.find_experiment(run_id)
         return None if experiment is None else StoredExperiment(experiment, self)
 

@@ -4,8 +4,10 @@ Times are seconds since the epoch; `since` is inclusive and `until` is not.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import ClassVar, Generic, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from assay.core.errors import UsageError
@@ -17,6 +19,7 @@ from assay.stores.shapes import Item, Observation, Trace
 MAX_CASE_IDS = 10_000
 
 _Row = TypeVar("_Row")
+_fields = cache(msgspec.structs.fields)
 
 
 class Filter(
@@ -29,6 +32,17 @@ class Filter(
     forbid_unknown_fields=True,
 ):
     row_type: ClassVar[type]
+
+    def __post_init__(self) -> None:
+        """A value that no row can have would otherwise read as "there are none"."""
+        for field in _fields(type(self)):
+            value = getattr(self, field.name)
+            if value is None or field.name == "case_ids":
+                continue
+            try:
+                msgspec.convert(value, field.type)
+            except msgspec.ValidationError as error:
+                raise UsageError(f"{type(self).__name__}'s {field.name}: {error}.") from None
 
 
 class ExperimentFilter(Filter[Experiment], frozen=True, kw_only=True):
@@ -72,6 +86,7 @@ class ItemFilter(Filter[Item], frozen=True, kw_only=True):
     """Text, in any letter case, within the id, input, expected, output, error or a reason."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.case_ids, str) or len(self.case_ids or ()) > MAX_CASE_IDS:
             raise UsageError(f"case_ids takes a list of at most {MAX_CASE_IDS:,} ids.")
 
