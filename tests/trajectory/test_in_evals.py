@@ -5,11 +5,24 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from opentelemetry import trace as otel
 
-from assay import Eval, FakeModel, budget, exact, graph, judge, op, recorded, rescore, trajectory
+from assay import (
+    Eval,
+    FakeModel,
+    budget,
+    exact,
+    graph,
+    judge,
+    llm,
+    op,
+    recorded,
+    rescore,
+    trajectory,
+)
 from tests.support.model_server import verdict
 from tests.support.traces import answers, asks
 
@@ -210,3 +223,35 @@ def test_the_time_of_a_recorded_output_is_unknown():
     first = run(recorded({"0": "hi"}), budget(ms=600_000))
     again = asyncio.run(rescore(first, [budget(ms=600_000)]))
     assert all("time that it took is unknown" in r.verdicts["0"].error for r in (first, again))
+
+
+def test_steps_follow_their_trial_into_the_loops_own_executor():
+    async def target(number):
+        return await asyncio.get_running_loop().run_in_executor(None, lookup, number)
+
+    assert run(target, trajectory.tool_calls(), count=40).summary.passed == 40
+
+
+@pytest.mark.parametrize("reports", [True, False])
+def test_a_function_over_an_instrumented_client_is_one_call_with_its_cost(sandbox, reports):
+    Path("assay.toml").write_text('[llm.m]\nmodel = "m"\nprices = { input = 1000, output = 0 }')
+    usage = {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 1000}
+    attributes = {"gen_ai.operation.name": "chat", **usage} if reports else {}
+
+    async def through_a_client(messages):
+        with otel.get_tracer("client").start_as_current_span("chat", attributes=attributes):
+            return "Hi."
+
+    checks = [budget(llm_calls=1)]
+    result = Eval("e", llm(through_a_client), cases(3), checks, concurrency=1).run_sync(max_cost=9)
+    expected = ("pass", 3.0) if reports else ("error", None)
+    assert (result.gate.verdict, result.cost.system_usd) == expected
+
+
+async def test_a_rescore_finds_the_run_and_its_trace_in_a_named_store():
+    team = {"backend": "sqlite", "path": "team.db"}
+    first = await Eval("e", lookup, cases(1), [lambda: True], scores=team).run()
+    shutil.rmtree(".assay")
+    checked = Eval("e", lookup, cases(1), [lambda: True])
+    again = await checked.rescore(first.run_id, [trajectory.ops(["lookup"])], store=team)
+    assert (again.summary["pass_rate"], again.verdicts["0"].status) == (1, "pass")

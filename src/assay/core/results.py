@@ -1,8 +1,9 @@
 """The numbers and the verdict that a run ends with."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 GateVerdict = Literal["pass", "inconclusive", "failed", "regressed", "error"]
 
@@ -28,6 +29,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     checks: dict[str, CheckCounts]
     median_ms: float | None
     p95_ms: float | None
+
+    def __getitem__(self, name: str) -> Any:
+        """`summary["pass_rate"]`, as in the JSON report."""
+        return asdict(self)[name]
 
 
 class Estimate(Struct, frozen=True):

@@ -91,11 +91,12 @@ class Eval:
         *,
         judges: bool = False,
         scores: Any = None,
+        store: Any = None,
     ) -> "Run":
         """Score a recorded run's outputs again, by default with this eval's evaluators."""
         from assay.workflows.rescoring import rescore
 
-        return await rescore(run, evaluators, judges=judges, scores=scores, eval=self)
+        return await rescore(run, evaluators, judges=judges, scores=scores, store=store, eval=self)
 
     def __repr__(self) -> str:
         return f"<Eval {self.name}>"

@@ -41,6 +41,7 @@ async def rescore(
     *,
     judges: bool = False,
     scores: Any = None,
+    store: Any = None,
     eval: Eval | None = None,
     cache: bool = True,
     max_cost: float | None = None,
@@ -49,11 +50,12 @@ async def rescore(
     """Make a new run from the outputs and traces of `run`. The original is left as it is.
 
     The evaluators are the eval's own unless given. Judges cost money, so they are left out, and
-    named in the result's `skipped`, unless `judges` is true.
+    named in the result's `skipped`, unless `judges` is true. `scores` is the store to write to, and
+    `store` another to look for `run` in.
     """
     register_environment_secrets()
     with use_project(current_project()) as project:
-        with History(project, scores or (eval and eval.scores)) as history:
+        with History(project, store or scores or (eval and eval.scores)) as history:
             source = _record(history, run)
         original = source.experiment
         eval = eval or _eval_named(project, original.eval, required=evaluators is None)
