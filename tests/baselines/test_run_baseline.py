@@ -1,5 +1,6 @@
 """`--run-baseline` really runs the merge-base's code, and nothing else."""
 
+import json
 import shutil
 
 import pytest
@@ -63,20 +64,39 @@ sys.meta_path.append(Finder)
 """
 
 
-@pytest.mark.parametrize("install", ["path file", "import hook", "copy"])
-def test_the_old_code_is_imported_however_the_project_is_installed(branch, tmp_path, install):
-    branch.write("src/pkg/__init__.py", "")
-    branch.write("src/pkg/logic.py", "LIMIT = 0")
+IMPORTS = "from pkg.logic import LIMIT"
+STARTS = """
+import subprocess, sys
+program = "from pkg.logic import LIMIT; print(LIMIT)"
+LIMIT = int(subprocess.check_output([sys.executable, "-c", program]))
+"""
+
+
+@pytest.mark.parametrize("reader", [IMPORTS, STARTS], ids=["imported", "in a subprocess"])
+@pytest.mark.parametrize(
+    ("install", "folder"),
+    [
+        ("path file", "src/pkg"),
+        ("import hook", "src/pkg"),
+        ("import hook", "lib/code"),
+        ("copy", "src/pkg"),
+        ("copy", "python/pkg"),
+    ],
+)
+def test_the_old_code_runs_however_it_is_installed(branch, tmp_path, install, folder, reader):
+    branch.write(f"{folder}/__init__.py", "")
+    branch.write(f"{folder}/logic.py", "LIMIT = 0")
+    branch.write("limits.py", reader)
     branch.write(
         "app.py",
         """
         def answer(number):
-            from pkg.logic import LIMIT
+            from limits import LIMIT
             return number if number >= LIMIT else None
         """,
     )
     on_main(branch)
-    branch.write("src/pkg/logic.py", "LIMIT = 40")
+    branch.write(f"{folder}/logic.py", "LIMIT = 40")
 
     site = Sandbox(tmp_path / "site-packages")
     site.write("sitecustomize.py", f"import site; site.addsitedir({str(site.root)!r})")
@@ -84,13 +104,14 @@ def test_the_old_code_is_imported_however_the_project_is_installed(branch, tmp_p
     if install == "path file":
         site.write("pkg.pth", str(branch.root / "src"))
     elif install == "import hook":
-        site.write("hook.py", HOOK.format(init=str(branch.root / "src/pkg/__init__.py")))
+        site.write("hook.py", HOOK.format(init=str(branch.root / folder / "__init__.py")))
         site.write("pkg.pth", "import hook")
     else:
-        shutil.copytree(branch.root / "src/pkg", site.root / "pkg")
-        site.write("pkg-1.dist-info/METADATA", "Name: pkg\nVersion: 1")
+        shutil.copytree(branch.root / folder, site.root / "pkg")
         site.write("pkg-1.dist-info/RECORD", "pkg/__init__.py,,\npkg/logic.py,,")
-        site.write("pkg-1.dist-info/direct_url.json", f'{{"url": "{branch.root.as_uri()}"}}')
+    site.write("pkg-1.dist-info/METADATA", "Name: pkg\nVersion: 1")
+    origin = {"url": branch.root.as_uri(), "dir_info": {"editable": install != "copy"}}
+    site.write("pkg-1.dist-info/direct_url.json", json.dumps(origin))
     assert change(branch.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
 
 
@@ -158,6 +179,7 @@ def test_an_eval_that_is_new_on_the_branch_finds_its_target_by_name(branch):
         ('command("cat")', "names no file"),
         ('command([sys.executable, "{root}/app.py"])', "not from the merge-base"),
         ('"textwrap:dedent"', "not from the merge-base"),
+        ('"random:choice"', "not from the merge-base"),
     ],
 )
 def test_a_target_from_outside_the_worktree_is_refused(branch, graph, message):
@@ -196,3 +218,38 @@ def test_a_project_in_a_subfolder_of_the_repository(branch):
     on_main(branch)
     inner.edit("app.py", "= 0", "= 40")
     assert change(inner.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
+
+
+def test_a_run_from_a_git_hook_leaves_the_staged_change_alone(branch):
+    branch.break_cases(40)
+    branch.git("add", "app.py")
+    branch.env["GIT_INDEX_FILE"] = str(branch.root / ".git/index")
+    assert change(branch.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
+    assert branch.git("diff", "--cached", "--name-only") == "app.py"
+
+
+def test_old_code_inside_a_librarys_wrapper_is_run(branch, tmp_path):
+    site = Sandbox(tmp_path / "site-packages")
+    site.write("retrying.py", "def retry(function):\n    return lambda input: function(input)")
+    branch.env["PYTHONPATH"] = str(site.root)
+    branch.edit("evals.py", '"e", logged', '"e", __import__("retrying").retry(answer)')
+    on_main(branch)
+    branch.break_cases(40)
+    assert change(branch.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
+
+
+def test_the_old_codes_workers_end_with_it(branch):
+    """One that is left holds the output open, so this would wait for it and time out."""
+    branch.write(
+        "app.py",
+        """
+        import os, subprocess
+        if "assay-baseline" in os.getcwd():
+            subprocess.Popen(["sleep", "150"])
+        def answer(number):
+            return number
+        """,
+    )
+    on_main(branch)
+    branch.write("README.md", "Harmless.")
+    assert change(branch.run(*FLAGS)) == 0

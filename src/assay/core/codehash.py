@@ -82,6 +82,11 @@ class CodeWalk:
         """The version of each module that counts in full."""
         return self._modules
 
+    @property
+    def files(self) -> list[Path]:
+        """The source files that were reached."""
+        return list(map(Path, self._sources))
+
     def mentions(self, text: str) -> bool:
         """Whether the code that was reached holds this string."""
         return text in self._strings or any(

@@ -1,5 +1,6 @@
 """Asks git about the project."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -10,11 +11,22 @@ class GitError(UsageError):
     """Git is missing, or refused a command."""
 
 
+def outside_hooks() -> dict[str, str]:
+    """The environment, less what git sets for a hook.
+
+    With it, a checkout into a temporary worktree would overwrite the index of the user's commit.
+    """
+    hooks = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+    return {name: value for name, value in os.environ.items() if name not in hooks}
+
+
 def git(folder: Path, *arguments: str) -> bytes:
     """The output of one git command. It takes no lock that a user's own git could trip over."""
     command = ["git", "--no-optional-locks", *arguments]
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            command, cwd=folder, env=outside_hooks(), capture_output=True, stdin=subprocess.DEVNULL
+        )
     except OSError as error:
         raise GitError(f"git could not be started: {error}") from error
     if done.returncode:

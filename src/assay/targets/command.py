@@ -89,7 +89,7 @@ class Command:
             status, stderr = await process.wait(), await complaints
         except BaseException:
             complaints.cancel()
-            _kill(process)
+            kill_group(process)
             # The pipes close, and the process is reaped, only once what is in them has been read.
             await process.stdout.read()
             await process.wait()
@@ -146,7 +146,8 @@ async def _tail(stream: asyncio.StreamReader) -> str:
     return kept.decode(errors="replace").strip()
 
 
-def _kill(process: asyncio.subprocess.Process) -> None:
+def kill_group(process: asyncio.subprocess.Process) -> None:
+    """End a process that was started in a session of its own, with its children."""
     with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             process.kill()

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.config import Project, load_project, use_project
+from assay.core.codehash import CodeWalk
 from assay.core.errors import AssayError, BaselineError, ConfigError
 from assay.core.failures import describe_failure
 from assay.core.jsonform import to_json
@@ -109,17 +110,27 @@ def _old_eval(project: Project, work: Assignment) -> Eval:
     return Eval(work.eval, work.reference, [])
 
 
-def _require_from_worktree(target: Target, remotes: list[Any], work: Assignment) -> None:
+def _require_from_worktree(
+    graph: Any, target: Target, remotes: list[Any], work: Assignment, imports: WorktreeImports
+) -> None:
     if len(models_among(remotes)) < len(remotes):
         raise BaselineError(f"The target is a URL, whose code is not in git, {_SAME_SYSTEM}.")
     function = inspect.unwrap(target.function)
     files = [file for file in target.files if not file.is_relative_to(sys.prefix)]
-    if inspect.isfunction(function):
-        files = [Path(function.__code__.co_filename)]
-    elif not isinstance(function, Command | Recorded):
-        return  # An object that the worktree's own code built.
+    if not isinstance(function, Command | Recorded):
+        # A library's wrapper or object will do, if the old code is inside it or built it.
+        walk = CodeWalk(work.worktree, whole_modules=True)
+        walk.version(function)
+        if inspect.isfunction(function):
+            files = [Path(function.__code__.co_filename), *walk.files]
+        elif isinstance(graph, str):
+            home = sys.modules.get(graph.partition(":")[0])
+            files = [Path(getattr(home, "__file__", None) or os.devnull), *walk.files]
+        else:
+            return
     outside = [file for file in files if not file.resolve().is_relative_to(work.worktree)]
-    if len(outside) == len(files) or any(f.is_relative_to(work.repository) for f in outside):
+    strays = any(map(imports.is_this_branchs, outside))
+    if len(outside) == len(files) or strays:
         what = f"comes from {outside[0]}" if outside else "names no file of the repository"
         raise BaselineError(f"The target {what}, not from the merge-base, {_SAME_SYSTEM}.")
 
@@ -140,7 +151,7 @@ def main() -> None:
             eval = _old_eval(project, work)
             target = load_target(eval.graph, project.root)
             system, remotes = inspect_target(project, target, eval.files, eval.version)
-            _require_from_worktree(target, remotes, work)
+            _require_from_worktree(eval.graph, target, remotes, work, imports)
             _refuse_strays(imports)
             models = ModelSession(work.max_cost)
             models.require_prices(models_among(remotes))

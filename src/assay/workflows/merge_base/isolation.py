@@ -3,7 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from importlib import invalidate_caches
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import distributions
@@ -12,7 +14,7 @@ from types import ModuleType
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from assay.core.sources import is_project_file
+from assay.core.sources import is_installed, is_project_file
 
 
 class WorktreeImports(MetaPathFinder):
@@ -25,7 +27,7 @@ class WorktreeImports(MetaPathFinder):
     def __init__(self, repository: Path, worktree: Path) -> None:
         self._repository = repository
         self._worktree = worktree
-        self._installed_copies = dict(self._find_installed_copies())
+        self._installed = dict(self._find_installed())
 
     def install(self, search_path: Sequence[str]) -> None:
         sys.path[:] = [str(self._moved(Path(entry)) or entry) for entry in search_path]
@@ -35,33 +37,49 @@ class WorktreeImports(MetaPathFinder):
         kept = [entry for entry in kept if entry and self._moved(Path(entry)) is None]
         os.environ["PYTHONPATH"] = os.pathsep.join([*moved, *kept])
         sys.meta_path.insert(0, self)
+        for name in self._installed:
+            with suppress(ImportError):
+                self.find_spec(name, None)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
         place = next((Path(place) for place in places if place and os.sep in place), None)
         if spec is None or place is None or place.is_relative_to(self._worktree):
             return spec
         if (moved := self._moved(place)) is not None:
-            folders = [moved.parent.parent if moved.stem == "__init__" else moved.parent]
-        elif name in self._installed_copies:
-            folders = [self._installed_copies[name] / "src", self._installed_copies[name]]
+            folders: Iterable[Path] = [_folder_of(name, moved)]
+        elif name in self._installed and is_installed(str(place)):
+            folders = self._folders_that_may_hold(name)
         else:
             return spec
-        old = PathFinder.find_spec(name, list(map(str, folders)))
-        if old is None:
-            raise ModuleNotFoundError(f"The merge-base has no module {name!r}.", name=name)
-        return old
+        for folder in map(str, folders):
+            if old := PathFinder.find_spec(name, [folder]):
+                if path is None:
+                    _pass_on(folder)
+                return old
+        raise ModuleNotFoundError(f"The merge-base has no module {name!r}.", name=name)
+
+    def _folders_that_may_hold(self, name: str) -> Iterator[Path]:
+        """Where the source of an installed copy may be, the likeliest first."""
+        project = self._installed[name]
+        yield from (project / "src", project)
+        for pattern in (f"{name}/__init__.py", f"{name}.py"):
+            for file in sorted(project.rglob(pattern), key=lambda file: len(file.parts)):
+                yield _folder_of(name, file)
 
     def strays(self) -> list[str]:
         """Modules that came from the user's tree all the same, as by an absolute path."""
         files = (
             getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
         )
-        return [file for file in files if file and self._moved(Path(file)) is not None]
+        return [file for file in files if file and self.is_this_branchs(Path(file))]
+
+    def is_this_branchs(self, path: Path) -> bool:
+        return self._moved(path) is not None
 
     def _moved(self, path: Path) -> Path | None:
         """The worktree's twin of a path in the user's tree; None for any other path."""
@@ -75,13 +93,36 @@ class WorktreeImports(MetaPathFinder):
             return None
         return self._worktree / path.relative_to(self._repository)
 
-    def _find_installed_copies(self) -> Iterator[tuple[str, Path]]:
+    def _find_installed(self) -> Iterator[tuple[str, Path]]:
+        """The top-level modules that were installed from the repository, and their projects."""
         for distribution in distributions():
-            origin = urlparse(
-                json.loads(distribution.read_text("direct_url.json") or "{}").get("url")
-            )
+            source = json.loads(distribution.read_text("direct_url.json") or "{}")
+            origin = urlparse(source.get("url", ""))
             if origin.scheme == "file" and (old := self._moved(Path(url2pathname(origin.path)))):
                 modules = [file for file in distribution.files or () if file.suffix == ".py"]
-                for name in {file.parts[0].removesuffix(".py") for file in modules}:
-                    if name != "assay" and not name.startswith("__editable__"):
-                        yield name, old
+                names = {file.parts[0].removesuffix(".py") for file in modules}
+                if source.get("dir_info", {}).get("editable"):
+                    # Its files are import hooks, so its modules are known only by name.
+                    names = {distribution.name.lower().replace("-", "_")}
+                    names.update((distribution.read_text("top_level.txt") or "").split())
+                for name in sorted(names - {"assay"}):
+                    if name.isidentifier():
+                        yield name, old if old.is_dir() else self._worktree
+
+
+def _folder_of(name: str, place: Path) -> Path:
+    """The folder to import a module from. A package that is kept under another name gets a link."""
+    own = place.parent if place.stem == "__init__" else place
+    link = own.with_name(name.rpartition(".")[2])
+    if own.is_dir() and not link.exists():
+        link.symlink_to(own.name, target_is_directory=True)
+        invalidate_caches()
+    return own.parent
+
+
+def _pass_on(folder: str) -> None:
+    """Other processes lack this finder, and would import the installed code, which is new."""
+    if folder not in sys.path:
+        packages = (at for at, entry in enumerate(sys.path) if is_installed(entry))
+        sys.path.insert(next(packages, len(sys.path)), folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join([folder, os.environ["PYTHONPATH"]])

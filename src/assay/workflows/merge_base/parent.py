@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from assay.core.cases import Case
 from assay.core.errors import BaselineError, InfrastructureError
 from assay.core.experiments import Experiment
-from assay.core.git import GitError, git, git_text
+from assay.core.git import GitError, git, git_text, outside_hooks
 from assay.core.policy import Gate
 from assay.core.tally import Tally
 from assay.models.session import current_session
@@ -30,6 +30,7 @@ from assay.runner.scheduler import Interrupt
 from assay.runner.trials import TrialRunner
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
+from assay.targets.command import kill_group
 from assay.targets.target import Target
 from assay.tracing.capture import current_capture
 from assay.workflows.drafting import Draft, draft_record
@@ -52,7 +53,7 @@ async def run_merge_base(prepared: Prepared, run: Experiment, draft: Draft, comm
             repository=repository,
             worktree=worktree,
             project=root.relative_to(repository),
-            search_path=[str(Path(entry).absolute()) for entry in sys.path],
+            search_path=list(map(_anchored, sys.path)),
             eval=run.eval,
             reference=_reference(prepared.eval.graph),
             timeout=prepared.eval.timeout,
@@ -79,6 +80,11 @@ async def run_merge_base(prepared: Prepared, run: Experiment, draft: Draft, comm
             f"{' '.join(made.gate.reasons)}{first}"
         )
     return made
+
+
+def _anchored(entry: str) -> str:
+    """An entry of `sys.path` that is no path belongs to an import hook, which needs it as it is."""
+    return str(Path(entry).absolute()) if Path(entry).exists() else str(entry)
 
 
 def _experiment(run: Experiment, system: System, commit: str, draft: Draft) -> Experiment:
@@ -182,6 +188,7 @@ async def _start_child(work: Assignment, commit: str, stop: Interrupt) -> AsyncI
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "assay.workflows.merge_base.child"),
         cwd=folder,
+        env=outside_hooks(),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         start_new_session=True,
@@ -195,8 +202,7 @@ async def _start_child(work: Assignment, commit: str, stop: Interrupt) -> AsyncI
             await asyncio.wait([child.listener])
         assert process.stdin is not None
         process.stdin.close()
-        try:
+        with suppress(TimeoutError):
             await asyncio.wait_for(process.communicate(), _EXIT_S)
-        except TimeoutError:
-            process.kill()
-            await process.wait()
+        kill_group(process)  # Workers that the old code left would hold the job's log open.
+        await process.wait()
