@@ -139,6 +139,7 @@ def test_a_missing_branch_history_or_run_gets_the_fix(project, tmp_path):
     assert "git has no" in refused(project, "--baseline", "git:--all")
     assert "no run 'yesterday'" in refused(project, "--baseline", "yesterday")
     project.git("checkout", "-qb", "feature")
+    assert "write git:feature" in refused(project, "--baseline", "feature")
     project.commit()
     project.git("clone", "-q", "--depth=1", "--no-single-branch", project.root.as_uri(), "../clone")
     assert "fetch-depth: 0" in refused(Sandbox(tmp_path / "clone"), "--baseline", "main")

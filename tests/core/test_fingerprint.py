@@ -187,3 +187,9 @@ def test_an_installed_function_counts_by_its_own_code(sandbox):
     before = sandbox.run()["fingerprint"]["evaluators"]
     sandbox.edit("site-packages/lib.py", "10", "20")
     assert sandbox.run()["fingerprint"]["evaluators"] != before
+
+
+def test_a_file_named_like_a_records_hides_no_source(project):
+    project.commit()
+    project.write("jobs/run.json", "{}")
+    assert project.run()["fingerprint"]["version_dirty"] is True

@@ -1,6 +1,7 @@
 """A run that is broken off, in any way, ends as an unbroken one would."""
 
 import asyncio
+import json
 import resource
 import signal
 from collections import Counter
@@ -209,3 +210,20 @@ async def test_a_cancelled_run_is_saved_as_interrupted(sandbox):
     assert "ERROR" in sandbox.assay("report", "e")
     released.set()
     assert (await eval.run(resume=True)).summary.passed == 10
+
+
+def test_a_run_that_finished_at_another_commit_lends_its_verdict_to_no_other(project):
+    project.commit()
+    first = project.run("--id", "c60")
+    project.write("prompt.txt", "What the fingerprint was not told about.")
+    project.run("--resume")
+    project.commit()
+    assert "finished at another commit" in project.assay("run", "e", "--resume", exit=2)
+    kept = json.loads((project.records()[0] / "run.json").read_text())
+    assert kept["fingerprint"] == first["fingerprint"]
+
+
+def test_a_run_can_be_resumed_by_its_result(sandbox):
+    eval = Eval("e", int, numbered(3), [exact()])
+    first = eval.run_sync()
+    assert eval.run_sync(resume=first).run_id == first.run_id

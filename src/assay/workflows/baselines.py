@@ -11,6 +11,7 @@ from assay.datasets import Dataset
 from assay.gate import Baseline, why_not_comparable
 from assay.stores.record import Record
 from assay.workflows.history import History
+from assay.workflows.tree import commit_of
 
 
 class Basis(Struct, frozen=True):
@@ -68,7 +69,9 @@ class BaselineSearch:
         try:
             return self.named(self._history.record(reference, self._run.eval))
         except RecordError as error:
-            raise BaselineError(f"The baseline cannot be used. {error}") from error
+            is_ref = commit_of(self._history.project.root, reference) is not None
+            hint = f" For the git reference, write git:{reference}." if is_ref else ""
+            raise BaselineError(f"The baseline cannot be used. {error}{hint}") from error
 
     def named(self, record: Record) -> Basis:
         run = record.experiment

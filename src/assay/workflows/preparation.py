@@ -38,7 +38,8 @@ def rules_with(gate: Gate, options: Mapping[str, Any]) -> Gate:
     if options.get("run_baseline") and not changes.get("baseline", gate.baseline):
         changes["baseline"] = "main"
     if "baseline" in changes:
-        changes["baseline"] = str(getattr(changes["baseline"], "run_id", changes["baseline"]))
+        given = getattr(changes["baseline"], "run_id", changes["baseline"])
+        changes["baseline"] = Gate(baseline=given).baseline
     return replace(gate, **changes)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from assay.core.errors import RecordError, UsageError
 from assay.core.experiments import Experiment, Fingerprint
 from assay.core.jsonform import preview, to_json
-from assay.core.tally import Roster
+from assay.core.tally import NOT_RUN, Roster
 from assay.datasets import Dataset
 from assay.runner.jobs import Retry, retry_of
 from assay.stores.record import Record
@@ -42,6 +42,12 @@ async def resume(prepared: Prepared) -> Run:
                 f"Run {run.run_id} cannot be resumed, because {'; and '.join(differences)}. "
                 "Undo that, or start a new run without --resume."
             )
+        is_green = run.gate is not None and run.gate.exit_code == 0
+        if is_green and now.code_version != run.fingerprint.code_version:
+            raise UsageError(
+                f"Run {run.run_id} finished at another commit, so its verdict is not this one's. "
+                "Start a new run without --resume."
+            )
         if held is not None:
             held = [held[roster.positions[case]] for case in record.roster.ids]
         retries: dict[int, Retry] = {}
@@ -50,7 +56,7 @@ async def resume(prepared: Prepared) -> Run:
             u.priced_usd for u in tally.judge_usage.values()
         )
         plan = prepared.plan(
-            _reopened(run, now, prepared),
+            _reopened(run, now if retries or NOT_RUN in tally.statuses else None, prepared),
             Draft(writer, record.roster, held),
             tally,
             spent,
@@ -67,7 +73,7 @@ def _record_to_resume(prepared: Prepared) -> Record:
             if run.origin in ("run", "service"):
                 return prepared.history.record_of(run)
         raise RecordError(f"The eval {name!r} has no run to resume. Run it without --resume.")
-    record = prepared.history.record(str(wanted), name)
+    record = prepared.history.record(str(getattr(wanted, "path", wanted)), name)
     run = record.experiment
     if run.eval != name or run.origin not in ("run", "service"):
         raise RecordError(f"{run.run_id} is not a run of {name!r} that can be resumed.")
@@ -104,9 +110,10 @@ def _differences(
             yield f"the evaluator {name!r} {change}"
 
 
-def _reopened(run: Experiment, now: Fingerprint, prepared: Prepared) -> Experiment:
+def _reopened(run: Experiment, now: Fingerprint | None, prepared: Prepared) -> Experiment:
+    """`now` is None when no trial is left to run."""
     fingerprint, warnings = run.fingerprint, tuple(run.metadata.get("caveats", ()))
-    if now.code_version != fingerprint.code_version or now.version_dirty:
+    if now and (now.code_version != fingerprint.code_version or now.version_dirty):
         # Trials from two states of the tree belong to no one commit.
         fingerprint = replace(fingerprint, version_dirty=True)
     if rules_with(run.rules, prepared.options) != run.rules:

@@ -9,7 +9,7 @@ from assay.core.git import GitError, git, git_text
 # Untracked files that running an eval leaves behind. Any other may be source, so it counts.
 _LEFTOVER = re.compile(
     r"(^|/)(\.assay|__pycache__|\.\w+_cache|\.hypothesis|\.venv|[^/]+\.egg-info)/"
-    r"|(^|/)(report\.md|report\.html|experiment\.json|junit\.xml|\.DS_Store|\.coverage)$"
+    r"|(^|/)(report\.(md|html)|(experiment|pairwise)\.json|junit\.xml|\.DS_Store|\.coverage)$"
     r"|\.(log|(db|sqlite3?)(-wal|-shm|-journal|\.lock)?)$"
 )
 _DEPENDENCY_FILE = re.compile(
@@ -35,7 +35,9 @@ def tree_state(root: Path) -> tuple[str | None, bool | None]:
         return None, True
     changes = [entry for entry in entries if not entry.startswith("# ")]
     # A record that was downloaded as a CI artifact is no more source than one under .assay.
-    records = tuple(entry[: -len("run.json")] for entry in changes if entry.endswith("/run.json"))
+    journals = [entry for entry in changes if entry.endswith("/trials.jsonl")]
+    folders = (journal.removesuffix("trials.jsonl") for journal in journals)
+    records = tuple(folder for folder in folders if f"{folder}run.json" in changes)
     return commit, any(_is_source(entry, records) for entry in changes)
 
 
@@ -52,7 +54,7 @@ def merge_base(root: Path, reference: str) -> str:
     except GitError as error:
         raise BaselineError(f"The baseline {reference!r} needs a git repository. {error}") from None
     names = ["origin/main", "main"] if reference == "main" else [reference.removeprefix("git:")]
-    tip = next(filter(None, (_commit(root, name) for name in names)), None)
+    tip = next(filter(None, (commit_of(root, name) for name in names)), None)
     if tip is None:
         fix = "Fetch it with `git fetch origin`, or name another branch with git:REF."
         raise BaselineError(
@@ -67,7 +69,7 @@ def merge_base(root: Path, reference: str) -> str:
         ) from None
 
 
-def _commit(root: Path, name: str) -> str | None:
+def commit_of(root: Path, name: str) -> str | None:
     try:
         return git_text(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     except GitError:
