@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from assay.core import files
 from assay.core.cases import Case
 from assay.core.errors import DatasetError, did_you_mean
 from assay.core.jsonform import to_json
@@ -198,15 +198,8 @@ def replacing(path: Path, chunks: Iterable[bytes]) -> Iterator[None]:
     """Write a draft, and put it in the file's place if the block ends well."""
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(f"{path} is read-only.")
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
+    with files.replacing(path) as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
         yield
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

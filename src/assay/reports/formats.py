@@ -1,13 +1,13 @@
 """The report files, and writing them."""
 
 import errno
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import BinaryIO, NamedTuple
 
 from assay.core.errors import InfrastructureError, UsageError, did_you_mean
+from assay.core.files import replacing
 from assay.reports.report import Report
 
 
@@ -53,7 +53,8 @@ def write_reports(report: Report, formats: str | Iterable[str], folder: Path | s
     for name, path in paths.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            _replace(path, report, name)
+            with replacing(path) as out:
+                write_report(report, name, out)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             raise (InfrastructureError if full else UsageError)(
@@ -61,13 +62,3 @@ def write_reports(report: Report, formats: str | Iterable[str], folder: Path | s
                 f"`assay report {report.experiment.run_id}` writes its reports again."
             ) from error
     return list(paths.values())
-
-
-def _replace(path: Path, report: Report, format: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with draft.open("xb") as out:
-            write_report(report, format, out)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

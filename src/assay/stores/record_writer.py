@@ -15,6 +15,7 @@ import msgspec
 from assay.core.cases import Case
 from assay.core.errors import InfrastructureError, RecordError
 from assay.core.experiments import Experiment
+from assay.core.files import replace_file
 from assay.core.jsonform import decode, encode, to_json
 from assay.core.redaction import holds_secret, mask_secrets
 from assay.core.trials import Trial
@@ -101,10 +102,8 @@ class RecordWriter:
         data = encode(experiment)
         if holds_secret(data):
             data = encode(mask_secrets(decode(data)))
-        draft = self.folder / f"{RUN_FILE}.tmp"
         with self._writing():
-            draft.write_bytes(msgspec.json.format(data) + b"\n")
-            draft.replace(self.folder / RUN_FILE)
+            replace_file(self.folder / RUN_FILE, msgspec.json.format(data) + b"\n")
 
     def unlock(self) -> None:
         journal, self._journal = self._journal, None

@@ -2,12 +2,12 @@
 
 import os
 import re
-import threading
 import time
 from pathlib import Path
 
 from assay.core.errors import RecordError, StoreError
 from assay.core.experiments import Experiment
+from assay.core.files import replace_file
 from assay.core.jsonform import digest
 from assay.stores.record import Record
 
@@ -65,12 +65,6 @@ def read_experiment(folder: Path) -> Experiment:
             f"The score store's copy of a run cannot be read: {error} "
             f"If it is damaged, `assay publish` that run again or delete {folder}."
         ) from error
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    draft.write_bytes(data)
-    draft.replace(path)
 
 
 def write_at(path: Path, offset: int, data: bytes) -> None:

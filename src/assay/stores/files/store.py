@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from assay.core.errors import StoreError
+from assay.core.files import replace_file
 from assay.core.jsonform import encode
 from assay.stores.contract import Part, ScoreStore, check_format, unknown_run
 from assay.stores.files import layout
@@ -87,7 +88,7 @@ class FilesStore(ScoreStore):
         folder = self._run_folder(experiment.run_id)
         with self._errors():
             folder.mkdir(parents=True, exist_ok=True)
-            layout.replace_file(folder / RUN_FILE, encode(experiment))
+            replace_file(folder / RUN_FILE, encode(experiment))
 
     def find_experiment(self, run_id: str) -> Experiment | None:
         folder = self._run_folder(run_id)
