@@ -175,3 +175,8 @@ def test_objects_that_raise_when_looked_at_cost_one_trial(sandbox):
     assert [found[f"c{n}"].status for n in range(4)] == ["error", "fail", "error", "pass"]
     assert int(found["c1"].output, 16) == 10**5000
     assert "returned a TouchyError" in found["c2"].error
+
+
+def test_sys_exit_while_cases_are_made_is_no_pass(project):
+    box = project("answer = int\ne = Eval('e', int, (sys.exit() for _ in 'a'), [exact()])")
+    assert "evals.py:7" in box.assay("run", exit=2)

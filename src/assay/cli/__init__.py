@@ -50,6 +50,13 @@ class _Commands(click.Group):
         except AssayError as error:
             _complain(str(error))
             raise click.exceptions.Exit(error.exit_code) from None
+        except SystemExit as stop:
+            from assay.core.failures import blamed_line
+
+            if (place := blamed_line(stop)) is None:
+                raise
+            _complain(f"{place} called sys.exit, so there is no verdict.")
+            raise click.exceptions.Exit(2) from None
         except KeyboardInterrupt:
             _complain("Interrupted.")
             raise click.exceptions.Exit(3) from None
@@ -94,10 +101,12 @@ def main() -> None:
     except Exception:
         # Python's own exit code would be 1, which CI would read as "the change is worse".
         import traceback
+        from pathlib import Path
 
+        from assay.core.importing import shadowing
         from assay.core.redaction import redact
 
-        click.echo(redact(traceback.format_exc()), err=True)
+        click.echo(redact(traceback.format_exc()) + shadowing(Path()), err=True)
         _exit(3)
 
 
