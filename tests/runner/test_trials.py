@@ -396,3 +396,59 @@ def test_mistakes_are_refused_before_any_call_and_leave_no_record(settings, mess
     assert refusal.value.exit_code == 2
     assert not calls
     assert not list(sandbox.root.glob(".assay/runs/evals/e/*"))
+
+
+class Stream:
+    """As an SDK's streamed reply is: an async iterator, and no generator."""
+
+    def __init__(self, _input):
+        self._chunks = ["rude", "words"]
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        if not self._chunks:
+            raise StopAsyncIteration
+        return self._chunks.pop(0)
+
+
+@pytest.mark.parametrize("graph", [Stream, lambda _: map(str, ["rude", "words"])])
+def test_an_iterator_is_read_as_a_generator_is(graph):
+    trial = only(run(graph, numbered(1), [lambda output: "rude" not in str(output)]))
+    assert (trial.status, trial.output) == ("fail", ["rude", "words"])
+
+
+class Opaque:
+    def __init__(self, number):
+        self.number = number
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+    __hash__ = None
+
+    def __repr__(self):
+        return "<too long to show>"
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "status"),
+    [(Opaque(1), Opaque(1), "pass"), (Opaque(1), Opaque(2), "fail"), ({1, 2}, [2, 1], "pass")],
+)
+def test_exact_goes_by_value_where_json_cannot_tell(output, expected, status):
+    assert only(run(lambda _: output, [{"input": 0, "expected": expected}])).status == status
+
+
+def test_none_stands_for_the_default():
+    eval = Eval("e", same, numbered(2), [exact()], files=None)
+    assert eval.run_sync(concurrency=None, repeats=None).summary.passed == 2
+
+
+@pytest.mark.parametrize(
+    ("evaluators", "message"),
+    [(None, "no evaluators"), ({"a": exact()}, "takes a list"), ([max], "lambda output: max")],
+)
+def test_evaluators_in_another_form_get_a_message(evaluators, message):
+    with pytest.raises(AssayError, match=message):
+        Eval("e", same, numbered(1), evaluators).run_sync()

@@ -32,7 +32,7 @@ class FunctionEvaluator(Evaluator):
         if named := models_named(walk):
             version = digest([version, [model.identity() for model in named]])
         models = (*(remote for remote in walk.remotes if hasattr(remote, "chat")), *named)
-        return declared if isinstance(declared, str) else version, models
+        return str(declared) if isinstance(declared, str | int | float) else version, models
 
     @property
     def version(self) -> str:

@@ -66,7 +66,13 @@ def builtin(
 
 
 def _read_signature(function: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:
-    parameters = inspect.signature(function).parameters
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        raise UsageError(
+            f"The evaluator {name!r} does not say what it takes. "
+            f"Wrap it, as in lambda output: {name}(output)."
+        ) from None
     arguments = []
     for parameter in parameters.values():
         if parameter.kind is parameter.VAR_KEYWORD:

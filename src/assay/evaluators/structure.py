@@ -11,7 +11,7 @@ from msgspec import UNSET
 from assay.config import current_project
 from assay.core.errors import EvaluatorError, UsageError
 from assay.core.fields import dig
-from assay.core.jsonform import decode, preview, to_json
+from assay.core.jsonform import canonical, decode, preview, to_json
 from assay.core.redaction import mask_secrets
 from assay.core.trials import PASSED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator, builtin
@@ -26,7 +26,22 @@ def exact(field: str | None = None, *, name: str | None = None) -> Evaluator:
     def check(output: Any, expected: Any) -> Verdict:
         if type(output) is str and output == expected:
             return PASSED
-        return _verdict(differences(to_json(output), to_json(expected)))
+        got, wanted = to_json(output), to_json(expected)
+        if isinstance(output, set | frozenset) and isinstance(wanted, list):
+            got, wanted = sorted(got, key=canonical), sorted(wanted, key=canonical)
+        elif (
+            type(wanted) is str
+            and not isinstance(expected, str | float)
+            and wanted == repr(expected)
+        ):
+            # It has no JSON form, and two objects that differ may well print the same.
+            same = expected.equals(output) if hasattr(expected, "equals") else output == expected
+            return (
+                PASSED
+                if same
+                else fail(f"got {preview(got)}, which differs from {preview(wanted)}")
+            )
+        return _verdict(differences(got, wanted))
 
     return field_check(check, "exact", field, name)
 

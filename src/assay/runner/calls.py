@@ -3,11 +3,13 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import lru_cache
+from io import IOBase
 from time import perf_counter
-from types import AsyncGeneratorType, GeneratorType, coroutine
+from types import coroutine
 from typing import Any
 
 from assay.runner.stalls import StallAlarm
@@ -22,6 +24,21 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 class Yielded(list[Any]):
     """Everything that a generator gave."""
+
+
+def _by_type(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    return lru_cache(maxsize=256)(test)
+
+
+@_by_type
+def _is_stream(kind: type) -> bool:
+    """A generator, or an iterator such as an SDK's stream. Unread, it would be no output."""
+    return issubclass(kind, Iterator) and not issubclass(kind, IOBase)
+
+
+@_by_type
+def _is_async_work(kind: type) -> bool:
+    return issubclass(kind, Awaitable | AsyncIterator)
 
 
 class TimedOut(BaseException):
@@ -71,15 +88,15 @@ class Call:
 
     def in_thread(self) -> Any:
         value = self.begin()
-        return Yielded(value) if type(value) is GeneratorType else value
+        return Yielded(value) if _is_stream(type(value)) else value
 
     async def on_loop(self) -> Any:
         value = self.begin() if self.capture is None else self.function()
-        while hasattr(type(value), "__await__"):
+        while _is_async_work(type(value)):
+            if not isinstance(value, Awaitable):
+                return Yielded([item async for item in value])
             value = await value
-        if type(value) is AsyncGeneratorType:
-            return Yielded([item async for item in value])
-        return Yielded(value) if type(value) is GeneratorType else value
+        return Yielded(value) if _is_stream(type(value)) else value
 
 
 class Caller:
@@ -167,10 +184,7 @@ class Caller:
         self._announced = False
         while self._results:
             call, value, error = self._results.popleft()
-            kind = type(value)
-            if kind in (str, bool) or not (
-                kind is AsyncGeneratorType or hasattr(kind, "__await__")
-            ):
+            if not _is_async_work(type(value)):
                 self._finish(call, value, error)
             elif call in self._active:
                 # A sync function, such as a lambda, handed back async work.

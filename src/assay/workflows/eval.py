@@ -53,8 +53,7 @@ class Eval:
         self.name = require_name(name)
         self.graph = graph
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
-        lone = callable(evaluators) or isinstance(evaluators, str)
-        self.evaluators: tuple[Any, ...] = (evaluators,) if lone else tuple(evaluators)
+        self.evaluators = _one_or_many("evaluators", evaluators)
         self.repeats = require_repeats(repeats)
         self.concurrency = require_count("concurrency", concurrency)
         self.timeout = math.inf if timeout is None else require_positive("timeout", timeout)
@@ -69,7 +68,7 @@ class Eval:
         if judge_concurrency is not None:
             require_count("judge_concurrency", judge_concurrency)
         self.judge_concurrency = judge_concurrency
-        self.files = (files,) if isinstance(files, str | Path) else tuple(files)
+        self.files = _one_or_many("files", files)
         self.version = version
 
     async def run(self, **options: "Unpack[RunOptions]") -> "Run":
@@ -127,6 +126,14 @@ def require_positive(name: str, value: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
         raise UsageError(f"{name} must be a number above 0, not {value!r}.")
     return value
+
+
+def _one_or_many(name: str, given: Any) -> tuple[Any, ...]:
+    if isinstance(given, Mapping):
+        raise UsageError(f"{name} takes a list, not a dict.")
+    if callable(given) or isinstance(given, str) or not isinstance(given, Iterable):
+        return () if given is None else (given,)
+    return tuple(given)
 
 
 def _gate(gate: Gate | None, threshold: float | Mapping[str, float] | None) -> Gate:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -28,6 +28,7 @@ async def run_eval(eval: Eval, options: RunOptions, origin: RunOrigin = "run") -
     known = RunOptions.__annotations__
     for name in options.keys() - known.keys():
         raise UsageError(f"A run has no option {name!r}.{did_you_mean(name, known)}")
+    options = cast(RunOptions, {name: it for name, it in options.items() if it is not None})
     register_environment_secrets()
     scores = eval.scores if options.get("store", True) else False
     with use_project(current_project()) as project, History(project, scores) as history:
