@@ -194,3 +194,17 @@ def test_an_early_stop_saves_trials_and_is_never_a_baseline(project):
     broken = project.run("--baseline", "latest", "--stop-early", exit=1)
     assert broken["comparison"]["baseline"] == whole["run_id"]
     assert broken["summary"]["trials"] < 600
+
+
+def test_rescoring_an_old_run_does_not_make_it_the_latest(project):
+    project.break_cases(60)
+    old = project.run(exit=1)
+    project.break_cases(0)
+    good = project.run()
+    project.assay("rescore", old["run_id"], exit=1)
+    project.break_cases(50)
+    assert project.run("--baseline", "latest", exit=1)["comparison"]["baseline"] == good["run_id"]
+    project.edit("evals.py", "[exact()]", "[exact(), lambda: True]")
+    project.assay("rescore", good["run_id"])
+    rescored = project.records()[-1].name
+    assert project.run("--baseline", "latest", exit=1)["comparison"]["baseline"] == rescored

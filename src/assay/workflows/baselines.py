@@ -65,7 +65,7 @@ class BaselineSearch:
             return self._at_commit(merge_base)
         if reference == "latest":
             runs = self._history.runs(self._run.eval)
-            return self._first_comparable(filter(self._may_be_latest, runs)) or Basis()
+            return self._first_comparable(self._candidates_for_latest(runs)) or Basis()
         try:
             return self.named(self._history.record(reference, self._run.eval))
         except RecordError as error:
@@ -107,19 +107,15 @@ class BaselineSearch:
             "Add --run-baseline to run that commit now, or run the eval there first."
         )
 
-    def _may_be_latest(self, run: Experiment) -> bool:
-        """Only a run that held its ground, so that rerunning a regression stays red."""
-        if not _is_whole(run) or run.origin in ("calibrate", "run-baseline"):
-            return False
-        if run.rescored_from is not None:
-            try:
-                return self._may_be_latest(self._history.record(run.rescored_from).experiment)
-            except RecordError:
-                return False
-        if run.comparison is None:
-            return True
-        verdicts = {change.verdict for change in run.comparison.metrics.values() if change.gated}
-        return verdicts == {"pass"} and run.gate is not None and run.gate.verdict != "regressed"
+    def _candidates_for_latest(self, runs: Iterable[Experiment]) -> Iterator[Experiment]:
+        """A rescore stands in its original's place, since its outputs are no newer."""
+        rescores: dict[str, list[Experiment]] = {}
+        for run in runs:
+            if run.rescored_from is not None:
+                rescores.setdefault(run.rescored_from, []).append(run)
+            elif _held_its_ground(run):
+                yield from filter(_is_whole, rescores.pop(run.run_id, ()))
+                yield run
 
     def _first_comparable(self, runs: Iterable[Experiment]) -> Basis | None:
         for run in _one_of_each_kind(runs):
@@ -138,6 +134,16 @@ class BaselineSearch:
 
 def _is_whole(run: Experiment) -> bool:
     return run.is_complete and run.gate is not None and run.gate.verdict != "error"
+
+
+def _held_its_ground(run: Experiment) -> bool:
+    """Only such a run may be `latest`, so that rerunning a regression stays red."""
+    if not _is_whole(run) or run.origin in ("calibrate", "run-baseline"):
+        return False
+    if run.comparison is None:
+        return True
+    verdicts = {change.verdict for change in run.comparison.metrics.values() if change.gated}
+    return verdicts == {"pass"} and run.gate is not None and run.gate.verdict != "regressed"
 
 
 def _one_of_each_kind(runs: Iterable[Experiment]) -> Iterator[Experiment]:
