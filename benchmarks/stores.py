@@ -1,13 +1,15 @@
 """Speed of the score stores, on generated data.
 
-    python benchmarks/stores.py [--full] [--only scores|items|live] [BACKEND ...]
+    python benchmarks/stores.py [--full] [--only scores|items|search|live] [BACKEND ...]
 
 `--full` fills ClickHouse with 10 million scores and 10,000 experiments, and the other backends
 with a tenth of that. It takes about ten minutes; the default is a tenth of those sizes.
+`search` is measured only when asked for, and takes about a minute a backend.
 """
 
 import argparse
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -26,6 +28,7 @@ from tests.support import stored_runs as runs
 from tests.support.postgres import running_postgres
 
 BACKENDS = ("files", "sqlite", "postgres", "clickhouse")
+DOCS = Path(__file__).parents[1] / "docs"
 DAY = 86400
 CHECKS = ("exact", "polite", "short", "grounded")
 SCORES_A_RUN = 1000
@@ -161,6 +164,27 @@ def measure_items(store, record):
     latency("one trace", store.get_trace, "large/c777#0")
 
 
+def measure_search(store, folder):
+    """The words are this project's manual's, so that letters are as common as in real text."""
+    manual = "".join(page.read_text() for page in sorted(DOCS.glob("*.md")))
+    words, choose = [word for word in manual.split() if word.isalpha()], random.Random(1).choices
+    cases = [runs.case(f"c{n}", " ".join(choose(words, k=40))) for n in range(100_000)]
+    trials = [
+        runs.trial(case.id, repeat=repeat, output=" ".join(choose(words, k=85)))
+        for case in cases
+        for repeat in range(3)
+    ]
+    print(" 100,000 cases, 3 repeats, about 650 bytes of text each")
+    publish_record(runs.finished_record(folder, trials, cases, run_id="long", repeats=3), store)
+
+    def page_with_counts(where):
+        page = store.items(where, limit=150)
+        return page, page.next_cursor and store.count_items(where)
+
+    for text in ("the", "reason", "timeout", "not there", "the zebra"):
+        latency(f"search for {text!r}", page_with_counts, ItemFilter(run_id="long", search=text))
+
+
 def measure_live(record, folder):
     print("the default store's cost to a live run")
     began = time.process_time()
@@ -182,11 +206,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="*", default=BACKENDS)
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--only", choices=("scores", "items", "live"))
+    parser.add_argument("--only", choices=("scores", "items", "search", "live"))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        record = None if options.only == "scores" else large_record(folder / "large", 100_000)
+        needs_record = options.only not in ("scores", "search")
+        record = large_record(folder / "large", 100_000) if needs_record else None
         if options.only in (None, "live"):
             measure_live(record, folder)
         for backend in () if options.only == "live" else options.backends:
@@ -194,10 +219,12 @@ def main():
             experiments = (1000 if options.full else 100) * (10 if backend == "clickhouse" else 1)
             with ExitStack() as stack:
                 store = stack.enter_context(open_store(setting_for(backend, folder, stack)))
-                if options.only != "items":
+                if options.only in (None, "scores"):
                     measure_scores(store, experiments)
-                if options.only != "scores":
+                if options.only in (None, "items"):
                     measure_items(store, record)
+                if options.only == "search":
+                    measure_search(store, folder / f"long-{backend}")
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ class Publisher:
         if self._complete:
             return None
         self._upload.abandoned = True
-        problem = self._problem or f"it needed more than {timeout:.3g} s"
+        problem = self._problem or "it needed longer than scores_timeout"
         return (
             f"The score store did not take the whole run: {problem.rstrip('.')}. The record has "
             f"everything; send it with `assay publish {Record(self._folder).experiment.run_id}`."
