@@ -90,3 +90,12 @@ def test_a_dead_store_shares_one_timeout_and_cannot_lose_the_run(replies, monkey
     for problem in ("judge cache", "alignment records", "assay publish"):
         assert any(problem in warning for warning in run.warnings)
     assert waits[0] <= (0.1 if hangs else 0.4)
+
+
+def test_a_resumed_run_has_the_cost_per_trial_of_an_unbroken_one(server, replies):
+    server.script(lambda seen: failure(402) if seen.body["model"] == "judge" else "hi")
+    replies.run_sync()
+    server.script(lambda seen: verdict("PASS") if seen.body["model"] == "judge" else "hi")
+    replies.run_sync(resume=True)
+    change = replies.run_sync(baseline="latest", tolerance=0.9).experiment.comparison
+    assert (change.baseline_usd_per_trial, change.usd_per_trial) == pytest.approx((0.01, 0.01))

@@ -84,6 +84,9 @@ class Tally:
         """NaN where the trial has not run or its target gave no output."""
         self.retries = 0
         self.system_usage = Usage()
+        self.replaced_usd = 0.0
+        """The part of the system's cost that went on attempts which were run again."""
+        self._fruitless_usd: dict[int, float] = {}
         self.system_models: set[str] = set()
         self.judge_usage: dict[str, Usage] = {}
         self.judge_models: dict[str, set[str]] = {}
@@ -100,11 +103,14 @@ class Tally:
             self.retries += 1
             # Such a line repeats the output and the settled verdicts, which were paid for once.
             rejudged = not math.isnan(self.durations_ms[index])
+            self.replaced_usd += self._fruitless_usd.pop(index, 0.0)
         status = self.statuses[index] = _CODES[trial.status]
         if trial.usage is not None and not rejudged:
             self.system_usage += trial.usage
             self.system_models.update(span.model for span in trial.spans if span.model)
         if not trial.checks:
+            if trial.usage is not None and trial.usage.priced_usd:
+                self._fruitless_usd[index] = trial.usage.priced_usd
             for column in self.checks.values():
                 column[index] = status
             return

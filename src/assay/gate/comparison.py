@@ -167,6 +167,8 @@ def _cases_needed(change: MetricChange, paired: Paired, tolerance: float) -> int
 
 
 def _usd_per_trial(tally: Tally) -> float | None:
-    usage = tally.system_usage
-    attempts = tally.planned - tally.statuses.count(NOT_RUN) + tally.retries
-    return usage.cost_usd / attempts if usage.calls and usage.cost_usd is not None else None
+    """Of each trial's last attempt, so that a resumed run compares as an unbroken one."""
+    usage, trials = tally.system_usage, tally.planned - tally.statuses.count(NOT_RUN)
+    if not usage.calls or usage.cost_usd is None:
+        return None
+    return (usage.cost_usd - tally.replaced_usd) / trials
