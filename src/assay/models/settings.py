@@ -15,6 +15,7 @@ from assay.models.pricing import Prices
 Positive = Annotated[float, Meta(gt=0)]
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed")
+_PROVIDERS = ' Use "anthropic", "azure", or "openai" for any compatible endpoint.'
 # These decide how a model is reached and paid for, and not what it answers.
 _ACCESS = frozenset(
     (
@@ -99,7 +100,8 @@ def read_settings(
         # Not strict, because a number from the environment is text.
         return msgspec.convert(given, ModelSettings, strict=False)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"{where}: {error}.") from None
+        advice = _PROVIDERS if "$.provider" in str(error) else ""
+        raise ConfigError(f"{where}: {error}.{advice}") from None
 
 
 def configured_prices(model: str) -> Prices | None:
