@@ -179,7 +179,7 @@ def measure_search(store, folder):
 
     def page_with_counts(where):
         page = store.items(where, limit=150)
-        return page, page.next_cursor and store.count_items(where)
+        return page, page.next_cursor and store.count_items(where, page.next_cursor)
 
     for text in ("the", "reason", "timeout", "not there", "the zebra"):
         latency(f"search for {text!r}", page_with_counts, ItemFilter(run_id="long", search=text))

@@ -234,6 +234,15 @@ def find(store, publish):
     return find
 
 
+@pytest.mark.parametrize(
+    ("limit", "rest"), [(2, (1, 2, 1, 2)), (3, (0, 2, 1, 1)), (5, (0, 0, 1, 0))]
+)
+def test_what_follows_a_page_is_counted_without_a_case_that_is_on_it(store, find, limit, rest):
+    where = ItemFilter(run_id="run-1")
+    counts = store.count_items(where, store.items(where, limit=limit).next_cursor)
+    assert (counts.passed, counts.failed, counts.errored, counts.cases) == rest
+
+
 def test_items_are_filtered(find):
     assert find() == "steady#0 steady#1 flaky#0 flaky#1 broken#0 broken#1"
     assert find(status="fail") == "flaky#1 broken#0"

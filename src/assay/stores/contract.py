@@ -116,7 +116,8 @@ class ScoreStore(ABC):
         """A trace with its spans, in the order they started."""
 
     @abstractmethod
-    def count_items(self, where: ItemFilter) -> ItemCounts: ...
+    def count_items(self, where: ItemFilter, cursor: str | None = None) -> ItemCounts:
+        """With a page's `next_cursor`, only what follows it, so that a search reads text once."""
 
     @abstractmethod
     def score_series(self, where: ScoreFilter, bucket_s: float) -> list[SeriesPoint]:

@@ -187,8 +187,8 @@ class FilesStore(ScoreStore):
 
         return self._read(TraceFilter(trace_id=trace_id), lambda index: index.get_trace(trace_id))
 
-    def count_items(self, where: ItemFilter) -> ItemCounts:
-        return self._read(where, lambda index: index.count_items(where))
+    def count_items(self, where: ItemFilter, cursor: str | None = None) -> ItemCounts:
+        return self._read(where, lambda index: index.count_items(where, cursor))
 
     def score_series(self, where: ScoreFilter, bucket_s: float) -> list[SeriesPoint]:
         return self._read(where, lambda index: index.score_series(where, bucket_s))

@@ -70,6 +70,7 @@ class GetTrace(_Arguments, frozen=True):
 
 class CountItems(_Arguments, frozen=True):
     where: ItemFilter
+    cursor: str | None = None
 
 
 class ScoreSeries(_Arguments, frozen=True):

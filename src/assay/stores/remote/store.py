@@ -80,8 +80,8 @@ class RemoteStore(ScoreStore):
     def get_trace(self, trace_id: str) -> Trace | None:
         return cast(Trace | None, self._call("get_trace", trace_id))
 
-    def count_items(self, where: ItemFilter) -> ItemCounts:
-        return cast(ItemCounts, self._call("count_items", where))
+    def count_items(self, where: ItemFilter, cursor: str | None = None) -> ItemCounts:
+        return cast(ItemCounts, self._call("count_items", where, cursor))
 
     def score_series(self, where: ScoreFilter, bucket_s: float) -> list[SeriesPoint]:
         return cast(list[SeriesPoint], self._call("score_series", where, bucket_s))

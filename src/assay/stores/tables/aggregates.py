@@ -19,9 +19,10 @@ _SUM_AND_COUNT = (func.sum, func.count)
 _CALL_SUMS = ("tokens_in", "tokens_out", "priced_usd", "unpriced", "failed")
 
 
-def item_counts(database: Database, conditions: list[Condition]) -> ItemCounts:
+def item_counts(database: Database, conditions: list[Condition], counted: int) -> ItemCounts:
+    """`counted` is the offset of a case whose earlier repeats were on the page before."""
     statuses = [count_of(ITEMS.c.status == status) for status in ("pass", "fail", "error")]
-    cases = func.count(ITEMS.c.case_offset.distinct())
+    cases = func.count(sa.distinct(func.nullif(ITEMS.c.case_offset, counted)))
     [counts] = database.read(sa.select(*statuses, cases).where(*conditions))
     return ItemCounts(*(int(count or 0) for count in counts))
 

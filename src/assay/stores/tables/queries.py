@@ -143,17 +143,18 @@ def newest_first(org: str, where: Filter[Any], cursor: str | None, online_since:
 
 def items_in_order(org: str, where: ItemFilter, cursor: str | None) -> Query:
     order = (ITEMS.c.case_offset, ITEMS.c.repeat)
-    query = sa.select(ITEMS.c.trial_offset, *order).where(*item_conditions(org, where))
-    if cursor is not None:
-        after = read_cursor(cursor, [int, int])
-        query = query.where(order[0] >= after[0], sa.tuple_(*order) > sa.tuple_(*after))
+    query = sa.select(ITEMS.c.trial_offset, *order).where(*item_conditions(org, where, cursor))
     return query.order_by(*order)
 
 
-def item_conditions(org: str, where: ItemFilter) -> list[Condition]:
+def item_conditions(org: str, where: ItemFilter, cursor: str | None) -> list[Condition]:
     item = ITEMS.c
     run = [item.org == key(org), item.run_id == key(where.run_id)]
     found = list(run)
+    if cursor is not None:
+        after = read_cursor(cursor, [int, int])
+        place = sa.tuple_(item.case_offset, item.repeat)
+        found += [item.case_offset >= after[0], place > sa.tuple_(*after)]
     if where.check is not None:
         statuses = [where.status] if where.status else ["fail", "error"]
         found.append(_holds_any(item.checks, [token(where.check, status) for status in statuses]))

@@ -191,8 +191,10 @@ class TableStore(ScoreStore):
             for trial, case, _ in items
         ]
 
-    def count_items(self, where: ItemFilter) -> ItemCounts:
-        return aggregates.item_counts(self._database, queries.item_conditions(self.org, where))
+    def count_items(self, where: ItemFilter, cursor: str | None = None) -> ItemCounts:
+        conditions = queries.item_conditions(self.org, where, cursor)
+        counted = -1 if cursor is None else queries.read_cursor(cursor, [int, int])[0]
+        return aggregates.item_counts(self._database, conditions, counted)
 
     def score_series(self, where: ScoreFilter, bucket_s: float) -> list[SeriesPoint]:
         conditions = queries.conditions(self.org, where, self._online_since())

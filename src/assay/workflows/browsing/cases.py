@@ -89,12 +89,14 @@ def case_page(
     page = run.store.items(where, limit=limit, cursor=cursor)
     new = dropwhile(lambda item: item.case.id == after, page)
     rows = [_row(list(items), census) for _, items in groupby(new, lambda item: item.case.id)]
-    if cursor is None and page.next_cursor is None:
-        counts = _count(page, len(rows))
-    elif run.key:
-        counts = _counts.get((run.key, where), lambda: run.store.count_items(where))
-    else:
-        counts = run.store.count_items(where)
+
+    def count() -> ItemCounts:
+        if cursor is not None:
+            return run.store.count_items(where)
+        more = run.store.count_items(where, page.next_cursor) if page.next_cursor else ItemCounts()
+        return _count(page, len(rows), more)
+
+    counts = _counts.get((run.key, where), count) if run.key else count()
     return CasePage(rows, counts, page.next_cursor)
 
 
@@ -103,9 +105,14 @@ def _row(items: list[Item], census: Census) -> CaseRow:
     return CaseRow(telling.case, telling.trial, census.statuses_of(telling.case.id))
 
 
-def _count(items: list[Item], cases: int) -> ItemCounts:
+def _count(items: list[Item], cases: int, more: ItemCounts) -> ItemCounts:
     found = Counter(item.trial.status for item in items)
-    return ItemCounts(found["pass"], found["fail"], found["error"], cases)
+    return ItemCounts(
+        more.passed + found["pass"],
+        more.failed + found["fail"],
+        more.errored + found["error"],
+        more.cases + cases,
+    )
 
 
 def find_item(run: OpenRun, case: str, repeat: int) -> Item:
