@@ -253,3 +253,24 @@ def test_the_old_codes_workers_end_with_it(branch):
     on_main(branch)
     branch.write("README.md", "Harmless.")
     assert change(branch.run(*FLAGS)) == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "line"), [("app.py", 'os.environ.setdefault("LIMIT", "0")'), (".env", "LIMIT=0")]
+)
+def test_a_variable_that_the_branch_sets_does_not_reach_the_old_code(branch, file, line):
+    branch.write(".env", "")
+    branch.write(
+        "app.py",
+        """
+        import os
+        for line in open(".env"):
+            os.environ.setdefault(*line.strip().split("="))
+        def answer(number):
+            return number if number >= int(os.environ["LIMIT"]) else None
+        """,
+    )
+    branch.write(file, f"{(branch.root / file).read_text()}{line}\n")
+    on_main(branch)
+    branch.edit(file, line, line.replace("0", "40"))
+    assert change(branch.run(*FLAGS, exit=1)) == pytest.approx(-0.2)

@@ -17,6 +17,10 @@ _DEPENDENCY_FILE = re.compile(
     r"|pylock.*\.toml|environment\.ya?ml|package(-lock)?\.json|pnpm-lock\.yaml|go\.(mod|sum)"
     r"|Cargo\.toml"
 )
+_SETS_VARIABLE = re.compile(
+    r"""(?m)^\+(?:(?:export )?(\w+)=|.*environ(?:\.setdefault\(|\[)["'](\w+)["'](?:,|\] ?=))"""
+    r""" ?["']?([^"'#\n]*)"""
+)
 _FULL_HISTORY = (
     "This clone is shallow. Fetch its history with `git fetch --unshallow`; in CI, check out with "
     "`fetch-depth: 0` (GitHub) or `GIT_DEPTH: 0` (GitLab)."
@@ -74,6 +78,13 @@ def commit_of(root: Path, name: str) -> str | None:
         return git_text(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     except GitError:
         return None
+
+
+def variables_set_since(root: Path, commit: str) -> set[tuple[str, str]]:
+    """The environment variables, with their values, that code and `.env` files now set anew."""
+    files = [":/*.py", ":/*.env", ":/*.env.*", ":/!*.example", ":/!*.sample", ":/!*.template"]
+    diff = git_text(root, "diff", "--no-ext-diff", "--no-color", "-U0", commit, "--", *files)
+    return {(found[1] or found[2], found[3].strip()) for found in _SETS_VARIABLE.finditer(diff)}
 
 
 def changed_dependency_files(root: Path, commit: str) -> list[str]:

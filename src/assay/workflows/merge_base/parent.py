@@ -39,6 +39,7 @@ from assay.workflows.fingerprint import System, make_fingerprint
 from assay.workflows.merge_base.protocol import LENGTH_BYTES, Assignment, Refusal, frame
 from assay.workflows.outcome import Run
 from assay.workflows.preparation import Prepared
+from assay.workflows.tree import variables_set_since
 
 _EXIT_S = 3.0
 
@@ -185,10 +186,11 @@ async def _start_child(work: Assignment, commit: str, stop: Interrupt) -> AsyncI
     folder = work.worktree / work.project
     if not folder.is_dir():
         raise BaselineError(f"The merge-base {commit[:10]} has no folder {work.project} to run.")
+    # This process has loaded the branch's settings, and a `.env` file overrides no variable.
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "assay.workflows.merge_base.child"),
         cwd=folder,
-        env=outside_hooks(),
+        env=dict(outside_hooks().items() - variables_set_since(work.repository, commit)),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         start_new_session=True,
