@@ -167,4 +167,5 @@ def test_a_file_that_hides_a_standard_module_is_named(project):
 
 def test_flags_that_could_not_work_are_refused(project):
     assert "at most 10,000" in project.assay("run", "e", "--repeats", 10**11, exit=2)
+    assert "There is no run" in project.assay("report", "x" * 300, exit=2)
     assert "--strict could never fail" in project.assay("compare", "e", "e", "--strict", exit=2)

@@ -44,12 +44,12 @@ def compare_runs(
     objection = why_not_comparable(
         rules, candidate.roster, run.fingerprint.evaluators, basis.baseline
     )
+    fix = f"If only checks changed, `assay rescore {old.run_id} --judges` brings them level."
     if not old.is_complete:
         objection = f"Run {old.run_id} did not run all of its cases, so it is no baseline."
+        fix = "Name a complete run."
     if objection and tolerance is not None:
-        raise BaselineError(
-            f"{objection} If only checks changed, `assay rescore {old.run_id}` brings them level."
-        )
+        raise BaselineError(f"{objection} {fix}")
     conclusion = conclude(
         candidate.tally,
         rules,

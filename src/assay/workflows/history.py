@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from os.path import isdir, isfile
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from assay.workflows.outcome import Run
 
 RunReference = Run | Record | str | Path
 
-_FOLDER_NAME = re.compile(r"\w[\w .\-]*")
+_FOLDER_NAME = re.compile(r"\w[\w .\-]{0,199}")
 
 
 class History:
@@ -70,7 +71,7 @@ class History:
     def record(self, reference: str | Path, eval: str | None = None) -> Record:
         """The record for a run id, or in a folder. A stored run is downloaded."""
         path = self.project.root / reference
-        if path.is_dir() or (path.name == RUN_FILE and path.is_file()):
+        if isdir(path) or (path.name == RUN_FILE and isfile(path)):  # noqa: PTH112, PTH113 (any text is safe)
             return _record_within(path if path.is_dir() else path.parent, eval)
         run_id = str(reference)
         if _FOLDER_NAME.fullmatch(run_id):

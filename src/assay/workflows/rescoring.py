@@ -112,7 +112,7 @@ def _record(history: History, run: Run | Record | str | Path) -> Record:
     if not experiment.is_complete:
         raise RecordError(
             f"Run {experiment.run_id} did not run all of its cases, so it cannot be rescored. "
-            "Finish it with --resume, or run the eval again."
+            f"Run the eval again{'' if experiment.stopped_early else ', or add --resume'}."
         )
     _ = record.tally  # Refuses a damaged record before any judge is paid.
     return record
