@@ -33,7 +33,6 @@ _NO_TRACE = (
 )
 _ALL_SKIPPED = "Every check skipped this case, so nothing shows that it passed."
 _PLAIN_ARGUMENTS = frozenset({"input", "output", "expected"})
-_CASE_ARGUMENTS = frozenset({"input", "expected", "row"})
 _CONTAINERS = frozenset({dict, list, set})
 
 
@@ -77,7 +76,7 @@ class TrialRunner:
         self._setup = setup
         self._sink = sink
         self._checks = [
-            (name, evaluator, evaluator.mode == "inline", evaluator.is_judge)
+            (name, evaluator, evaluator.mode == "inline", evaluator.is_judge, _lent(evaluator))
             for name, evaluator in setup.evaluators.items()
         ]
         wanted = {name for evaluator in setup.evaluators.values() for name in evaluator.arguments}
@@ -152,7 +151,7 @@ class TrialRunner:
     def _start_checks(self, scoring: _Scoring) -> None:
         job, verdicts, settled = scoring.job, scoring.verdicts, scoring.production.verdicts
         values = self._arguments(scoring)
-        for name, evaluator, inline, is_judge in self._checks:
+        for name, evaluator, inline, is_judge, lent in self._checks:
             if settled and name in settled:
                 verdicts[name] = settled[name]
                 continue
@@ -173,9 +172,9 @@ class TrialRunner:
                 except Exception as error:
                     verdicts[name] = verdict_of_exception(error)
                 continue
-            for argument, value in keywords.items():
-                if type(value) in _CONTAINERS and argument in _CASE_ARGUMENTS:
-                    keywords[argument] = _copy(value)
+            for argument in lent:
+                if type(keywords.get(argument)) in _CONTAINERS:
+                    keywords[argument] = _copy(keywords[argument])
             verdicts[name] = None  # Holds the check's place in the eval's order.
             scoring.waiting += 1
             timeout, key = self._setup.evaluator_timeout, (scoring, name, is_judge)
@@ -257,6 +256,11 @@ class TrialRunner:
         scoring.waiting -= 1
         if not scoring.waiting:
             self._sink.deliver(scoring.job, _trial(scoring))
+
+
+def _lent(evaluator: Evaluator) -> tuple[str, ...]:
+    """The arguments that are parts of the case, which its other trials and checks also get."""
+    return tuple(name for name in ("input", "expected", "row") if name in evaluator.arguments)
 
 
 def _partial_arguments(
