@@ -1,11 +1,10 @@
 """Marks what changed between two outputs, word by word."""
 
 import re
-from os.path import commonprefix
 from typing import Any, Literal
 
 from msgspec import Struct
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, Postfix, Prefix
 
 from assay.reports.html.values import kind_of, whole_text
 
@@ -15,6 +14,7 @@ MAX_COMPARED = 4000
 _CONTEXT = 300
 _TOKENS = re.compile(r"\w+|\s+|.")
 _LEAST_SHARED = 0.2
+_LEAST_REWRITTEN = 100
 _CHANCE_MATCH = 3
 """Between two changes, a match this short is a coincidence, and would only chop them up."""
 
@@ -34,21 +34,37 @@ def diff(before: Any, after: Any) -> Diff:
     old, new = whole_text(before), whole_text(after)
     if kind_of(before) != kind_of(after) and old == new:
         return Diff([Piece(old, "changed")], [Piece(new, "changed")], "Only the type changed.")
-    start = 0
-    if old != new and max(len(old), len(new)) > MAX_COMPARED:
-        start = max(len(commonprefix([old, new])) - _CONTEXT, 0)  # noqa: RUF071
-    end = start + MAX_COMPARED
-    left, right = _marked(old[start:end], new[start:end])
+    start, shared_end = _unchanged_ends(old, new)
+    one, other = (text[start : len(text) - shared_end][:MAX_COMPARED] for text in (old, new))
+    left, right = _marked(one, other)
     note = "The output did not change." if old == new else None
     shared = sum(len(piece.text) for piece in left if piece.kind == "same")
-    compared = min(len(old[start:end]), len(new[start:end]))
-    if compared > _CONTEXT // 3 and shared < _LEAST_SHARED * compared:
-        left, right = [Piece(old[start:end])], [Piece(new[start:end])]
+    compared = min(len(one), len(other))
+    if compared > _LEAST_REWRITTEN and shared < _LEAST_SHARED * compared:
+        left, right = [Piece(one)], [Piece(other)]
         note = "Rewritten: the two share too little for the changes to be marked."
-    return Diff(_framed(left, start, len(old) - end), _framed(right, start, len(new) - end), note)
+    elif max(len(old), len(new)) - start - shared_end > MAX_COMPARED:
+        left, right = _without_ragged_end(left), _without_ragged_end(right)
+    return Diff(_framed(left, start, len(old)), _framed(right, start, len(new)), note)
 
 
-def _framed(pieces: list[Piece], before: int, after: int) -> list[Piece]:
+def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
+    """How much to leave out at the start and the end of long texts."""
+    if old == new or max(len(old), len(new)) <= MAX_COMPARED:
+        return 0, 0
+    head = Prefix.similarity(old, new)
+    tail = Postfix.similarity(old[head:], new[head:])
+    return max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
+
+
+def _without_ragged_end(pieces: list[Piece]) -> list[Piece]:
+    """Two texts are cut at different words, which would look like one more change."""
+    is_ragged = len(pieces) > 1 and pieces[-1].kind == "changed"
+    return pieces[:-1] if is_ragged and len(pieces[-2].text) > _CONTEXT else pieces
+
+
+def _framed(pieces: list[Piece], before: int, size: int) -> list[Piece]:
+    after = size - before - sum(len(piece.text) for piece in pieces)
     head = [Piece(f"{before:,} unchanged characters", "gap")] if before else []
     tail = [Piece(f"{after:,} more characters", "gap")] if after > 0 else []
     return [*head, *pieces, *tail]

@@ -10,13 +10,14 @@ from assay.core.trials import Trial
 from assay.reports.findings import errors_of
 from assay.reports.text import clip
 from assay.reports.wording import json_value
+from assay.tracing.messages import requests_in
 
 MAX_SHOWN = 12_000
 """Characters of one value. A browser lays out this much at once without a pause."""
 
 _KINDS = {str: "text", bool: "boolean", int: "number", float: "number", type(None): "null"}
-_MAX_TURNS = 200
-_LEAST_OF_A_TURN = 300
+_ROOM_FOR_A_CHAT = 4
+_LEAST_OF_A_TURN = 200
 
 
 class Shown(Struct, frozen=True):
@@ -33,9 +34,8 @@ class Shown(Struct, frozen=True):
 
 class Turn(Struct, frozen=True):
     role: str
-    content: Shown | None
-    rest: Shown | None
-    """The message's other keys, such as its tool calls."""
+    parts: list[Shown]
+    """Its content, the tools that it calls, and its other keys."""
 
 
 def kind_of(value: Any) -> str:
@@ -63,25 +63,41 @@ def one_line(value: Any, limit: int = 160) -> str:
 
 
 def conversation(value: Any, limit: int = MAX_SHOWN) -> list[Turn]:
-    """The turns of a list of chat messages. Any other value has none."""
-    messages = _messages(value)
-    share = max(4 * limit // len(messages), _LEAST_OF_A_TURN) if messages else 0
-    return [_turn(message, min(share, limit)) for message in messages]
+    """The turns of a chat message, of a list of them or of a request that holds one.
+
+    Any other value has none, and neither has a conversation too long to be read this way.
+    """
+    messages, room = _messages(value), limit * _ROOM_FOR_A_CHAT
+    if not messages or len(messages) * _LEAST_OF_A_TURN > room:
+        return []
+    share = limit if len(encode(value)) <= room else min(room // len(messages), limit)
+    turns = [_turn(message, share) for message in messages]
+    if isinstance(value, dict) and "role" not in value and len(value) > 1:
+        others = {key: item for key, item in value.items() if key != "messages"}
+        turns.append(Turn("", [shown(others, share)]))
+    return turns
 
 
 def _messages(value: Any) -> list[dict[str, Any]]:
-    is_chat = (
-        isinstance(value, list)
-        and len(value) <= _MAX_TURNS
-        and all(isinstance(item, dict) and isinstance(item.get("role"), str) for item in value)
+    if isinstance(value, dict):
+        value = [value] if "role" in value and "content" in value else value.get("messages")
+    is_chat = isinstance(value, list) and all(
+        isinstance(item, dict) and isinstance(item.get("role"), str) for item in value
     )
     return value if is_chat else []
 
 
 def _turn(message: dict[str, Any], limit: int) -> Turn:
     rest = {key: item for key, item in message.items() if key != "role" and item is not None}
-    content = shown(rest.pop("content"), limit) if "content" in rest else None
-    return Turn(clip(message["role"], 40), content, shown(rest, limit) if rest else None)
+    parts = [shown(rest.pop("content"), limit)] if "content" in rest else []
+    if requests := requests_in({"tool_calls": rest.get("tool_calls")}):
+        del rest["tool_calls"]
+        calls = "\n".join(f"{call.name}({json_value(call.args)})" for call in requests)
+        parts.append(Shown("JSON", clip(calls, limit), len(calls)))
+    if rest:
+        line = json_value(rest)
+        parts.append(Shown("JSON", clip(line, limit), len(line)))
+    return Turn(clip(message["role"], 40), parts)
 
 
 def has_output(trial: Trial) -> bool:

@@ -15,7 +15,7 @@ class Step(Struct, frozen=True):
     span: Span
     depth: int
     kind: str
-    """One of model, tool and step."""
+    """One of model, tool and other."""
     start: float
     width: float
     """Both in percent of the whole."""
@@ -57,7 +57,7 @@ def lay_out(spans: Sequence[Span], budget: int) -> Waterfall:
             span,
             min(len(route) - 1, MAX_INDENT),
             _kind(span),
-            (span.start - origin) * 1000 * scale if timed else 100 * route[-1] / len(kept),
+            (span.start - origin) * 1000 * scale,
             max(span.duration_ms, 0.0) * scale,
         )
         for route, span in sorted(((path(span), span) for span in kept), key=lambda pair: pair[0])
@@ -77,4 +77,4 @@ def lay_out(spans: Sequence[Span], budget: int) -> Waterfall:
 def _kind(span: Span) -> str:
     if span.usage is not None:
         return "model"
-    return "tool" if span.op_type in (TOOL, TOOL_REQUEST) else "step"
+    return "tool" if span.op_type in (TOOL, TOOL_REQUEST) else "other"

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from starlette.responses import Response
 
-from assay.core.errors import UsageError
 from assay.core.experiments import Experiment
 from assay.core.results import Comparison
 from assay.reports.report import Result
@@ -42,8 +41,6 @@ def show(visit: Visit) -> Response:
             raise
         baseline = None
     if afresh and baseline is not None:
-        if "running" in (run.status, baseline.experiment.status):
-            raise UsageError("Two runs can be compared once both have ended.")
         run = compared(visit.results, baseline, opened)
     assert run.comparison is not None
     return visit.page(

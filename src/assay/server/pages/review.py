@@ -34,6 +34,7 @@ def show(visit: Visit) -> Response:
         asked=_first_prompt(item.trial.checks[judge]) if item else None,
         whole=partial(visit.links.download, run.run_id, *desk.trial) if desk.trial else None,
         needs=_NEEDS,
+        unpublished=opened.copied is not None,
     )
 
 

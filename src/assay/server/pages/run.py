@@ -11,6 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from assay.core.jsonform import as_text
 from assay.core.trials import CheckStatus
+from assay.reports.html.values import has_output
 from assay.reports.report import Result, resume_command
 from assay.server.pages.visit import Visit, one_of
 from assay.stores import Item, ItemFilter
@@ -92,7 +93,7 @@ def export(visit: Visit) -> Response:
 
 def _cells(item: Item, checks: list[str]) -> list[Any]:
     case, trial = item.case, item.trial
-    values = (case.input, case.expected, trial.output if trial.checks else UNSET)
+    values = (case.input, case.expected, trial.output if has_output(trial) else UNSET)
     cells = [case.id, trial.repeat, trial.status, ", ".join(case.tags)]
     cells += [None if value is UNSET else _as_cell(value) for value in values]
     cells += [trial.error, round(trial.duration_ms, 3), trial.usage and trial.usage.cost_usd]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from assay.core.cases import Case
-from assay.core.errors import BaselineError
+from assay.core.errors import BaselineError, UsageError
 from assay.core.experiments import Experiment
 from assay.core.results import Flip
 from assay.core.trials import Trial
@@ -36,7 +36,8 @@ def compared(results: Results, baseline: OpenRun, run: OpenRun) -> Experiment:
                 # Ungated, the objection comes back as a warning.
                 return compare_runs(old, new).experiment
 
-    # A run that has not ended is refused, so no answer is kept under a key of None.
+    if "running" in (run.experiment.status, baseline.experiment.status):
+        raise UsageError("Two runs can be compared once both have ended.")
     return _comparisons.get((baseline.key, run.key), compare)
 
 

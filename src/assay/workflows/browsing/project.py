@@ -66,9 +66,6 @@ class _Source:
             return self.store().find_experiment(run_id)
         return None
 
-    def is_open_as(self, store: ScoreStore) -> bool:
-        return store is self._store
-
     def close(self) -> None:
         if self._store is not None and self._store is not self.setting:
             self._store.close()
@@ -85,7 +82,7 @@ class ProjectResults(Results):
             with use_project(project):
                 self._evals = load_evals(project)
         except UsageError as error:
-            if not project.runs_dir.exists() and project.settings.scores is None:
+            if not project.state_dir.exists() and project.settings.scores is None:
                 raise
             # A project that runs its evals from pytest or a notebook has no such module.
             if project.settings.evals != "evals" or any(project.root.glob("evals*")):
@@ -136,7 +133,7 @@ class ProjectResults(Results):
         source = self._source_of(run)
         if run.status != "running" and source.find(run_id) == run:
             return OpenRun(run, source.store())
-        return OpenRun(run, self._copy(folder, run_id))
+        return self._copy(folder, run)
 
     @contextmanager
     def record(self, run: OpenRun) -> Iterator[Record]:
@@ -147,7 +144,7 @@ class ProjectResults(Results):
                 yield record
 
     def label_store(self, run: OpenRun, *, writing: bool = False) -> ScoreStore:
-        if not self._copies.is_open_as(run.store):
+        if run.copied is None:
             return run.store
         store = self._source_of(run.experiment).store()
         if writing:
@@ -217,14 +214,14 @@ class ProjectResults(Results):
     def _experiment(self, folder: Path) -> Experiment:
         return self._experiments.get(_stamp(folder / RUN_FILE), lambda: Record(folder).experiment)
 
-    def _copy(self, folder: Path, run_id: str) -> ScoreStore:
+    def _copy(self, folder: Path, run: Experiment) -> OpenRun:
         store = self._copies.store()
         with self._copying:
             stamp = (_stamp(folder / RUN_FILE), _stamp(folder / JOURNAL_FILE))
-            if self._copied.get(run_id) != stamp:
+            if self._copied.get(run.run_id) != stamp or not store.find_experiment(run.run_id):
                 publish_record(Record(folder), store)
-                self._copied[run_id] = stamp
-        return store
+                self._copied[run.run_id] = stamp
+        return OpenRun(run, store, stamp)
 
 
 def _started(run: Experiment) -> float:

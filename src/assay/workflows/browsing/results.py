@@ -1,7 +1,7 @@
 """The runs that the pages can show."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,13 +26,16 @@ class OpenRun(Struct, frozen=True):
 
     experiment: Experiment
     store: ScoreStore
+    copied: Hashable = None
+    """Where `store` is only a private copy of the record, the state of the files it was made of."""
 
     @property
     def key(self) -> tuple[object, ...] | None:
-        """Names the run's content. None while that may still change."""
+        """Names the run's content. None where that may change unnoticed."""
         run = self.experiment
-        ended = run.status != "running"
-        return (self.store.org, run.run_id, run.started_at, run.finished_at) if ended else None
+        if run.status == "running" and self.copied is None:
+            return None
+        return self.store.org, run.run_id, run.started_at, run.finished_at, self.copied
 
 
 class Standing(Struct, frozen=True, gc=False):

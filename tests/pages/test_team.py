@@ -1,0 +1,123 @@
+from contextlib import closing
+
+import pytest
+
+from assay import publish
+from assay.server.catalog.database import Catalog
+from assay.server.catalog.keys import revoke_key
+from assay.server.pages.site import PAGES
+from assay.stores import ScoreFilter, open_store
+from assay.stores.record import Record
+from tests.support.model_server import ModelServer
+from tests.support.pages import Pages, listed, words
+from tests.support.service import answer, service_in_thread
+
+QUERY = {"id": "i0", "judge": "quality", "name": "quality", "part": "output"}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    data = tmp_path_factory.mktemp("service")
+    with ModelServer(answer) as gateway, service_in_thread(data, gateway=gateway.url) as running:
+        yield running
+
+
+def signed_in(org):
+    pages = Pages(f"{org.url}/ui")
+    pages.page("/sign-in", {"credential": org.key})
+    return pages
+
+
+@pytest.fixture
+def owner(service):
+    org = service.org(holder="ada")
+    org.dataset("private", "a secret question", "another")
+    org.run("private", judge={"model": "judge", "name": "quality", "criteria": "It is kind."})
+    org.pages = signed_in(org)
+    [org.its_run] = org.pages.page("/").xpath("//a[@class='over']/@href")
+    return org
+
+
+def every_request(owner):
+    for method, path, _ in PAGES:
+        path = path.replace("/runs/{run_id}", owner.its_run).replace("{name:path}", "private-runs")
+        yield path, {"action": "archive", "label": "pass"} if method == "POST" else None
+
+
+def test_every_page_needs_sign_in_and_belongs_to_one_org(service, owner):
+    stranger, other = Pages(f"{service.url}/ui"), signed_in(service.org())
+    for path, form in every_request(owner):
+        assert "API key or token" in stranger.text(path, form, 401, **QUERY)
+        text = other.text(path, form, 200 if path == "/" else 404, **QUERY)
+        assert "secret" not in text.lower()
+    assert "No runs yet" in other.text("/")
+    assert owner.rows("/datasets/private/items")[0]["status"] == "ACTIVE"
+    for path, form in every_request(owner):
+        assert owner.pages.send(path, form, **QUERY).ok, path
+
+
+def test_a_read_key_looks_and_cannot_change(service, owner):
+    reader = signed_in(service.org(owner.name, write=False))
+    for path, form in every_request(owner):
+        assert reader.send(path, form, **QUERY).status_code == (403 if form else 200), path
+    assert not reader.page(f"{owner.its_run}/case", id="i0").xpath("//main//form")
+
+
+def test_signing_in_returns_to_the_page_and_only_to_ours(service, owner):
+    pages = Pages(f"{service.url}/ui")
+    [action] = pages.page(owner.its_run, code=401, q="another").xpath("//form/@action")
+    refused = pages.send(action, {"credential": owner.key[:-1]})
+    assert refused.status_code == 401 and owner.key[:-1] not in refused.text
+    assert pages.send(action, {"credential": owner.key}, headers={}).status_code == 403
+    assert listed(pages.page(action, {"credential": owner.key})) == ["i1"]
+
+    elsewhere = pages.session.post(
+        f"{pages.url}/sign-in?next=//example.invalid/ui/",
+        {"credential": owner.key},
+        headers={"Origin": "https://assay.invalid", "Sec-Fetch-Site": "same-origin"},
+        allow_redirects=False,
+    )
+    assert elsewhere.headers["location"] == "/ui/"
+    for part in ("HttpOnly", "Path=/ui/", "SameSite=lax", "Secure"):
+        assert part in elsewhere.headers["set-cookie"]
+
+
+def test_signing_out_or_revoking_the_key_ends_the_visit(service, owner):
+    assert "API key or token" in signed_in(owner).text("/sign-out", {}, 401)
+    with closing(Catalog(service.data)) as catalog:
+        revoke_key(catalog, owner.key)
+    assert "was revoked" in owner.pages.text("/", code=401)
+
+
+def test_the_services_address_leads_to_the_pages(service):
+    for path in ("/", "/ui"):
+        assert Pages(service.url).send(path).url == f"{service.url}/ui/"
+
+
+def test_edits_go_to_the_orgs_dataset(owner):
+    path = f"{owner.its_run}/case?id=i0"
+    [seen] = owner.pages.page(path).xpath("//input[@name='seen']/@value")
+    owner.pages.page(path, {"action": "save", "seen": seen, "form": "json", "expected": "[1]"})
+    owner.pages.page(path, {"action": "archive"})
+    edited, untouched = owner.rows("/datasets/private/items")
+    assert (edited["expectedOutput"], edited["status"]) == ([1], "ARCHIVED")
+    assert (edited["input"], untouched["status"]) == ("a secret question", "ACTIVE")
+
+
+def test_a_label_is_a_human_score_by_whoever_signed_in(owner):
+    page = owner.pages.page(f"{owner.its_run}/review")
+    assert words(page.xpath("//blockquote")[0]) == "It is kind."
+    owner.pages.page(page.xpath("//form[@class='answer']/@action")[0], {"label": "fail"})
+    with open_store(owner.store_setting) as store:
+        [score] = store.scores(ScoreFilter(source="human"))
+    assert (score.name, score.author, score.passed) == ("quality", "ada", False)
+
+
+def test_published_runs_are_compared_and_say_where_to_edit(service, project, sandbox):
+    org = service.org()
+    for folder in project.records("shop"):
+        publish(Record(folder), org.store_setting)
+    (old, new), pages = project.runs["shop"], signed_in(org)
+    assert pages.page(f"/runs/{new}/comparison").xpath("//del/text()")[0] == "coming"
+    assert pages.page(f"/runs/{old}/comparison", baseline=new).xpath("//del/text()") == ["coming"]
+    assert "assay dataset push" in pages.text(f"/runs/{new}/case", id="c1")
