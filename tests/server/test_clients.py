@@ -71,6 +71,8 @@ def test_cases_go_there_and_back_without_loss(dataset, org, tmp_path):
     assert org.get("/datasets/faq")["description"] == "kept"
     assert "--force" in dataset("pull", "faq", exit_code=2)
     assert "no dataset 'absent'" in dataset("pull", "absent", exit_code=2)
+    org.dataset("empty")
+    assert "'empty' has no items" in dataset("pull", "empty", exit_code=2)
 
 
 def test_items_come_here_and_back_without_loss(dataset, org, monkeypatch):
@@ -150,3 +152,10 @@ def test_the_backend_says_what_is_wrong_and_follows_no_redirect(org, service):
         with pytest.raises(StoreError, match="307"):
             open_store(org.store_setting | {"url": moved.origin}).scores()
         assert len(moved.requests) == 1
+
+
+@pytest.mark.parametrize("command", [["list"], ["revoke", "abc"]])
+def test_a_mistyped_data_folder_is_no_service_without_keys(tmp_path, command):
+    result = CliRunner().invoke(assay, ["keys", *command, "--data", str(tmp_path / "typo")])
+    assert (result.exit_code, "--data" in result.output) == (2, True)
+    assert not (tmp_path / "typo").exists()

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from assay.cli.shared import print_table
-from assay.server.catalog.database import Catalog
+from assay.core.errors import UsageError
+from assay.server.catalog.database import SQLITE_FILE, Catalog
 from assay.server.catalog.keys import create_key, list_keys, revoke_key
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -35,6 +36,15 @@ def data_options(command: _Command) -> _Command:
     return data(database(command))
 
 
+def _existing(data: Path, database: str | None) -> closing[Catalog]:
+    """A mistyped folder must not pass for a service that has no keys."""
+    if database is None and not (data / SQLITE_FILE).exists():
+        raise UsageError(
+            f"{data} has no {SQLITE_FILE}. Give the service's own --data or --database."
+        )
+    return closing(Catalog(data, database))
+
+
 @click.group()
 def keys() -> None:
     """Manage the service's API keys. A running service sees each change at once."""
@@ -57,7 +67,7 @@ def create(data: Path, database: str | None, org: str, name: str | None, read_on
 def list_(data: Path, database: str | None, org: str | None) -> None:
     """Show each key's id, org, name and access."""
     rows = [["id", "org", "name", "access", "created"]]
-    with closing(Catalog(data, database)) as catalog:
+    with _existing(data, database) as catalog:
         for key in list_keys(catalog, org):
             access = "revoked" if key.revoked else "write" if key.can_write else "read"
             created = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(key.created / 1e6))
@@ -70,6 +80,6 @@ def list_(data: Path, database: str | None, org: str | None) -> None:
 @click.argument("id")
 def revoke(data: Path, database: str | None, id: str) -> None:
     """End a key, named by its ID or by the key itself."""
-    with closing(Catalog(data, database)) as catalog:
+    with _existing(data, database) as catalog:
         key = revoke_key(catalog, id)
     click.echo(f"Revoked {key.id} ({key.name}, of {key.org}).")

@@ -64,6 +64,8 @@ def push(dataset: Dataset, service: ServiceClient, name: str, *, prune: bool = F
 def pull(service: ServiceClient, name: str, target: Path, *, overwrite: bool = False) -> int:
     """Write a dataset as JSONL, archived items too. Returns how many cases it has."""
     rows = list(map(row_of_item, _items(service, name)))
+    if not rows:
+        raise UsageError(f"The service's dataset {name!r} has no items to pull.")
     return import_dataset(Dataset(rows), target, overwrite=overwrite)
 
 

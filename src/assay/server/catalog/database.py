@@ -18,6 +18,8 @@ from assay.stores.sql.sqlite import SqliteDatabase
 from assay.stores.tables.queries import read_cursor, write_cursor
 from assay.stores.tables.schema import Query
 
+SQLITE_FILE = "service.db"
+
 _SCHEMA = Schema(Path(__file__).with_name("migrations"), "assay_service_version")
 _CLOCKS = {
     "sqlite": "CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)",
@@ -44,7 +46,7 @@ class Catalog:
         except OSError as error:
             raise StoreError(f"The data folder {data} cannot be made: {error.strerror}.") from None
         self.database: SqlDatabase = (
-            PostgresDatabase(url, _SCHEMA) if url else SqliteDatabase(data / "service.db", _SCHEMA)
+            PostgresDatabase(url, _SCHEMA) if url else SqliteDatabase(data / SQLITE_FILE, _SCHEMA)
         )
         self.read = self.database.read
         self.close = self.database.close
