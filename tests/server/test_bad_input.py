@@ -5,10 +5,17 @@ import http.client
 import subprocess
 import sys
 import tracemalloc
+from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec import to_builtins
+from msgspec.structs import replace
 
+from assay.core.spans import Usage
 from assay.server.bodies import MAX_BODY, MIB
+from assay.stores import TraceFilter, open_store
+from tests.support.stored_runs import call, case, experiment, lines, trial
 
 JSON = {"Content-Type": "application/json"}
 GZIP = JSON | {"Content-Encoding": "gzip"}
@@ -19,7 +26,8 @@ def test_a_refusal_is_problem_details(org):
     for response in (org.send("GET", "/datasets/absent"), org.send("GET", "/v1/nothing")):
         assert response.headers["content-type"] == "application/problem+json"
         assert response.json().items() >= {"status": 404, "title": "Not Found"}.items()
-    assert "application/json" in org.send("POST", "/datasets", data={"name": "d"}).json()["detail"]
+    assert "not valid JSON" in org.send("POST", "/datasets", data={"name": "d"}).json()["detail"]
+    assert "1 to 64 letters" in org.post("/datasets", {"name": "a b"}, 400)["detail"]
 
 
 def test_a_fault_of_the_services_own_goes_only_to_its_log(org, service, monkeypatch, caplog):
@@ -53,6 +61,46 @@ def test_a_gigabyte_in_gzip_is_refused_in_bounded_memory(org, path):
         assert tracemalloc.get_traced_memory()[1] < 3 * MAX_BODY
     finally:
         tracemalloc.stop()
+
+
+def test_many_small_bodies_that_unpack_to_large_ones_take_turns(org):
+    body = gzip.compress(b'{"name": "d", "description": "%b"}' % (b"x" * 8 * MIB))
+
+    def status(_):
+        return org.send("POST", "/datasets", GZIP, data=body).status_code
+
+    tracemalloc.start()
+    try:
+        with ThreadPoolExecutor(40) as pool:
+            assert set(pool.map(status, range(40))) == {400}
+        assert tracemalloc.get_traced_memory()[1] < 20 * 8 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_stores_routes_limit_containers_too(org):
+    many = b"[%b[]]" % (b"[]," * 4_000_000)
+    score = b'{"scores": [{"name": "q", "value": 1, "id": "s", "metadata": {"a": %b}}]}' % many
+    assert org.send("POST", "/store/put_scores", JSON, data=score).status_code == 413
+    line = b64encode(b'{"id": "a", "input": %b}\n' % many).decode()
+    org.post("/store/put_lines", {"run_id": "r", "part": "cases", "offset": 0, "lines": line}, 413)
+
+
+def test_a_page_of_large_rows_ends_early_and_loses_none(org, monkeypatch):
+    monkeypatch.setattr("assay.server.paging.PAGE_BYTES", 1000)
+    org.dataset("d", *map(str, range(60)))
+    run = org.run("d")
+    assert len(run["results"]) == 60
+    for path, count in (
+        ("/traces", 60),
+        ("/observations", 120),
+        (f"/runs/{run['id']}/results", 60),
+    ):
+        assert len(org.get(path)["data"]) == 25
+        assert len(set(map(str, org.rows(path)))) == count
+    with open_store(org.store_setting) as store:
+        assert len(store.fetch(TraceFilter(), 100, None).rows) == 25
+        assert len(store.traces(TraceFilter(role="system"))) == 60
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -98,3 +146,20 @@ def test_generated_requests_get_no_server_error_and_documented_replies(org, gate
     command += [*options.split(), "--suppress-health-check", "all"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("number", [2**63, 2**70, -(2**70)])
+def test_an_integer_that_no_column_holds_is_no_outage(each_org, number):
+    def put(part, row, status):
+        body = {"run_id": "run-1", "part": part, "offset": 0}
+        body["lines"] = b64encode(lines([row])).decode()
+        each_org.post("/store/put_lines", body, status)
+
+    each_org.post("/store/put_experiment", {"experiment": to_builtins(experiment())}, 200)
+    put("cases", case("a", "x"), 200)
+    for field in ("repeat", "attempt"):
+        put("trials", replace(trial("a"), **{field: number}), 400)
+    usage = Usage(calls=number, tokens_in=number, tokens_out=number, unpriced=number)
+    put("trials", replace(trial("a"), spans=(replace(call("c", "m"), usage=usage),)), 200)
+    where = {"kind": "ItemFilter", "run_id": "run-1", "repeat": number}
+    assert each_org.post("/store/fetch", {"where": where, "limit": 1}, 200)["rows"] == []

@@ -62,7 +62,7 @@ def test_definitions_page_newest_first(each_org):
     found = each_org.rows("/evaluators", limit=3)
     assert [each["scoreName"] for each in found] == [f"e{n}" for n in reversed(range(7))]
     assert "cursor" in each_org.get("/evaluators", 400, cursor="made-up")["detail"]
-    assert "500" in each_org.get("/evaluators", 400, limit=501)["detail"]
+    each_org.get("/evaluators", 400, limit=-1)
 
 
 @pytest.mark.parametrize(
@@ -99,3 +99,34 @@ def test_a_page_of_large_items_ends_early_and_loses_none(each_org):
     first = each_org.get("/datasets/d/items")
     rest = each_org.rows("/datasets/d/items", cursor=first["nextCursor"])
     assert [[item["id"] for item in page] for page in (first["data"], rest)] == [[*"0123"], [*"45"]]
+
+
+def test_empty_text_for_an_optional_field_or_parameter_is_as_if_left_out(org):
+    org.dataset("d")
+    item = org.post(
+        "/datasets/d/items", {"id": "", "status": "", "input": "", "expectedOutput": ""}
+    )
+    assert (item["status"], item["input"], item["expectedOutput"]) == ("ACTIVE", "", "")
+    assert org.post("/evaluators", {"name": "e", "model": "", "scoreName": ""})["scoreName"] == "e"
+    assert org.post("/rubrics", {"name": "q", "dataType": ""})["dataType"] == "NUMERIC"
+    score = org.post("/scores", {"name": "q", "value": 0, "stringValue": "", "dataType": ""})
+    blank = dict.fromkeys(("name", "runName", "traceId", "datasetName", "limit", "cursor"), "")
+    assert org.rows("/scores", **blank) == [score]
+    assert org.get("/metrics", range="", interval="")["range"]["range"] == "24h"
+    judge = {"name": "", "model": "judge", "criteria": ""}
+    assert org.run("d", runName="", judge=judge)["scored"] == 1
+    org.post("/datasets", {"name": ""}, 400)
+
+
+@pytest.mark.parametrize("label", [None, "text/plain", "application/x-www-form-urlencoded"])
+def test_json_is_read_whatever_its_content_type_says(org, label):
+    response = org.send("POST", "/datasets", {"Content-Type": label}, data='{"name": "d"}')
+    assert (response.status_code, response.json()["name"]) == (201, "d")
+
+
+def test_an_item_that_names_another_dataset_than_its_path_is_refused(org):
+    org.dataset("d")
+    org.post("/datasets/d/items", {"datasetName": "other", "input": 1}, 400)
+    org.post("/datasets/d/items/batch", {"items": [{"datasetName": "other"}]}, 400)
+    org.post("/datasets/d/items", {"datasetName": "d", "input": 2})
+    assert [item["input"] for item in org.rows("/datasets/d/items")] == [2]

@@ -66,9 +66,41 @@ def test_a_config_binds_what_comes_through_the_store_backend(org, tmp_path):
     with open_store(org.store_setting) as store:
         with pytest.raises(UsageError, match="0 or 1"):
             store.put_scores([Score(name="exact", value=3, trace_id="t")])
-        with pytest.raises(UsageError, match="0 or 1"):
+        with pytest.raises(UsageError, match=r'0 or 1, not 0.7.*case "a".*Change the config'):
             publish_record(record, store)
-    assert org.rows("/scores") == []
+        assert org.rows("/scores") == []
+        org.post("/score-configs", {"name": "exact"})
+        publish_record(record, store)
+        assert store.find_experiment(record.experiment.run_id) == record.experiment
+    assert [score["value"] for score in org.rows("/scores")] == [0.7]
+
+
+def test_a_config_overrules_the_type_that_a_score_claims(org):
+    org.post("/score-configs", {"name": "n", "maxValue": 1})
+    org.post("/score-configs", {"name": "c", "dataType": "CATEGORICAL", "categories": ["calm"]})
+    for claimed in ("NUMERIC", "BOOLEAN", "CATEGORICAL"):
+        number, label = {"name": "n", "value": 0.5}, {"name": "c", "stringValue": "calm"}
+        for score, kind in ((number, "NUMERIC"), (label, "CATEGORICAL")):
+            assert org.post("/scores", score | {"dataType": claimed})["dataType"] == kind
+        org.post("/scores", {"name": "n", "value": 2, "dataType": claimed}, 400)
+    org.post("/scores", {"name": "unbound", "value": 0.5, "dataType": "BOOLEAN"}, 400)
+    assert "stringValue" in org.post("/scores", {"name": "n"}, 400)["detail"]
+
+
+def test_an_idempotency_key_that_is_used_again_overwrites_nothing(org):
+    org.dataset("d")
+    for value in (1, 2, 2):
+        org.post("/scores", {"name": "q", "value": value}, headers={"Idempotency-Key": "1"})
+        org.post("/datasets/d/items", {"input": value}, headers={"Idempotency-Key": "1"})
+    assert [score["value"] for score in org.rows("/scores")] == [2, 1]
+    assert [item["input"] for item in org.rows("/datasets/d/items")] == [1, 2]
+
+
+def test_a_limit_is_capped_and_the_cursor_leads_to_the_rest(org):
+    org.post("/scores/batch", {"scores": [{"name": "q", "value": 1}] * 501})
+    sizes = [len(org.get("/scores", limit=limit)["data"]) for limit in (None, 0, 500, 1000)]
+    assert sizes == [100, 100, 500, 500]
+    assert len(org.rows("/scores", limit=1000)) == 501
 
 
 @pytest.mark.parametrize("value", ["NaN", "Infinity", "1e999", "true", '"1"', "null", "9" * 400])

@@ -32,10 +32,10 @@ class ScoreConfig(Struct, frozen=True, rename="camel"):
     def check(self, value: float | None, label: str | None) -> None:
         if self.data_type == "CATEGORICAL":
             if label not in (self.categories or ()):
-                raise self._refusal(f"one of {preview(self.categories)}", label)
+                raise self._refusal(f"one of {preview(self.categories)}", label or value)
         elif self.data_type == "BOOLEAN":
             if value not in (0, 1):
-                raise self._refusal("0 or 1", value)
+                raise self._refusal("0 or 1", label if value is None else value)
         elif value is None:
             raise self._refusal("a number", label)
         elif self.min_value is not None and value < self.min_value:

@@ -23,6 +23,7 @@ from assay.server.settings import ServiceSettings
 from assay.stores import open_store
 
 _THREADS_FOR_AN_ORG = 6
+_LARGE_BODIES_FOR_AN_ORG = 3
 _BACKENDS = {
     **dict.fromkeys(("postgres", "postgresql"), "postgres"),
     **dict.fromkeys(("clickhouse", "http", "https", "chdb"), "clickhouse"),
@@ -76,6 +77,8 @@ class Tenant:
         self.runs = Runs(service.catalog, org)
         self.threads = asyncio.Semaphore(_THREADS_FOR_AN_ORG)
         """Its share of the request threads, so that a busy org leaves the others theirs."""
+        self.large_bodies = asyncio.Semaphore(_LARGE_BODIES_FOR_AN_ORG)
+        """A few kilobytes of gzip can take many megabytes, so such requests go a few at a time."""
         self.put_scores: Coalescer[Sequence[Score], list[Score]] = Coalescer(
             partial(write_scores, self.definitions, self.store)
         )

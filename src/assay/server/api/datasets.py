@@ -44,6 +44,7 @@ class ItemBody(Body):
     expected_output: Any = None
     metadata: dict[str, Any] | None = None
     status: Literal["ACTIVE", "ARCHIVED"] | None = None
+    dataset_name: str | None = Field(None, description="If given, the one in the path.")
 
 
 class PlacedItemBody(ItemBody):
@@ -164,10 +165,12 @@ def list_items(
 def _write(
     call: Call, dataset: str, bodies: Sequence[ItemBody], idempotency_key: str | None
 ) -> list[str]:
-    ids = wire.ids_for(len(bodies), idempotency_key)
+    ids = wire.ids_for(len(bodies), idempotency_key, call.document)
     items = {}
     for body, spare_id in zip(bodies, ids, strict=True):
         id = body.id or spare_id
+        if body.dataset_name and body.dataset_name != dataset:
+            raise ProblemError(400, "An item's datasetName is not the dataset in the path.")
         if id in items:
             raise ProblemError(400, f"The batch has two items with the id {id!r}.")
         items[id] = _checked_item(id, body)

@@ -1,18 +1,23 @@
 """What happens to every request before its handler: who is calling, and may they?"""
 
 import inspect
+import traceback
 from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 
 from assay.core.jsonform import encode, valid_text
-from assay.server.bodies import MAX_BODY, media_type, parse_json, read_body
+from assay.server.bodies import MAX_BODY, parse_json, read_body
+from assay.server.catalog.keys import NAME_PATTERN, NAME_RULE
 from assay.server.identity import Principal
 from assay.server.problems import ProblemError, as_problem
 from assay.server.service import Service, Tenant
@@ -43,7 +48,13 @@ Caller = Annotated[Call, Depends(_current_call)]
 
 
 class _CheckedRequest(Request):
-    """Gives FastAPI the body that was already read within the limits."""
+    """Gives FastAPI the body that was already read within the limits, and no empty parameter."""
+
+    def __init__(self, request: Request, call: Call) -> None:
+        pairs = request.scope["query_string"].split(b"&")
+        query = b"&".join(pair for pair in pairs if pair.partition(b"=")[2])
+        scope = {**request.scope, "query_string": query, "assay.call": call}
+        super().__init__(scope, request.receive)
 
     async def body(self) -> bytes:
         return (await _current_call(self)).body
@@ -69,23 +80,28 @@ class TenantRoute(APIRoute):
         handle = super().get_route_handler()
         needs_thread = not inspect.iscoroutinefunction(self.endpoint)
 
+        async def answer(request: Request, held: AsyncExitStack) -> Response:
+            call = await self._admit(request, held)
+            if needs_thread:
+                await held.enter_async_context(call.tenant.threads)
+            return await handle(_CheckedRequest(request, call))
+
         async def guarded(request: Request) -> Response:
             try:
-                call = request.scope["assay.call"] = await self._admit(request)
-                checked = _CheckedRequest(request.scope, request.receive)
-                if not needs_thread:
-                    return await handle(checked)
-                async with call.tenant.threads:
-                    return await handle(checked)
+                async with AsyncExitStack() as held:
+                    return await answer(request, held)
             except Exception as error:
-                return self.refusal(request, to_problem(error))
+                refusal = self.refusal(request, to_problem(error))
+                # Its frames hold the body in a cycle, and many bodies fit between collections.
+                traceback.clear_frames(error.__traceback__)
+                return refusal
 
         return guarded
 
     def refusal(self, request: Request, problem: ProblemError) -> Response:
         return problem_response(problem)
 
-    async def _admit(self, request: Request) -> Call:
+    async def _admit(self, request: Request, held: AsyncExitStack) -> Call:
         service: Service = request.app.state.service
         scheme, _, credential = request.headers.get("authorization", "").partition(" ")
         credential = credential.strip() if scheme.lower() == "bearer" else ""
@@ -95,13 +111,15 @@ class TenantRoute(APIRoute):
             raise ProblemError(401, detail, {"WWW-Authenticate": "Bearer"})
         if self.writes and not principal.can_write:
             raise ProblemError(403, "This credential can only read.")
-        body = await read_body(request, self.max_body) if request.method == "POST" else b""
-        document = None
+        tenant, body, document = service.tenant(principal.org), b"", None
+        if request.method == "POST":
+            wait_for_room = partial(held.enter_async_context, tenant.large_bodies)
+            body = await read_body(request, self.max_body, wait_for_room)
         if body and self.body_field is not None:
-            if media_type(request) != "application/json":
-                raise ProblemError(415, "Send the body with Content-Type: application/json.")
             document = await parse_json(body)
-        return Call(principal, service.tenant(principal.org), service, credential, body, document)
+            # FastAPI goes by this header, which `curl -d` and the like get wrong.
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+        return Call(principal, tenant, service, credential, body, document)
 
 
 def tenant_router(tag: str) -> APIRouter:
@@ -115,7 +133,9 @@ def to_problem(error: Exception) -> ProblemError:
             f"{'.'.join(map(str, fault['loc']))[:200]}: {fault['msg']}"
             for fault in error.errors()[:_SHOWN_ERRORS]
         ]
-        return ProblemError(400, "; ".join(faults).replace("Value error, ", ""))
+        detail = "; ".join(faults).replace("Value error, ", "")
+        pattern = f"String should match pattern '{NAME_PATTERN}'"
+        return ProblemError(400, detail.replace(pattern, f"A name is {NAME_RULE}"))
     if isinstance(error, HTTPException):
         return ProblemError(error.status_code, error.detail, error.headers)
     return as_problem(error)

@@ -5,6 +5,7 @@ from pydantic import Field
 from assay.core.results import GateVerdict
 from assay.server.api.wire import Dated, View, moment
 from assay.server.catalog.runs import Outcome, RunRow, Status
+from assay.server.paging import ROWS_AT_ONCE
 from assay.server.runs.hosting import item_score
 from assay.stores import Item, ItemFilter, ScoreStore
 
@@ -91,5 +92,5 @@ def result_view(item: Item) -> Result:
 
 
 def summary_view(store: ScoreStore, run: RunRow) -> RunSummary:
-    items = store.stream(ItemFilter(run_id=run.experiment_id))
+    items = store.stream(ItemFilter(run_id=run.experiment_id), ROWS_AT_ONCE)
     return RunSummary(**dict(run_view(store, run)), results=list(map(result_view, items)))

@@ -15,6 +15,7 @@ from assay.server.api.run_views import Result, Run, RunSummary, result_view, run
 from assay.server.api.wire import Body, Limit, Listing, listing
 from assay.server.catalog.keys import KEY_PREFIX
 from assay.server.catalog.runs import JudgeSpec, RunPlan, RunRow
+from assay.server.paging import bounded_page
 from assay.server.problems import ProblemError
 from assay.server.runs.replica import Attempt
 from assay.server.scoring import configs_for
@@ -116,7 +117,7 @@ def list_results(
 ) -> Listing[Result]:
     """The items that have ended, in the dataset's order."""
     where = ItemFilter(run_id=call.tenant.runs.get(id).experiment_id)
-    return listing(call.tenant.store.items(where, limit=limit, cursor=cursor), result_view)
+    return listing(bounded_page(call.tenant.store, where, limit, cursor), result_view)
 
 
 async def _carry_out(

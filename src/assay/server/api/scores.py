@@ -1,16 +1,19 @@
 """Scores."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
 from pydantic import Field
+from starlette.concurrency import run_in_threadpool
 
 from assay.core import scores
+from assay.core.errors import UsageError
 from assay.server.api import wire
 from assay.server.api.routing import Call, Caller, tenant_router
 from assay.server.api.wire import Body, Limit, Listing, View, Written, listing
+from assay.server.problems import ProblemError
 from assay.server.scoring import DATA_TYPES, ScoreConfig, WireType, configs_for
 from assay.stores import ScoreFilter
 
@@ -89,14 +92,32 @@ def list_scores(
 async def _write(
     call: Call, bodies: Sequence[ScoreBody], idempotency_key: str | None
 ) -> list[scores.Score]:
-    author, now = call.principal.name, time.time()
-    new = [
+    if any(body.value is None and body.string_value is None for body in bodies):
+        raise ProblemError(400, "A score needs a value or a stringValue.")
+    ids = wire.ids_for(len(bodies), idempotency_key, call.document)
+    try:
+        new = _scores(bodies, ids, call.principal.name)
+    except UsageError:
+        # A dataType that does not fit the value is no fault where a config overrules it.
+        names = {body.name for body in bodies}
+        configs = await run_in_threadpool(configs_for, call.tenant.definitions, names)
+        new = _scores(bodies, ids, call.principal.name, overruled=configs)
+    return await call.tenant.put_scores(new)
+
+
+def _scores(
+    bodies: Sequence[ScoreBody], ids: Sequence[str], author: str, overruled: Container[str] = ()
+) -> list[scores.Score]:
+    now = time.time()
+    return [
         scores.Score(
             id=body.id or spare_id,
             name=body.name,
             value=body.value,
             label=body.string_value,
-            data_type=body.data_type and DATA_TYPES[body.data_type],
+            data_type=DATA_TYPES[body.data_type]
+            if body.data_type and body.name not in overruled
+            else None,
             source="api",
             trace_id=body.trace_id or None,
             run_name=body.run_name or None,
@@ -106,9 +127,8 @@ async def _write(
             author=author,
             timestamp=now,
         )
-        for body, spare_id in zip(bodies, wire.ids_for(len(bodies), idempotency_key), strict=True)
+        for body, spare_id in zip(bodies, ids, strict=True)
     ]
-    return await call.tenant.put_scores(new)
 
 
 def _is_of_a_check(score: scores.Score) -> bool:

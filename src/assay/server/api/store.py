@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,13 +10,15 @@ from fastapi import APIRouter, Response
 from msgspec.structs import astuple
 from starlette.concurrency import run_in_threadpool
 
-from assay.core.errors import RecordError
-from assay.core.jsonform import encode
-from assay.core.trials import Trial
+from assay.core.errors import RecordError, UsageError
+from assay.core.jsonform import encode, preview
+from assay.core.trials import Verdict
 from assay.server.api.routing import Call, Caller, TenantRoute
+from assay.server.bodies import MAX_CONTAINERS, limit_containers
 from assay.server.catalog.runs import OWN_SUFFIX
+from assay.server.paging import bounded_fetch
 from assay.server.problems import ProblemError
-from assay.server.scoring import configs_for
+from assay.server.scoring import ScoreConfig, configs_for
 from assay.stores.contract import check_format, unknown_run
 from assay.stores.lines import numbered
 from assay.stores.remote import operations
@@ -24,6 +27,7 @@ from assay.stores.remote.operations import OPERATIONS, Operation
 router = APIRouter(prefix="/store", tags=["store"])
 
 _REFERENCE = "#/components/schemas/store.{name}"
+_MAX_CONTAINERS = 4 * MAX_CONTAINERS
 
 
 class _WritingRoute(TenantRoute):
@@ -44,20 +48,42 @@ def _check_experiment(call: Call, given: operations.PutExperiment) -> None:
 
 def _check_lines(call: Call, given: operations.PutLines) -> None:
     _refuse_own(given.run_id)
-    experiment = call.tenant.store.find_experiment(given.run_id)
-    if experiment is None:
+    limit_containers(given.lines, _MAX_CONTAINERS)
+    if call.tenant.store.find_experiment(given.run_id) is None:
         raise ProblemError(404, str(unknown_run(given.run_id)))
-    configs = configs_for(call.tenant.definitions, experiment.fingerprint.evaluators)
-    for trial in _trials(given.lines) if configs and given.part == "trials" else ():
-        for name, verdict in trial.checks.items():
-            if name in configs and verdict.status in ("pass", "fail"):
-                score = float(verdict.passed) if verdict.score is None else verdict.score
-                configs[name].check(score, verdict.label)
+    checks = list(_scored_checks(given.lines)) if given.part == "trials" else []
+    configs = configs_for(call.tenant.definitions, {name for _, name, _ in checks})
+    for case, name, verdict in checks:
+        if name in configs:
+            _check_verdict(configs[name], case, verdict)
 
 
-def _trials(lines: bytes) -> Iterator[Trial]:
+class _Checked(msgspec.Struct):
+    """As much of a trial as becomes scores."""
+
+    case: str
+    checks: dict[str, Verdict]
+
+
+def _scored_checks(lines: bytes) -> Iterator[tuple[str, str, Verdict]]:
     with suppress(ValueError, RecursionError):  # The store refuses these, and says where.
-        yield from (msgspec.json.decode(line, type=Trial) for _, line in numbered(0, lines))
+        for _, line in numbered(0, lines):
+            trial = msgspec.json.decode(line, type=_Checked)
+            for name, verdict in trial.checks.items():
+                if verdict.status in ("pass", "fail"):
+                    yield trial.case, name, verdict
+
+
+def _check_verdict(config: ScoreConfig, case: str, verdict: Verdict) -> None:
+    try:
+        score = float(verdict.passed) if verdict.score is None else verdict.score
+        config.check(score, verdict.label)
+    except UsageError as error:
+        raise ProblemError(
+            400,
+            f"{error} The check of that name gave it to the case {preview(case, 60)}. Change the "
+            "config with POST /v1/evals/score-configs, or rename the check and run again.",
+        ) from None
 
 
 def _refuse_own(run_id: str) -> None:
@@ -73,6 +99,7 @@ _CHECKS: dict[str, Callable[[Call, Any], None]] = {
 
 
 def _arguments(call: Call, operation: Operation) -> Any:
+    limit_containers(call.body, _MAX_CONTAINERS)
     try:
         return msgspec.json.decode(call.body, type=operation.arguments)
     except (ValueError, RecursionError) as error:
@@ -84,11 +111,9 @@ def _endpoint(name: str, operation: Operation) -> Callable[..., Any]:
         given = _arguments(call, operation)
         if name in _CHECKS:
             _CHECKS[name](call, given)
-        try:
-            result = getattr(call.tenant.store, name)(*astuple(given))
-        except OverflowError:
-            raise ProblemError(400, "A number in the body is too large.") from None
-        return Response(encode(result), media_type="application/json")
+        store = call.tenant.store
+        method = partial(bounded_fetch, store) if name == "fetch" else getattr(store, name)
+        return Response(encode(method(*astuple(given))), media_type="application/json")
 
     async def put_scores(call: Caller) -> None:
         async with call.tenant.threads:

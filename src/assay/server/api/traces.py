@@ -12,6 +12,7 @@ from assay.server.api import wire
 from assay.server.api.metrics import cents
 from assay.server.api.routing import Caller, tenant_router
 from assay.server.api.wire import Limit, Listing, View, listing, moment
+from assay.server.paging import bounded_page
 from assay.server.problems import not_found
 
 router = tenant_router("traces")
@@ -81,7 +82,7 @@ def list_traces(
 ) -> Listing[Trace]:
     """Newest first. Judges' own traces are left out."""
     where = stores.TraceFilter(role="system", run_name=run, dataset=dataset, session_id=session)
-    return listing(call.tenant.store.traces(where, limit=limit, cursor=cursor), _trace)
+    return listing(bounded_page(call.tenant.store, where, limit, cursor), _trace)
 
 
 @router.get("/traces/{id:path}")
@@ -103,7 +104,7 @@ def list_observations(
 ) -> Listing[Observation]:
     """Model calls, newest first. An unknown cost is null."""
     where = stores.ObservationFilter(model=model, user=user, trace_id=trace)
-    page = call.tenant.store.observations(where, limit=limit, cursor=cursor)
+    page = bounded_page(call.tenant.store, where, limit, cursor)
     return listing(page, lambda each: _observation(call.principal.org, each))
 
 

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from pydantic.alias_generators import to_camel
 
 from assay.core.errors import did_you_mean
-from assay.core.jsonform import encode
+from assay.core.jsonform import canonical, encode
 from assay.core.scores import LAST_TIMESTAMP
 from assay.server.catalog.definitions import Entry
 from assay.server.catalog.keys import NAME_PATTERN
@@ -22,7 +22,12 @@ from assay.stores import Page
 MAX_TEXT = 65_536
 MAX_BATCH = 10_000
 DEFAULT_LIMIT = 100
+MAX_LIMIT = 500
 _CHECKED_FOR_SLIPS = 20
+# Many clients send every field of their own type, with empty text for those that are not set.
+_NEVER_EMPTY = frozenset(
+    {"id", "name", "status", "model", "scoreName", "runName", "dataType", "stringValue"}
+)
 
 _Row = TypeVar("_Row")
 _View = TypeVar("_View")
@@ -42,7 +47,11 @@ Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
 
-Limit = Annotated[int, Query(ge=1, le=500)]
+Limit = Annotated[
+    int,
+    Query(ge=0, description=f"A page has at most {MAX_LIMIT} rows, whatever this asks for."),
+    AfterValidator(lambda asked: min(asked, MAX_LIMIT) or DEFAULT_LIMIT),
+]
 DatasetFilter = Annotated[str | None, Query(alias="datasetName")]
 RunFilter = Annotated[str | None, Query(alias="runName")]
 TraceIdFilter = Annotated[str | None, Query(alias="traceId")]
@@ -51,7 +60,7 @@ IdempotencyKey = Annotated[
     Header(
         min_length=1,
         max_length=256,
-        description="Sending a request again with the same key does not repeat its rows.",
+        description="Sending the same body again with the same key does not repeat its rows.",
     ),
 ]
 
@@ -63,12 +72,16 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, given: Any) -> Any:
+    def _screen(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
         known = _field_names(cls)
-        if isinstance(given, dict) and not known.issuperset(given):
+        if not known.issuperset(given):
             for name in sorted(given.keys() - known)[:_CHECKED_FOR_SLIPS]:
                 if hint := did_you_mean(name[:100], known.difference(given)):
                     raise ValueError(f"There is no field {name[:100]!r}.{hint}")
+        if "" in given.values():
+            return {k: value for k, value in given.items() if value != "" or k not in _NEVER_EMPTY}
         return given
 
     def stored(self) -> dict[str, Any]:
@@ -116,11 +129,14 @@ def listing(page: Page[_Row], render: Callable[[_Row], _View]) -> Listing[_View]
     return Listing(data=list(map(render, page)), next_cursor=page.next_cursor)
 
 
-def ids_for(count: int, idempotency_key: str | None = None) -> list[str]:
-    """Ids for rows that come without: new ones, or the same again for the same key."""
+def ids_for(count: int, idempotency_key: str | None, document: Any) -> list[str]:
+    """Ids for rows that come without: new ones, or the same again for the same key and body.
+
+    By the key alone, a caller who used one twice would overwrite the rows of the first time.
+    """
     if idempotency_key is None:
         # They sort by time, which keeps writes together in an index.
         stem = f"{time.time_ns():016x}{os.urandom(8).hex()}"
     else:
-        stem = blake2b(idempotency_key.encode(), digest_size=16).hexdigest()
+        stem = blake2b(canonical([idempotency_key, document]), digest_size=16).hexdigest()
     return [stem] if count == 1 else [f"{stem}-{number:04d}" for number in range(count)]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from assay.core.jsonform import decode, encode
 from assay.server.catalog.database import Catalog, now, page_of, table
+from assay.server.paging import PAGE_BYTES
 from assay.server.problems import not_found
 from assay.stores import Page
 from assay.stores.tables.queries import read_cursor
@@ -15,7 +16,6 @@ from assay.stores.tables.rows import key
 
 Kind = Literal["dataset", "evaluator", "score config"]
 
-_PAGE_BYTES = 16 << 20
 _NAMED = table("definitions", "org kind name created updated body")
 _ITEMS = table("items", "org dataset item_id position active created updated body")
 
@@ -112,7 +112,7 @@ class Definitions:
             for row in found:
                 rows.append(row)
                 size += len(row[0])
-                if size > _PAGE_BYTES:
+                if size > PAGE_BYTES:
                     limit = len(rows) - 1
                     break
         return page_of(rows, limit, 1, Entry.of_row)
