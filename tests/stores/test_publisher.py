@@ -73,7 +73,7 @@ def test_a_store_that_hangs_is_left_behind_and_never_looks_finished(store, folde
     reached.wait()
 
     message = publisher.finish(0.05)
-    assert "more than 0.05 s" in message
+    assert "longer than scores_timeout" in message
     assert "`assay publish run-1`" in message
     assert store.list_experiments(FINISHED) == []
     release.set()
