@@ -36,18 +36,26 @@ _ERROR_STATUSES = {
 
 
 class Endpoint:
-    def __init__(self, settings: ModelSettings, where: str, private: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        where: str,
+        private: tuple[str, ...] = (),
+        alias: str | None = None,
+    ) -> None:
+        """`alias` stands for the address in errors."""
         url, headers = locate(settings, where)
         self.settings = settings
         self.address = transport.public_form(url)
         self._route = transport.Route(
             url=url,
-            label=f"{settings.model!r} at {url.host_port_subcomponent}",
+            label=f"{settings.model!r} at {alias or url.host_port_subcomponent}",
             headers=transport.request_headers(url, where, headers, settings.headers),
             proxy=transport.proxy_for(url, settings.proxy, where),
             timeout=settings.timeout,
             max_retries=settings.max_retries,
             private=private,
+            concealed=alias is not None,
         )
         self._key = f"{self.address} {settings.model}"
         self._params = settings.request_params()

@@ -199,7 +199,7 @@ class _GatewayModel(EndpointModel):
     def _resolve(self) -> "Endpoint":
         from assay.models.endpoint import Endpoint
 
-        return Endpoint(self._settings, "The gateway", self._private)
+        return Endpoint(self._settings, "The gateway", self._private, "the gateway")
 
 
 class FunctionModel(Model):
@@ -280,6 +280,9 @@ def gateway_model(base_url: str, model: str, authorization: str | None = None) -
     and is masked in whatever the gateway sends back.
     """
     headers = {"authorization": authorization} if authorization else {}
-    secret = (authorization or "").strip().rpartition(" ")[2]
+    whole = (authorization or "").strip()
+    token = whole.rpartition(" ")[2]
+    # A short token could be any word, so it is masked only after its scheme.
+    secret = token if len(token) >= MIN_SECRET_LENGTH else whole
     settings = ModelSettings(model=model, base_url=base_url, api_key="", headers=headers)
     return _GatewayModel(settings, (secret,) if len(secret) >= MIN_SECRET_LENGTH else ())

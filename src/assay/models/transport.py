@@ -53,6 +53,8 @@ class Route(Struct, frozen=True, kw_only=True):
     """Whether a request that may already have been acted on can be sent again."""
     private: tuple[str, ...] = ()
     """Credentials to mask in replies, when they must not be registered for the whole process."""
+    concealed: bool = False
+    """Whether errors are read by people who should not learn the address."""
 
     def __repr__(self) -> str:
         return f"<Route {self.label}>"
@@ -156,7 +158,9 @@ async def _retry(
 
 def _connection_failure(route: Route, error: Exception) -> Exception:
     unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-    if isinstance(error, aiohttp.ClientResponseError):
+    if route.concealed and not isinstance(error, TimeoutError):
+        detail = type(error).__name__
+    elif isinstance(error, aiohttp.ClientResponseError):
         detail = error.message  # Its full text has the URL, query and all.
     elif isinstance(error, aiohttp.ConnectionTimeoutError):
         detail = "connecting timed out"
@@ -171,7 +175,7 @@ def _connection_failure(route: Route, error: Exception) -> Exception:
 
 
 def _status_failure(route: Route, status: int, response: Response) -> Exception:
-    if 300 <= status < 400:
+    if 300 <= status < 400 and not route.concealed:
         place = response.headers.get("location", "").partition("?")[0]
         advice = "Redirects are not followed; if you trust that address, configure it."
         return RequestError(_clean(route, f"{route.label} redirects to {place}. {advice}"), status)
