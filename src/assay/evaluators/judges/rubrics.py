@@ -98,13 +98,15 @@ def llm_judge(
     field: str | None = None,
     show: Sequence[str] | None = None,
     rubric_is_text: bool = False,
+    needs_score: bool = False,
 ) -> Judge:
     """A model scores the output from 0 to 1, and says whether it passes unless `threshold` does.
 
     Set `rubric_is_text` for a rubric that someone else wrote, so that it cannot name a file.
+    With `needs_score`, a reply that only says whether it passes is an error, not a 1 or a 0.
     """
     parts, file = _ordered(show), None if rubric_is_text else rubric_file(rubric)
-    scale = Scores(threshold)
+    scale = Scores(threshold, needs_score=needs_score)
     question = Question(resource, "score", file or rubric, scale, parts, examples, temperature)
     name = name or (file.stem if file else "llm_judge")
     return _judge_showing(question, name, show, field)

@@ -65,19 +65,20 @@ class Scores:
     keys: tuple[str, ...] = ("score", "passed")
     labels: tuple[str, ...] = ()
 
-    def __init__(self, threshold: float | None) -> None:
+    def __init__(self, threshold: float | None, *, needs_score: bool = False) -> None:
         if threshold is not None and not _is_score(threshold):
             raise UsageError(f"A judge's threshold is a number from 0 to 1, not {threshold!r}.")
         self._threshold = threshold
+        self._needs_score = needs_score or threshold is not None
         self.schema = _schema(score={"type": "number"}, passed={"type": "boolean"})
-        self.settings: Any = threshold
+        self.settings: Any = [threshold, "needs score"] if needs_score else threshold
 
     def read(self, answer: Mapping[str, Any]) -> Verdict:
         score, passed = answer.get("score"), answer.get("passed")
         if passed is not None and not isinstance(passed, bool):
             raise UnreadableError('its "passed" is neither true nor false')
         if score is None:
-            if passed is None or self._threshold is not None:
+            if passed is None or self._needs_score:
                 raise UnreadableError('it has no "score"')
             score = float(passed)
         if not _is_score(score):
