@@ -12,8 +12,10 @@ import pytest
 import requests
 
 from assay.core.errors import StoreError
+from assay.core.experiments import Experiment
 from assay.server.catalog.database import Catalog
-from assay.server.catalog.runs import JudgeSpec, Lease, RunPlan
+from assay.server.catalog.runs import JudgeSpec, Lease, Outcome, RunPlan
+from assay.stores import open_store
 from tests.support import otlp
 from tests.support.model_server import failure
 from tests.support.postgres import find_programs, running_postgres
@@ -24,6 +26,12 @@ CREDENTIAL = "a-callers-own-credential"
 
 def calls_for(gateway, prompt):
     return sum(seen.prompt == prompt for seen in gateway.requests)
+
+
+def ended_experiment(org, run):
+    with open_store(org.store_setting) as store:
+        eventually(lambda: store.find_experiment(run["experimentId"]).status != "running")
+        return store.find_experiment(run["experimentId"])
 
 
 def test_after_a_kill_under_load_every_acknowledged_write_is_there(tmp_path, gateway, release):
@@ -53,7 +61,12 @@ def test_after_a_kill_under_load_every_acknowledged_write_is_there(tmp_path, gat
         for path, ids in acknowledged.items():
             assert ids <= {row["id"] for row in org.rows(path)}
         assert org.get(f"/runs/{run['id']}")["status"] == "interrupted"
+        stored = ended_experiment(org, run)
+        assert (stored.status, stored.gate.verdict) == ("interrupted", "error")
+        assert (stored.summary.planned, stored.summary.passed) == (2, 1)
+        assert "crashed" in str(org.when(run, items=2, scored=1, avgScore=1)["reasons"])
         resumed = org.post(f"/runs/{run['id']}/resume", status=200)
+        assert ended_experiment(org, run).status == "finished"
     assert (resumed["scored"], resumed["verdict"], calls_for(gateway, "done")) == (2, "pass", 1)
 
 
@@ -119,6 +132,7 @@ def test_two_replicas_agree_on_limits_and_status(tmp_path, postgres_url, gateway
 
         one.process.kill()
         there.when(first, status="interrupted")
+        assert ended_experiment(there, first).status == "interrupted"
         release.set()
         assert there.post(f"/runs/{first['id']}/resume", status=200)["scored"] == 2
         assert calls_for(gateway, "done") == 2, "once for each run"
@@ -169,12 +183,30 @@ def test_a_replica_that_cannot_renew_its_lease_stops_the_run(tmp_path, gateway, 
     assert calls_for(gateway, "done") == 1
 
 
-def test_a_run_that_was_stopped_before_its_cases_were_stored_starts_over(org, service):
+@pytest.mark.parametrize("announced", [False, True])
+def test_a_run_that_was_stopped_before_its_cases_were_stored_starts_over(org, service, announced):
     org.dataset("d", "a")
     judges = (JudgeSpec("q", "judge", "Good."),)
     plan = RunPlan(dataset="d", name="r", model="small", judges=judges, user="ana", items=1)
-    service.app.state.service.tenant(org.name).runs.begin(plan, Lease("gone", 0, 1))
+    tenant = service.app.state.service.tenant(org.name)
+    run = tenant.runs.begin(plan, Lease("gone", 60, 1))
+    if announced:
+        announcement = Experiment(run_id=run.experiment_id, eval="d-runs", started_at=1)
+        tenant.store.put_experiment(announcement)
+    tenant.runs.end(run, "interrupted", None)
+    eventually(lambda: not tenant.runs.abandoned())
+    assert [each.status for each in tenant.store.list_experiments()] == ["interrupted"] * announced
+    assert org.get(f"/runs/{run.id}").items() >= {"items": 1, "verdict": "error"}.items()
     assert org.run("d", runName="r", resume=True, judge=None)["scored"] == 1
+
+
+def test_a_run_that_was_resumed_meanwhile_is_not_ended_as_abandoned(each_org, each_service):
+    plan = RunPlan(dataset="d", name="r", model="small", judges=(), user="ana", items=1)
+    runs = each_service.app.state.service.tenant(each_org.name).runs
+    stale = runs.begin(plan, Lease("gone", 0, 1))
+    runs.reopen(stale.id, Lease("alive", 60, 1))
+    runs.settle(stale, "interrupted", Outcome(items=1, scored=0, errored=0), pytest.fail)
+    assert runs.get(stale.id).status == "running"
 
 
 def fill(org):

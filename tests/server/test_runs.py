@@ -10,7 +10,7 @@ from assay.core import redaction
 from assay.core.errors import StoreError
 from assay.core.trials import Verdict
 from assay.stores import download, open_store
-from tests.support.model_server import Say, failure
+from tests.support.model_server import Raw, Say, failure
 from tests.support.service import answer, eventually, service_in_thread
 from tests.support.stored_runs import experiment
 
@@ -77,6 +77,32 @@ def test_a_judges_unusable_reply_is_an_error_and_no_score(org):
     assert run["results"][1]["score"] is None
     assert "from 0 to 1" in run["results"][1]["error"]
     assert len(org.rows("/scores")) == 1
+
+
+def test_a_judge_that_gives_no_score_is_given_none(org, gateway):
+    gateway.script(lambda seen: '{"passed": true}' if seen.body["model"] == "judge" else "out")
+    org.dataset("d", "a")
+    [result] = org.run("d", 502)["results"]
+    assert (result["score"], 'no "score"' in result["error"]) == (None, True)
+    assert org.rows("/scores") == []
+
+
+@pytest.mark.parametrize(
+    "reply", [failure(401), Raw(b"<html>"), Raw(status=307, headers={"Location": "/inner"})]
+)
+def test_an_items_error_keeps_the_gateways_address_to_the_operator(org, gateway, reply):
+    gateway.script(reply)
+    org.dataset("d", "a")
+    shown = str([org.run("d", 502), org.rows("/traces"), org.rows("/observations")])
+    assert "'small' at the gateway" in shown
+    assert ("127.0.0.1" in shown, "/inner" in shown) == (False, False)
+
+
+def test_a_short_model_credential_is_masked_too(org, gateway):
+    gateway.script(lambda seen: failure(401, f"{seen.headers['authorization']} is wrong"))
+    org.dataset("d", "a")
+    error = org.run("d", 502, {"X-Model-Authorization": "k1"})["results"][0]["error"]
+    assert "[redacted] is wrong" in error
 
 
 def test_a_run_that_scores_nothing_is_a_502_with_its_summary(org, gateway):

@@ -9,6 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from assay.core.version import __version__
+from assay.server import reference
 from assay.server.api import datasets, definitions, metrics, otlp, runs, scores, store, traces
 from assay.server.api.routing import PROBLEM_TYPE, problem_response, to_problem
 from assay.server.pages import team
@@ -53,18 +54,21 @@ def create_app(settings: ServiceSettings, runner: RunnerFactory | None = None) -
         version=__version__,
         description=f"Every route under `{PREFIX}` also answers under `{_OTHER_PREFIX}`.",
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _refuse},
     )
     app.state.service = service
+    app.add_middleware(service.replica.traffic.middleware)
     for prefix in (PREFIX, _OTHER_PREFIX):
         for part in (scores, datasets, definitions, runs, traces, metrics, store):
             app.include_router(part.router, prefix=prefix, include_in_schema=prefix == PREFIX)
         app.include_router(_public, prefix=prefix, include_in_schema=prefix == PREFIX)
     app.include_router(_public, include_in_schema=False)
     app.include_router(otlp.router)
+    app.add_route("/docs", reference.page_for(app), include_in_schema=False)
     app.mount(team.PREFIX, team.TeamSite(service).router())
     for door in ("/", team.PREFIX):
         app.add_route(door, team.entrance, include_in_schema=False)

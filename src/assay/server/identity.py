@@ -16,6 +16,7 @@ from assay.server.catalog.database import Catalog
 from assay.server.catalog.keys import KEY_PREFIX, Key, find_keys
 from assay.server.coalescing import Coalescer
 from assay.server.settings import JwtSettings
+from assay.stores.tables.rows import key as column_form
 
 # No shared-secret algorithm, under which a public key would be enough to forge a token.
 _ALGORITHMS = [
@@ -76,11 +77,12 @@ class _TokenVerifier:
         except (jwt.PyJWTError, KeyError, TypeError):
             return None
         org, scopes = claims.get(settings.org_claim), claims.get("scope", claims.get("scp"))
-        if not isinstance(org, str) or not org:
+        # The tables must hold an org's name as it is, for work that starts from a row.
+        if not isinstance(org, str) or not org or column_form(org) != org:
             return None
         scopes = scopes.split() if isinstance(scopes, str) else scopes
         can_write = isinstance(scopes, list) and settings.write_scope in scopes
-        return Principal(valid_text(org), valid_text(claims["sub"]), can_write, by_token=True)
+        return Principal(org, valid_text(claims["sub"]), can_write, by_token=True)
 
 
 def _key_finder(source: str) -> Callable[[str], Any]:

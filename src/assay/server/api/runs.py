@@ -129,8 +129,9 @@ async def _carry_out(
         place = f"{request.url.path.partition('/runs')[0]}/runs/{attempt.run.id}"
         headers = {"Location": place, "Preference-Applied": "respond-async"}
         return _answer(await run_in_threadpool(get_run, call, attempt.run.id), 202, headers)
-    if problem := await asyncio.wrap_future(attempt.ended):
-        raise problem
+    with call.service.replica.traffic.aside():
+        if problem := await asyncio.wrap_future(attempt.ended):
+            raise problem
     return await run_in_threadpool(_summary, call, attempt.run.id)
 
 

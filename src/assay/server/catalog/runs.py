@@ -5,6 +5,7 @@ interrupted, and its `attempt` number keeps the old replica from touching it aga
 """
 
 import os
+from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
@@ -99,6 +100,16 @@ def release_runs(catalog: Catalog, replica: str) -> None:
         connection.execute(held.values(status="interrupted", updated=now()))
 
 
+def orgs_with_abandoned_runs(catalog: Catalog) -> list[str]:
+    return [org for (org,) in catalog.read(sa.select(_C.org).where(_abandoned(catalog)).distinct())]
+
+
+def _abandoned(catalog: Catalog) -> sa.ColumnElement[bool]:
+    """No replica has the run, and none recorded how it ended."""
+    lapsed = sa.and_(_C.status == "running", _C.lease_until <= catalog.clock)
+    return sa.and_(sa.or_(lapsed, _C.status == "interrupted"), _C.outcome.is_(None))
+
+
 class Runs:
     """Bound to one org."""
 
@@ -170,6 +181,20 @@ class Runs:
     def end(self, run: RunRow, status: Status, outcome: Outcome | None) -> None:
         body = outcome and encode(outcome)
         self._change(self._attempt(run), status=status, outcome=body, updated=now())
+
+    def abandoned(self) -> list[RunRow]:
+        rows = self._catalog.read(self._rows.where(_abandoned(self._catalog)))
+        return [_run_row(*row) for row in rows]
+
+    def settle(
+        self, run: RunRow, status: Status, outcome: Outcome, publish: Callable[[], None]
+    ) -> None:
+        """End a run if it is still abandoned. No one can resume it while `publish` runs."""
+        update = sa.update(_RUNS).where(self._mine, self._attempt(run), _abandoned(self._catalog))
+        ended = update.values(status=status, outcome=encode(outcome), updated=now())
+        with self._catalog.writing(self._org) as connection:
+            if connection.execute(ended).rowcount:
+                publish()
 
     def _change(self, condition: sa.ColumnElement[bool], **changes: Any) -> int | None:
         """The run's `cancelling` flag, or None if no run met the condition."""

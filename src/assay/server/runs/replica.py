@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from typing import Any
 
@@ -16,18 +16,38 @@ from assay.runner.loop import run_sync
 from assay.runner.scheduler import Interrupt
 from assay.server.catalog.database import Catalog
 from assay.server.catalog.definitions import Definitions
-from assay.server.catalog.runs import Lease, RunRow, Runs, Status, release_runs
-from assay.server.problems import as_problem
+from assay.server.catalog.runs import (
+    Lease,
+    RunRow,
+    Runs,
+    Status,
+    orgs_with_abandoned_runs,
+    release_runs,
+)
+from assay.server.problems import as_problem, log
+from assay.server.runs.abandoned import settle
 from assay.server.runs.hosting import Workspace, outcome_of
-from assay.server.runs.steps import EvalRunner
+from assay.server.runs.steps import EvalRunner, GivingWay
 from assay.server.settings import ServiceSettings
+from assay.server.traffic import Traffic
 from assay.stores import ScoreStore
 
 _CANCELLED = "The run was cancelled."
 _STOPPING = "The service was stopped."
 _LOST = "The service lost touch with its database."
 _RENEW_EVERY_S = 0.5
+_SWEEP_EVERY_S = 2.0
 _GRACE_S = 20.0
+
+
+@contextmanager
+def _logging_faults() -> Iterator[None]:
+    """For work that is tried again. Requests already report an outage."""
+    try:
+        with suppress(StoreError):
+            yield
+    except Exception:
+        log.exception("An abandoned run could not be ended")
 
 
 class Attempt:
@@ -72,6 +92,8 @@ class Replica:
         self._store = store
         self._attempts: set[Attempt] = set()
         self._stopping = False
+        self._closed = threading.Event()
+        self.traffic = Traffic()
         folder = settings.data / "replicas"
         folder.mkdir(exist_ok=True)
         # A process holds its lock for life, so a free one is a dead process's.
@@ -81,10 +103,13 @@ class Replica:
                 path.unlink(missing_ok=True)
         self._alive = FileLock(folder / f"{self.lease.replica}.lock", thread_local=False)
         self._alive.acquire()
+        self._sweeper = threading.Thread(target=self._sweep, daemon=True)
+        self._sweeper.start()
 
     def launch(self, org: str, run: RunRow, runner: EvalRunner) -> Attempt:
         """Carry out a run that was taken under this replica's `lease`."""
         attempt = Attempt(run, Runs(self._catalog, org), self.lease)
+        runner = GivingWay(runner, self.traffic.give_way)
         self._attempts.add(attempt)
         if self._stopping:
             attempt.interrupt.request(_STOPPING)
@@ -101,7 +126,20 @@ class Replica:
     def close(self) -> None:
         self.interrupt_all()
         wait([attempt.ended for attempt in self._attempts.copy()], _GRACE_S)
+        self._closed.set()
+        self._sweeper.join(_GRACE_S)
         self._alive.release()
+
+    def _sweep(self) -> None:
+        while True:
+            with _logging_faults():
+                for org in orgs_with_abandoned_runs(self._catalog):
+                    runs, store = Runs(self._catalog, org), self._store.for_org(org)
+                    for run in runs.abandoned():
+                        with _logging_faults():
+                            settle(run, runs, store, self._settings.data)
+            if self._closed.wait(_SWEEP_EVERY_S):
+                return
 
     def _see_through(self, org: str, attempt: Attempt, runner: EvalRunner) -> None:
         problem = None

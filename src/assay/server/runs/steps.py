@@ -25,6 +25,26 @@ RunnerFactory = Callable[[str | None], EvalRunner]
 """Makes one run's runner from the caller's `Authorization` for models, which dies with it."""
 
 
+class GivingWay:
+    """A runner that calls `give_way` around each step."""
+
+    def __init__(self, runner: EvalRunner, give_way: Callable[[], None]) -> None:
+        self._runner = runner
+        self._give_way = give_way
+
+    async def complete(self, model: str, input: Any) -> str:
+        self._give_way()
+        output = await self._runner.complete(model, input)
+        self._give_way()
+        return output
+
+    async def judge(self, judge: JudgeSpec, input: Any, expected: Any, output: str) -> Verdict:
+        self._give_way()
+        verdict = await self._runner.judge(judge, input, expected, output)
+        self._give_way()
+        return verdict
+
+
 class GatewayRunner:
     """Takes both steps at an OpenAI-compatible gateway, as the caller."""
 
@@ -43,7 +63,9 @@ class GatewayRunner:
             is_boolean = judge.config is not None and judge.config.data_type == "BOOLEAN"
             rubric = judge.criteria + _ZERO_OR_ONE * is_boolean
             model = self._model(judge.model)
-            self._judges[judge.name] = llm_judge(model, rubric, judge.name, rubric_is_text=True)
+            self._judges[judge.name] = llm_judge(
+                model, rubric, judge.name, rubric_is_text=True, needs_score=True
+            )
         verdict: Verdict = await self._judges[judge.name](
             input=input, expected=expected, output=output
         )

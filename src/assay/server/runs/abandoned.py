@@ -1,0 +1,41 @@
+"""Ends the runs that a crash or an outage left without an end, in the score store too."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import asdict, replace
+
+from assay.core.experiments import Experiment
+from assay.gate import conclude
+from assay.server.catalog.runs import Outcome, RunRow, Runs
+from assay.server.runs.hosting import outcome_of
+from assay.stores import ScoreStore, download
+from assay.stores.record import Record
+from assay.workflows.outcome import Run
+
+_CUT_SHORT = "The run was interrupted, since the service crashed or lost its storage."
+
+
+def settle(run: RunRow, runs: Runs, store: ScoreStore, scratch: Path) -> None:
+    """Conclude it on the trials that reached the store."""
+    if store.find_experiment(run.experiment_id) is None:
+        nothing = Outcome(items=run.plan.items, scored=0, errored=0)
+        runs.settle(run, "interrupted", nothing, lambda: None)
+        return
+    with TemporaryDirectory(dir=scratch, prefix=".settling-") as folder:
+        record = download(store, run.experiment_id, Path(folder, "record"))
+        ended = _ended(record)
+        outcome = outcome_of(Run(record, experiment=ended))
+    outcome = replace(outcome, items=run.plan.items)
+    runs.settle(run, ended.status, outcome, lambda: store.put_experiment(ended))
+
+
+def _ended(record: Record) -> Experiment:
+    experiment, tally = record.experiment, record.tally
+    if experiment.status != "running":
+        return experiment
+    numbers = asdict(conclude(tally, experiment.rules, cut_short=_CUT_SHORT))
+    return replace(
+        experiment, status="interrupted", finished_at=time.time(), retries=tally.retries, **numbers
+    )
