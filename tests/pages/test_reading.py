@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.pages import JUDGE_REASON, listed, project_pages, words
-from tests.support.projects import numbered, wait_until
+from tests.support.projects import finish, numbered, wait_until
 
 
 def test_the_evals_lead_to_each_runs_verdict_and_cost(pages):
@@ -207,6 +207,22 @@ def test_a_killed_run_is_shown_and_followed_when_it_resumes(sandbox):
         sandbox.run("--resume", run, "--no-store")
         page = pages.page(f"/runs/{run}")
         assert len(listed(page)) == 5 and "Pass exit code 0" in words(page)
+
+
+def test_a_run_interrupted_before_any_result_has_its_pages_and_its_report(sandbox):
+    sandbox.write("evals.py", ELSEWHERE.replace("time.sleep", "open('began', 'w'); time.sleep"))
+    sandbox.cases(numbered(4)[3:])
+    sandbox.write("hold", "")
+    process = sandbox.start("run", "e", "--report", "html", "--out", "out")
+    wait_until((sandbox.root / "began").exists)
+    process.terminate()
+    finish(process, 3)
+    run = sandbox.records()[0].name
+    assert f"--resume {run}" in (sandbox.root / "out/report.html").read_text()
+    with project_pages(sandbox) as pages:
+        assert "Interrupted" in pages.text("/") and "Interrupted" in pages.text("/evals/e")
+        text = pages.text(f"/runs/{run}")
+        assert "Error exit code 3" in text and "No case has finished" in text
 
 
 def test_records_are_shown_when_the_evals_the_store_and_another_record_are_broken(copy, runs):

@@ -8,7 +8,7 @@ from lxml import html
 
 from assay.reports.text import visible
 from assay.server.pages.site import PAGES
-from tests.support.pages import ODD_IDS, listed
+from tests.support.pages import ODD_IDS, listed, words
 
 
 def assert_only_our_markup(page, scripts):
@@ -39,6 +39,14 @@ def test_the_report_is_one_file_of_text(project):
     assert not page.xpath("//link | //@src") and "url(" not in source and "\x1b" not in source
     assert set(page.xpath("//article/header/h3/text()")) == set(map(visible, ODD_IDS))
     assert "default-src 'none'" in page.xpath("//meta[@http-equiv]/@content")[0]
+
+
+def test_the_report_shows_errors_and_flaky_cases(project):
+    report = html.fromstring(project.assay("report", "flaky", "--format", "html"))
+    text = words(report)
+    assert "Flaky cases 30" in text and "passed 2 of 3 repeats" in text
+    assert "3 trials with this error" in text and "no such order" in text
+    assert "Left out: 5 more cases" in text
 
 
 def test_the_report_needs_no_server_extra(project):

@@ -20,15 +20,18 @@ def every_eval(visit: Visit) -> Response:
     newest = list(islice(visit.results.runs(), _RUNS_LOOKED_AT))
     evals: dict[str, list[Experiment]] = {}
     for run in newest:
-        runs = evals.setdefault(run.eval, [])
-        # Those are runs of an older commit, or of no change at all.
-        if run.origin not in ("calibrate", "run-baseline") and len(runs) < _RUNS_IN_A_TREND:
-            runs.append(run)
+        evals.setdefault(run.eval, []).append(run)
     for name in visit.results.defined_evals():
         if name not in evals:
             evals[name] = list(islice(visit.results.runs(name), _RUNS_IN_A_TREND))
     cut = _RUNS_LOOKED_AT if len(newest) == _RUNS_LOOKED_AT else None
-    return visit.page("evals.html", evals=evals, cut=cut)
+    trends = {name: _telling(runs)[:_RUNS_IN_A_TREND] for name, runs in evals.items()}
+    return visit.page("evals.html", evals=trends, cut=cut)
+
+
+def _telling(runs: list[Experiment]) -> list[Experiment]:
+    """Without calibrations and runs of an older commit, unless there are no others."""
+    return [run for run in runs if run.origin not in ("calibrate", "run-baseline")] or runs
 
 
 def one_eval(visit: Visit) -> Response:
