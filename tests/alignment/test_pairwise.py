@@ -97,6 +97,7 @@ def test_the_command_prints_the_win_rate_and_exits_3_on_an_outage(server, sandbo
     command = ("compare", a.run_id, b.run_id, "--pairwise", "judges:longer")
     printed = sandbox.assay(*command, "--out", "out")
     assert "87.5%" in printed and "1 (25.0%)" in printed
+    assert "Pairwise" in (sandbox.root / "out/report.md").read_text()
     written = json.loads((sandbox.root / "out/pairwise.json").read_text())
     assert written["judges"]["pairwise"]["wins"] == 3
     server.script(failure(401))

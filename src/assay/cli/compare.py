@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from assay.cli.shared import given, interruptible, print_table, report_options, show
+from assay.cli.shared import given, interruptible, report_options, show
 from assay.config import current_project
 from assay.core.errors import UsageError
 from assay.core.jsonform import encode
-from assay.reports import wording as say
-from assay.reports.text import printable
-from assay.workflows.comparing import compare_runs
+from assay.workflows.comparing import compare_runs, with_preferences
 from assay.workflows.history import History, locate
 
 if TYPE_CHECKING:
@@ -56,7 +54,6 @@ def compare(
     with History(current_project()) as history:
         old, new = locate(history, baseline), locate(history, candidate)
     result = compare_runs(old, new, tolerance=tolerance, strict=strict, metrics=metrics)
-    exit_code = 0 if tolerance is None else result.gate.exit_code
     preferred = None
     if judges:
         from assay.runner.loop import run_sync
@@ -65,40 +62,12 @@ def compare(
         options = given(limits) | {"cache": not no_cache, "progress": True}
         with interruptible() as interrupt:
             preferred = run_sync(compare_pairwise(old, new, judges, interrupt=interrupt, **options))
+        result = with_preferences(result, preferred)
     show(result.report, formats, out, Path())
-    if preferred is not None:
-        _show_pairwise(preferred)
-        if formats or out:
-            _write_pairwise(preferred, (out or Path()) / "pairwise.json")
-        exit_code = preferred.exit_code or exit_code
-    raise SystemExit(exit_code)
-
-
-def _show_pairwise(result: "PairwiseResult") -> None:
-    click.echo(f"\nPairwise, on {say.count(result.pairs, 'pair')}: wins are the candidate's")
-    counts = ("wins", "losses", "ties", "errored")
-    rows = [["  judge", "win rate", "95% interval", *counts, "inconsistent", "cached", "cost"]]
-    for name, judge in result.judges.items():
-        rate, swayed = judge.win_rate, judge.inconsistency_rate
-        rows.append(
-            [
-                f"  {name}",
-                *([say.percent(rate.mean), say.interval(rate)] if rate else ["none", ""]),
-                *(f"{getattr(judge, count):,}" for count in counts),
-                "" if swayed is None else f"{judge.inconsistent:,} ({say.percent(swayed)})",
-                f"{judge.cache_hits:,}",
-                say.dollars(judge.usage.cost_usd),
-            ]
-        )
-    print_table(rows)
-    notes = ["A tie counts as half a win, and orders that disagree make a tie.", *result.warnings]
-    if result.left_out:
-        trials = say.count(result.left_out, "trial")
-        notes.append(f"Left out: {trials} of a new or edited case, or with no output in one run.")
-    if result.error:
-        notes.append(f"ERROR: {result.error}")
-    for note in notes:
-        click.echo(f"  {printable(note)}")
+    if preferred is not None and (formats or out):
+        _write_pairwise(preferred, (out or Path()) / "pairwise.json")
+    gated = tolerance is not None or (preferred is not None and preferred.error is not None)
+    raise SystemExit(result.gate.exit_code if gated else 0)
 
 
 def _write_pairwise(result: "PairwiseResult", path: Path) -> None:

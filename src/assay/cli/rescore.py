@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from assay.cli.shared import report_options, show
+from assay.cli.shared import leave_warnings_to_the_report, report_options, show
 from assay.config import current_project
 from assay.core.importing import load_object
 from assay.runner.loop import run_sync
@@ -41,6 +41,7 @@ def rescore(
     for reference in ",".join(references).split(",") if references else ():
         found = load_object(reference.strip(), current_project().root)
         evaluators += found if isinstance(found, list | tuple) else [found]
+    leave_warnings_to_the_report()
     result = run_sync(
         rescoring.rescore(
             run,

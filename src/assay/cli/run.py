@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from assay.cli.shared import given, interruptible, report_options, selection_options, show
+from assay.cli.shared import (
+    given,
+    interruptible,
+    leave_warnings_to_the_report,
+    report_options,
+    selection_options,
+    show,
+)
 
 
 @click.command()
@@ -56,6 +63,7 @@ def run(
     options = given(flags) | {"cache": not no_cache, "store": not no_store, "progress": True}
     if resume is not None:
         options["resume"] = resume or True
+    leave_warnings_to_the_report()
     with interruptible() as interrupt:
         result = eval.run_sync(interrupt=interrupt, **options)
     show(result.report, formats, out, result.path)

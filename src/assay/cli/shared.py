@@ -93,6 +93,13 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         click.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
 
 
+def leave_warnings_to_the_report() -> None:
+    """A run logs its store's trouble for callers who print no report. Commands print one."""
+    import logging
+
+    logging.getLogger("assay").addHandler(logging.NullHandler())
+
+
 @contextmanager
 def interruptible() -> Iterator["Interrupt"]:
     """The first Ctrl-C or SIGTERM stops a run cleanly. A second Ctrl-C does not wait for that."""

@@ -90,6 +90,11 @@ class Experiment(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
     @property
+    def is_resumable(self) -> bool:
+        """Whether `--resume` can go on with it. The other kinds of run start again."""
+        return self.origin in ("run", "service")
+
+    @property
     def is_complete(self) -> bool:
         """Whether every planned trial ran."""
         return self.status == "finished" and self.stopped_early is None

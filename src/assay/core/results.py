@@ -5,6 +5,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from assay.core.spans import Usage
+
 GateVerdict = Literal["pass", "inconclusive", "failed", "regressed", "error"]
 
 
@@ -91,6 +93,25 @@ class Unpaired(Struct, frozen=True, gc=False):
     failed_in_baseline: bool = False
 
 
+class PairwiseSummary(Struct, frozen=True, kw_only=True):
+    """One judge's preferences. Wins are those of `b`, the candidate."""
+
+    version: str
+    wins: int
+    losses: int
+    ties: int
+    inconsistent: int
+    """The ties that came of the two orders disagreeing."""
+    errored: int
+    """Pairs with no preference. They are in no other count, and in neither rate."""
+    win_rate: Estimate | None
+    """The mean of each case's share of wins, with a tie as half."""
+    inconsistency_rate: float | None
+    cache_hits: int
+    usage: Usage
+    first_error: str | None
+
+
 class Comparison(Struct, frozen=True, kw_only=True):
     baseline: str
     cases: int
@@ -104,6 +125,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     median_ms: float | None = None
     baseline_usd_per_trial: float | None = None
     usd_per_trial: float | None = None
+    pairwise: dict[str, PairwiseSummary] = {}
+    """By judge, where judges were asked which run's outputs are better."""
 
 
 class GateResult(Struct, frozen=True):

@@ -32,7 +32,7 @@ def headline(report: Result, limit: int) -> Headline:
         evidence = say.count(stop.cases_decided_on, "case")
         saved = f"{stop.trials_saved:,} of {say.count(report.summary.planned, 'trial')}"
         lines.append(Text(f"Stopped early on the evidence of {evidence}, which saved {saved}."))
-    if run.status == "interrupted":
+    if run.status == "interrupted" and run.is_resumable:
         lines.append(Text(f"To finish the run: `{report.resume_command}`", "warning"))
     return Headline(verdict, run.eval, _counts(report), Notes(lines))
 
@@ -62,6 +62,8 @@ def number_sections(report: Result, limit: int) -> Iterator[Section]:
 def closing_sections(report: Result, limit: int) -> Iterator[Section]:
     """Everything that follows the numbers and the cases to fix."""
     if comparison := report.experiment.comparison:
+        if comparison.pairwise:
+            yield _pairwise(comparison)
         yield from change_sections(comparison, limit)
     yield from run_sections(report, limit)
 
@@ -169,6 +171,26 @@ def speed_and_cost_changes(comparison: Comparison) -> Iterator[tuple[str, str]]:
     if before is not None or now is not None:
         change = say.relative_change(before, now)
         yield "cost per trial", f"{say.dollars(before)} before, {say.dollars(now)} now{change}"
+
+
+def _pairwise(comparison: Comparison) -> Section:
+    counts = ("wins", "losses", "ties", "errored")
+    header = ["judge", "win rate", "95% interval", *counts, "inconsistent", "cached", "cost"]
+    rows = []
+    for name, judge in comparison.pairwise.items():
+        swayed = judge.inconsistency_rate
+        rows.append(
+            [
+                literal(name),
+                *_estimate(judge.win_rate),
+                *(Text(f"{getattr(judge, count):,}") for count in counts),
+                Text("" if swayed is None else f"{judge.inconsistent:,} ({say.percent(swayed)})"),
+                Text(f"{judge.cache_hits:,}"),
+                Text(say.dollars(judge.usage.cost_usd)),
+            ]
+        )
+    legend = "Wins are the candidate's. A tie is half a win, and orders that disagree make a tie."
+    return Section("Pairwise", [Table(header, rows, "<><>>>>>>>"), Notes([Text(legend, "quiet")])])
 
 
 def _reliability(run: Experiment) -> Iterator[Section]:

@@ -12,7 +12,7 @@ from assay.core.cases import Case
 from assay.core.errors import StoreError
 from assay.core.jsonform import to_json
 from assay.core.redaction import mask_secrets
-from assay.core.results import Estimate
+from assay.core.results import Estimate, PairwiseSummary
 from assay.core.scores import Score
 from assay.core.spans import Usage
 from assay.core.tally import ERROR, NOT_RUN, Roster, Tally
@@ -24,25 +24,6 @@ from assay.stores.derive import Converter
 from assay.stores.record import Record
 
 _BATCH = 500
-
-
-class PairwiseSummary(Struct, frozen=True, kw_only=True):
-    """One judge's preferences. Wins are those of `b`, the candidate."""
-
-    version: str
-    wins: int
-    losses: int
-    ties: int
-    inconsistent: int
-    """The ties that came of the two orders disagreeing."""
-    errored: int
-    """Pairs with no preference. They are in no other count, and in neither rate."""
-    win_rate: Estimate | None
-    """The mean of each case's share of wins, with a tie as half."""
-    inconsistency_rate: float | None
-    cache_hits: int
-    usage: Usage
-    first_error: str | None
 
 
 class PairwiseResult(Struct, frozen=True, kw_only=True):

@@ -70,12 +70,12 @@ def _record_to_resume(prepared: Prepared) -> Record:
     name, wanted = prepared.eval.name, prepared.options["resume"]
     if wanted is True:
         for run in prepared.history.local(name):
-            if run.origin in ("run", "service"):
+            if run.is_resumable:
                 return prepared.history.record_of(run)
         raise RecordError(f"The eval {name!r} has no run to resume. Run it without --resume.")
     record = prepared.history.record(str(getattr(wanted, "path", wanted)), name)
     run = record.experiment
-    if run.eval != name or run.origin not in ("run", "service"):
+    if run.eval != name or not run.is_resumable:
         raise RecordError(f"{run.run_id} is not a run of {name!r} that can be resumed.")
     return record
 

@@ -41,7 +41,7 @@ def results(visit: Visit) -> Response:
         "run.html",
         run=run,
         result=Result(run) if run.summary and run.status != "running" else None,
-        resume=resume_command(run),
+        resume=resume_command(run) if run.is_resumable else None,
         filters=filters,
         checks=[(name, name) for name in run.fingerprint.evaluators],
         tags=_tags(census, filters.get("tag")),
