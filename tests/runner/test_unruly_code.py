@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 
@@ -180,3 +181,9 @@ def test_objects_that_raise_when_looked_at_cost_one_trial(sandbox):
 def test_sys_exit_while_cases_are_made_is_no_pass(project):
     box = project("answer = int\ne = Eval('e', int, (sys.exit() for _ in 'a'), [exact()])")
     assert "evals.py:7" in box.assay("run", exit=2)
+
+
+def test_mocks_are_recorded_as_text_and_can_be_closed_over(sandbox):
+    reply, settings = Mock(), [Mock(spec=dict), {TouchyError()}]
+    run = Eval("e", lambda _: reply, numbered(1), [lambda: bool(settings)]).run_sync()
+    assert (run.summary.passed, run.verdicts["c0"].output) == (1, repr(reply))

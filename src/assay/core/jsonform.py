@@ -16,10 +16,10 @@ MAX_DEPTH = 128
 
 
 def _describe(value: Any) -> Any:
-    """Stand-ins for the types that msgspec does not know."""
-    if hasattr(value, "model_dump"):
+    """Stand-ins for the types that msgspec does not know. A mock has every attribute."""
+    if hasattr(type(value), "model_dump"):
         return value.model_dump()
-    if hasattr(value, "tolist"):
+    if hasattr(type(value), "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)

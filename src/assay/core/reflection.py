@@ -40,18 +40,25 @@ def credentials_in(variables: Mapping[str, Any]) -> Iterator[str]:
 
 
 def can_be_read(value: Any) -> bool:
-    """False for a proxy such as Flask's `current_app`, which raises when it is looked at."""
+    """False for a proxy such as Flask's `current_app`, which raises when it is looked at.
+
+    Also for a mock, which only claims to be of some class.
+    """
     try:
-        for name in ("__class__", "__dict__"):
-            getattr(value, name, None)
+        getattr(value, "__dict__", None)
+        return value.__class__ is type(value) or hasattr(value, "__wrapped__")
     except Exception:
         return False
-    return True
 
 
 def label(value: Any) -> str:
     """Text for a key or a set's member, without the memory addresses that `repr` shows."""
-    return value if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    if isinstance(value, str):
+        return value
+    try:
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    except Exception:
+        return type(value).__qualname__
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
