@@ -45,6 +45,16 @@ def test_latest_passes_over_runs_that_are_not_comparable(project):
     assert project.run("--baseline", "latest")["comparison"]["baseline"] == whole["run_id"]
 
 
+def test_a_run_of_the_unbroken_cases_cannot_hide_a_regression_in_the_rest(project):
+    project.cases(
+        [row | {"split": "hard" if row["input"] < 40 else "easy"} for row in numbered(200)]
+    )
+    whole = project.run()
+    project.break_cases(40)
+    assert project.run("--baseline", "latest", "--split", "easy")["gate"]["verdict"] == "pass"
+    assert project.run("--baseline", "latest", exit=1)["comparison"]["baseline"] == whole["run_id"]
+
+
 def test_a_new_critical_case_that_fails_stays_red(project):
     project.run()
     project.cases([*numbered(200), {"id": "new", "input": 1, "expected": 2, "tags": ["critical"]}])

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from assay.core.errors import BaselineError, RecordError
 from assay.core.experiments import Experiment
+from assay.core.jsonform import to_json
 from assay.core.tally import Roster
 from assay.datasets import Dataset
 from assay.gate import Baseline, why_not_comparable
@@ -64,8 +65,7 @@ class BaselineSearch:
         if merge_base is not None:
             return self._at_commit(merge_base)
         if reference == "latest":
-            runs = self._history.runs(self._run.eval)
-            return self._first_comparable(self._candidates_for_latest(runs)) or Basis()
+            return self._latest() or Basis()
         try:
             return self.named(self._history.record(reference, self._run.eval))
         except RecordError as error:
@@ -106,6 +106,19 @@ class BaselineSearch:
             f"There is no complete run of {self._run.eval!r} on a clean tree at {where}. "
             "Add --run-baseline to run that commit now, or run the eval there first."
         )
+
+    def _latest(self) -> Basis | None:
+        runs = self._candidates_for_latest(self._history.runs(self._run.eval))
+        newest = self._first_comparable(runs)
+        if newest is None or newest.record is None:
+            return None
+        # A run of part of the cases says nothing of the rest, where a regression could then hide.
+        as_wide = ({}, to_json(self._run.selection))
+        if newest.record.experiment.selection in as_wide:
+            return newest
+        if newest.record.roster.positions.keys() >= set(self._roster.ids):
+            return newest
+        return self._first_comparable(run for run in runs if run.selection in as_wide) or newest
 
     def _candidates_for_latest(self, runs: Iterable[Experiment]) -> Iterator[Experiment]:
         """A rescore stands in its original's place, since its outputs are no newer."""

@@ -64,7 +64,7 @@ class Cache:
 
     def _connect(self) -> sqlite3.Connection:
         connection = self._connection = sqlite3.connect(
-            self._path, BUSY_TIMEOUT_S, isolation_level="IMMEDIATE", check_same_thread=False
+            self._path, timeout=BUSY_TIMEOUT_S, isolation_level="IMMEDIATE", check_same_thread=False
         )
         connection.execute("PRAGMA synchronous = NORMAL")
         enable_wal(connection)
