@@ -113,7 +113,7 @@ class BaselineSearch:
         if newest is None or newest.record is None:
             return None
         # A run of part of the cases says nothing of the rest, where a regression could then hide.
-        as_wide = ({}, to_json(self._run.selection))
+        as_wide: tuple[object, ...] = ({}, to_json(self._run.selection))
         if newest.record.experiment.selection in as_wide:
             return newest
         if newest.record.roster.positions.keys() >= set(self._roster.ids):
