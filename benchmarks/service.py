@@ -1,4 +1,4 @@
-"""The team service on SQLite: writes, listings, a run, and reads during another org's run.
+"""The team service on SQLite: writes, listings, a run, and reads during another org's runs.
 
 python benchmarks/service.py [--scores 1000000] [--items 1000]
 
@@ -137,12 +137,18 @@ async def measure_runs(runner, reader, items):
     assert run["scored"] == items, run["reasons"]
     print(f"run of {items:,} items at 50 ms a call: {took:.2f} s (serially, {serial:.0f} s)")
 
-    await runner.dataset("big", items * 20)
-    run = await runner("/runs", {"dataset": "big", "model": "instant"}, Prefer="respond-async")
-    reads = []
-    while (await runner(f"/runs/{run['id']}"))["status"] == "running":
-        reads += [await timed(reader("/scores")) for _ in range(20)]
-    print(f"another org's list during a flat-out run of {items * 20:,}: {percentiles(reads)}")
+    await runner.dataset("big", items * 4)
+    for label, count, model, limit in (
+        ("that run again", 1, "slow", items),
+        (f"a flat-out run of {items * 4:,}", 1, "instant", 0),
+        ("four such runs at once", 4, "instant", 0),
+    ):
+        body = {"dataset": "big", "model": model, "limit": limit, "cache": False}
+        runs = asyncio.gather(*(timed(runner("/runs", body)) for _ in range(count)))
+        reads = []
+        while not runs.done():
+            reads.append(await timed(reader("/scores")))
+        print(f"another org's list during {label} ({max(await runs):.1f} s): {percentiles(reads)}")
 
 
 async def measure(url, data, options):

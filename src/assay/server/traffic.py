@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-_TURN_S = 0.02
+_TURN_S = 0.1
 
 
 class Traffic:
