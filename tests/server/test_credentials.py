@@ -80,7 +80,7 @@ def test_only_a_token_of_the_issuer_for_this_audience_names_an_org(source, tmp_p
         token(exp=time.time() - 600),
         token(nbf=time.time() + 600),
         *(token(**{claim: None}) for claim in ("exp", "aud", "sub", "org")),
-        token(org=["acme"]),
+        *(token(org=org) for org in (["acme"], "a\0b", "a" * 201)),
         token(ec.generate_private_key(ec.SECP256R1())),
         token(ec.generate_private_key(ec.SECP384R1()), "ES384", "unknown"),
         token(None, "none"),
