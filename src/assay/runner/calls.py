@@ -118,6 +118,7 @@ class Caller:
         self._waiting: deque[Call] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._tasks_starting = 0
+        self._last_call_waited = False
         self._holding_loop: Capture | None = None
         self._alarm = StallAlarm(self._break_stall)
         self._schedule_tick()
@@ -134,7 +135,7 @@ class Caller:
         call.context = self._context.copy()
         self._active.add(call)
         self._waiting.append(call)
-        if not self._tasks_starting:
+        if self._last_call_waited or not self._tasks_starting:
             self._start_task()
 
     async def close(self) -> None:
@@ -207,10 +208,11 @@ class Caller:
             call = waiting.popleft()
             work = call.on_loop()
             value = error = None
+            self._last_call_waited = False
             try:
                 awaited = call.context.run(work.send, None)
                 # The call waits, so it keeps this task, and the others get their own.
-                shared, call.task = False, task
+                shared, call.task, self._last_call_waited = False, task, True
                 self._tasks_starting -= 1
                 for _ in range(len(waiting) - self._tasks_starting):
                     self._start_task()

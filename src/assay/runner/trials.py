@@ -21,6 +21,7 @@ from assay.evaluators.judges.session import JudgeCache, JudgeSession
 from assay.evaluators.verdicts import to_verdict, verdict_of_exception
 from assay.models.session import ModelSession
 from assay.runner.calls import Call, Caller, TimedOut, Yielded
+from assay.runner.garbage import collecting_less_often
 from assay.runner.jobs import Job
 from assay.runner.production import Production, type_name
 from assay.targets.target import Target
@@ -90,9 +91,12 @@ class TrialRunner:
         setup = self._setup
         async with AsyncExitStack() as stack:
             stack.enter_context(watching())
+            stack.enter_context(collecting_less_often())
             await stack.enter_async_context(setup.models)
             judging = await stack.enter_async_context(self.judge_session())
             self.warnings = judging.warnings
+            if any(evaluator.is_judge for evaluator in setup.evaluators.values()):
+                judging.open_cache()
             self._caller = Caller(min(setup.timeout, setup.evaluator_timeout), self._sink.abort)
             stack.push_async_callback(self._caller.close)
             self._stack = stack.pop_all()
@@ -127,7 +131,7 @@ class TrialRunner:
             yielded = len(value)
             value = value[0] if yielded == 1 else (list(value) or None)
         start, spans = self._epoch + call.started, self._spans(call, value)
-        duration_ms = (round(call.elapsed * 1000, 3) or 0.001) if self._is_timed else UNTIMED
+        duration_ms = (int(call.elapsed * 1e6) or 1) / 1000 if self._is_timed else UNTIMED
         production = Production(value, start, duration_ms, spans, yielded)
         if isinstance(error, TimedOut):
             production.error = f"The target did not finish within {call.timeout:g} s."

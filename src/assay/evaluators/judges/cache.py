@@ -48,6 +48,11 @@ class BatchedCache:
         self._last_write: Future[Any] | None = None
         self._overdue: Future[Any] | None = None
         self._failures = 0
+        self._has_read = False
+
+    def open(self) -> None:
+        """Start opening the store now, while the first targets run."""
+        self._submit(lambda: self._cache.get_cached([""]))
 
     async def get(self, key: str) -> bytes | None:
         if key in self._unwritten:
@@ -88,7 +93,8 @@ class BatchedCache:
                     found.set_result(entries.get(key))
 
     async def _read(self, keys: list[str]) -> dict[str, bytes]:
-        seconds = OPENING_PATIENCE_SECONDS if self._jobs is None else PATIENCE_SECONDS
+        seconds = PATIENCE_SECONDS if self._has_read else OPENING_PATIENCE_SECONDS
+        self._has_read = True
         job = self._submit(lambda: dict(self._cache.get_cached(keys)))
         return await self._wait(job, seconds) or {}
 
@@ -102,7 +108,8 @@ class BatchedCache:
     async def _wait(self, job: Future[Any], seconds: float) -> Any:
         began, seconds = time.monotonic(), min(seconds, self._patience.left(SHARE))
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.wrap_future(job), seconds)
+            async with asyncio.timeout(seconds):
+                await asyncio.wrap_future(job)
         if job.done():
             # By the worker's clock, since a busy loop's delay is not the store's.
             if (taken := self._answered_at - began) > QUICK_SECONDS:

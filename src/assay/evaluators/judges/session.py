@@ -35,6 +35,10 @@ class JudgeSession:
         if self._cache is not None:
             await self._cache.close()
 
+    def open_cache(self) -> None:
+        if self._cache is not None:
+            self._cache.open()
+
     def prepare(self, owner: object, build: Callable[[], T]) -> T:
         """A judge's prompt, built once, so that editing its file cannot change a run part-way."""
         if owner not in self._prepared:

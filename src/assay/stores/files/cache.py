@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +11,8 @@ from assay.core.jsonform import valid_text
 from assay.stores.wal import BUSY_TIMEOUT_S, enable_wal, is_damage, remove_database
 
 _Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
+_BATCH = 300
 
 
 class Cache:
@@ -23,20 +25,24 @@ class Cache:
 
     def get(self, org: str, keys: Sequence[str]) -> dict[str, bytes]:
         def read(connection: sqlite3.Connection) -> dict[str, bytes]:
-            query = "SELECT value FROM cache WHERE org = ? AND key = ?"
-            return {
-                key: value
-                for key in keys
-                for (value,) in connection.execute(query, (valid_text(org), valid_text(key)))
-            }
+            found: dict[str, bytes] = {}
+            for batch in _batches(list(given)):
+                marks = ", ".join("?" * len(batch))
+                query = f"SELECT key, value FROM cache WHERE org = ? AND key IN ({marks})"
+                found.update(connection.execute(query, (valid_text(org), *batch)))
+            return found
 
-        return self._use(read)
+        given = {valid_text(key): key for key in keys}
+        return {given[key]: value for key, value in self._use(read).items()}
 
     def put(self, org: str, entries: Mapping[str, bytes]) -> None:
         def write(connection: sqlite3.Connection) -> None:
             rows = [(valid_text(org), valid_text(key), value) for key, value in entries.items()]
             with connection:
-                connection.executemany("INSERT OR REPLACE INTO cache VALUES (?, ?, ?)", rows)
+                for batch in _batches(rows):
+                    marks = ", ".join(["(?, ?, ?)"] * len(batch))
+                    statement = f"INSERT OR REPLACE INTO cache VALUES {marks}"
+                    connection.execute(statement, [part for row in batch for part in row])
 
         self._use(write)
 
@@ -78,3 +84,8 @@ class Cache:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+def _batches(items: list[_Item]) -> Iterator[list[_Item]]:
+    """After each statement this thread must win the interpreter back from a busy event loop."""
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
