@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from assay import stats
 from assay.core.cases import Case
 from assay.core.errors import StoreError
 from assay.core.jsonform import to_json
@@ -18,7 +19,6 @@ from assay.core.spans import Usage
 from assay.core.tally import ERROR, NOT_RUN, Roster, Tally
 from assay.core.trials import Trial, Verdict
 from assay.evaluators.evaluator import Evaluator
-from assay.stats import estimate, win_rate
 from assay.stores import ScoreStore, Trace
 from assay.stores.derive import Converter
 from assay.stores.record import Record
@@ -166,5 +166,5 @@ class Preferences:
         for score in scores:
             by_case[roster.positions[score.case or ""]].append(score.value or 0.0)
         if len(by_case) == len(scores) and not roster.clusters:
-            return win_rate(winners["b"], winners["a"], winners["tie"])
-        return estimate(map(fmean, by_case.values()), map(roster.clusters.get, by_case))
+            return stats.win_rate(winners["b"], winners["a"], winners["tie"])
+        return stats.estimate(map(fmean, by_case.values()), map(roster.clusters.get, by_case))
