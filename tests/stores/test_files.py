@@ -123,3 +123,13 @@ def test_expired_months_of_online_scores_are_removed(setting, root):
             store.put_scores([Score(name="n", value=1, id=f"{age}", rule="r", timestamp=moment)])
         assert [score.id for score in store.scores()] == ["0"]
     assert len(list(root.glob("orgs/local/online/*.jsonl"))) == 1
+
+
+def test_a_peek_at_the_cache_sees_other_writers_and_only_its_own_org(tmp_path):
+    settings = {"backend": "files", "path": str(tmp_path / "scores")}
+    with open_store(settings) as reader, open_store(settings) as writer:
+        assert reader.peek_cached("key") is None  # Opening the cache could mean waiting.
+        assert reader.get_cached(["key"]) == reader.peek_cached("key") == {}
+        writer.put_cached({"key": b"1"})
+        assert reader.peek_cached("key") == {"key": b"1"}
+        assert reader.for_org("other").peek_cached("key") == {}

@@ -104,6 +104,10 @@ class ScoreStore(ABC):
     def get_cached(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The judge cache's JSON values for those keys that it has."""
 
+    def peek_cached(self, key: str) -> dict[str, bytes] | None:
+        """`get_cached` for one key, on the event loop. None where answering could mean waiting."""
+        return None
+
     @abstractmethod
     def put_cached(self, entries: Mapping[str, bytes]) -> None: ...
 

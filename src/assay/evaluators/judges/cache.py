@@ -25,7 +25,7 @@ QUICK_SECONDS = 0.25
 
 
 class JudgeCache(Protocol):
-    """Verdicts by key, for one org."""
+    """Verdicts by key, for one org. It may also have a score store's `peek_cached`."""
 
     def get_cached(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 
@@ -37,6 +37,8 @@ class BatchedCache:
 
     def __init__(self, cache: JudgeCache, warnings: list[str], patience: Patience) -> None:
         self._cache = cache
+        self._peek: Callable[[str], dict[str, bytes] | None] | None
+        self._peek = getattr(cache, "peek_cached", None)
         self._patience = patience
         self._answered_at = 0.0
         self._warnings = warnings
@@ -59,6 +61,11 @@ class BatchedCache:
             return self._unwritten[key]
         if self._is_down():
             return None
+        # The trip to the thread and back takes several turns of a busy loop. It is needed only to
+        # wait for the store, or for a write that may hold this key.
+        written = self._last_write is None or self._last_write.done()
+        if written and self._peek and (at_hand := self._peek(key)) is not None:
+            return at_hand.get(key)
         found: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self._wanted[key] = found
         if self._reader is None or self._reader.done():

@@ -22,6 +22,23 @@ class Cache:
         self._path = path
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
+        # For `peek`, which waits neither for this process's writes nor for another's.
+        self._peek_lock = threading.Lock()
+        self._peeker: sqlite3.Connection | None = None
+
+    def peek(self, org: str, key: str) -> dict[str, bytes] | None:
+        if self._connection is None or not self._peek_lock.acquire(blocking=False):
+            return None
+        try:
+            if self._peeker is None:
+                self._peeker = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
+            query = "SELECT value FROM cache WHERE org = ? AND key = ?"
+            rows = self._peeker.execute(query, (valid_text(org), valid_text(key))).fetchall()
+            return {key: value for (value,) in rows}
+        except sqlite3.Error:
+            return None  # `get` waits for a lock, and mends damage.
+        finally:
+            self._peek_lock.release()
 
     def get(self, org: str, keys: Sequence[str]) -> dict[str, bytes]:
         def read(connection: sqlite3.Connection) -> dict[str, bytes]:
@@ -81,6 +98,10 @@ class Cache:
         return connection
 
     def _disconnect(self) -> None:
+        with self._peek_lock:
+            if self._peeker is not None:
+                self._peeker.close()
+                self._peeker = None
         if self._connection is not None:
             self._connection.close()
             self._connection = None

@@ -50,7 +50,7 @@ class _Databases:
         self._online_ttl_days = online_ttl_days
         self._lock = Lock()
         self._index: Index | None = None
-        self._cache: Cache | None = None
+        self.open_cache: Cache | None = None
 
     def index(self) -> Index:
         from assay.stores.files.index import Index
@@ -63,11 +63,11 @@ class _Databases:
         from assay.stores.files.cache import Cache
 
         with self._lock:
-            self._cache = self._cache or Cache(self._root / "cache.db")
-            return self._cache
+            self.open_cache = self.open_cache or Cache(self._root / "cache.db")
+            return self.open_cache
 
     def close(self) -> None:
-        for database in (self._index, self._cache):
+        for database in (self._index, self.open_cache):
             if database is not None:
                 database.close()
 
@@ -161,6 +161,10 @@ class FilesStore(ScoreStore):
 
     def get_cached(self, keys: Sequence[str]) -> dict[str, bytes]:
         return self._databases.cache().get(self.org, keys)
+
+    def peek_cached(self, key: str) -> dict[str, bytes] | None:
+        cache = self._databases.open_cache
+        return None if cache is None else cache.peek(self.org, key)
 
     def put_cached(self, entries: Mapping[str, bytes]) -> None:
         self._databases.cache().put(self.org, entries)
