@@ -34,7 +34,7 @@ class Cache:
                 self._peeker = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
             query = "SELECT value FROM cache WHERE org = ? AND key = ?"
             rows = self._peeker.execute(query, (valid_text(org), valid_text(key))).fetchall()
-            return {key: value for (value,) in rows}
+            return {key: rows[0][0]} if rows else {}
         except sqlite3.Error:
             return None  # `get` waits for a lock, and mends damage.
         finally:
