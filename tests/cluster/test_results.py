@@ -187,5 +187,5 @@ def test_an_address_with_no_scheduler_is_an_outage(sandbox, monkeypatch):
 
 def test_a_missing_extra_is_named(sandbox, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(UsageError, match=r"pip install .*\[dask\]"):
+    with pytest.raises(UsageError, match=r"pip install .*distributed"):
         Eval("e", abs, numbered(1), [exact()]).run_sync(executor="tcp://127.0.0.1:1")

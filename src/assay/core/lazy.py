@@ -28,5 +28,27 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
     except ImportError as error:
         raise UsageError(
             f"{purpose} needs Assay's '{extra}' extra ({error}). "
-            f'In your checkout of Assay, run: pip install ".[{extra}]"'
+            f"To install its packages, run:\n  {_install_command(extra)}"
         ) from error
+
+
+def _install_command(extra: str) -> str:
+    """Names the extra's own packages, since `assay` on a public index is someone else's."""
+    import shlex
+    from importlib.metadata import PackageNotFoundError, requires
+    from importlib.util import find_spec
+
+    try:
+        declared = requires("assay") or []
+    except PackageNotFoundError:  # Run from a checkout that was never installed.
+        declared = []
+    marker = f" extra == '{extra}'"
+    packages = [
+        line.removesuffix(marker).removesuffix(";").removesuffix(" and")
+        for line in declared
+        if line.endswith(marker)
+    ]
+    python = shlex.quote(sys.executable)
+    # uv makes environments that have no pip.
+    tool = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+    return " ".join([tool, *(f'"{package}"' for package in packages or [f".[{extra}]"])])
