@@ -36,3 +36,10 @@ def test_a_bad_file_is_refused_with_its_line(sandbox, text, message):
     sandbox.write("old.jsonl", text)
     with pytest.raises(AssayError, match=message):
         statuses(recorded("old.jsonl"))
+
+
+def test_outputs_come_from_a_spreadsheet(sandbox):
+    text = "id;try;Output\r\n1;2;no\r\n1;1;A\r\ntwo;1;B\r\ntwo;2;B\r\n"
+    (sandbox.root / "old.csv").write_bytes(text.encode("utf-16"))
+    found = statuses(recorded("old.csv", repeat="try"), repeats=2)
+    assert found == {"1#0": "pass", "1#1": "fail", "two#0": "pass", "two#1": "pass"}

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import UNSET
 
-from assay.config import current_project
 from assay.core.errors import TargetError, UsageError
 from assay.core.fields import dig
 from assay.core.jsonform import digest, preview
+from assay.datasets.layout import Layout
+from assay.datasets.rows import RowError
+from assay.datasets.sources import FileSource
 from assay.tracing.capture import current_capture
 
 Source = str | Path | Mapping[Any, Any] | Iterable[Mapping[str, Any]]
@@ -20,29 +21,32 @@ class Recorded:
     """Gives each trial the output that was recorded for its case and repeat."""
 
     def __init__(self, source: Source, output: str, id: str, repeat: str | None) -> None:
-        self._source = source if isinstance(source, str | Path | Mapping) else list(source)
+        self._file: FileSource | None = None
+        self._given: Mapping[Any, Any] | list[Any] = []
+        if isinstance(source, str | Path):
+            self._file = FileSource(str(source))
+        else:
+            self._given = source if isinstance(source, Mapping) else list(source)
         self._fields = (output, id, repeat)
         self._outputs: dict[str, dict[int, Any]] = {}
 
     def files(self) -> list[Path]:
-        return [current_project().root / self._source] if self._is_file else []  # type: ignore[operator]
-
-    @property
-    def _is_file(self) -> bool:
-        return isinstance(self._source, str | Path)
+        return [] if self._file is None else [self._file.path]
 
     def __assay_identity__(self) -> Any:
-        return [self._fields, None if self._is_file else digest(self._source)]
+        return [self._fields, digest(self._given)]
 
     def prepare(self) -> None:
-        if isinstance(self._source, Mapping):
-            self._outputs = {str(case): {0: output} for case, output in self._source.items()}
+        if isinstance(self._given, Mapping):
+            self._outputs = {str(case): {0: output} for case, output in self._given.items()}
             return
         output_field, id_field, repeat_field = self._fields
         outputs: dict[str, dict[int, Any]] = {}
         for where, row in self._rows():
             repeats = outputs.setdefault(str(_field(row, id_field, "id", where)), {})
             repeat = _field(row, repeat_field, "repeat", where) if repeat_field else len(repeats)
+            if isinstance(repeat, str) and repeat.strip().isdecimal():
+                repeat = int(repeat)  # A table's cells are text.
             if type(repeat) is not int or repeat in repeats:
                 raise UsageError(
                     f"{where}: the repeat {preview(repeat)} is not a new whole number."
@@ -54,19 +58,19 @@ class Recorded:
         }
 
     def _rows(self) -> Iterator[tuple[str, Any]]:
-        if not self._is_file:
-            for number, row in enumerate(self._source, 1):  # type: ignore[arg-type]
+        if self._file is None:
+            for number, row in enumerate(self._given, 1):
                 yield f"Recorded output {number}", row
             return
-        where = str(self._source)
-        try:
-            with self.files()[0].open(encoding="utf-8-sig") as lines:
-                for number, line in enumerate(lines, 1):
-                    where = f"{self._source}, line {number}"
-                    if line.strip():
-                        yield where, msgspec.json.decode(line)
-        except (OSError, ValueError, RecursionError) as error:
-            raise UsageError(f"{where}: cannot read the recorded outputs: {error}") from error
+        file = self._file
+        if not file.path.exists():
+            raise UsageError(f"The recorded outputs are missing: there is no {file.path}.")
+        # A table's header is found by the column that names each row's case.
+        for line, row in file.rows(Layout(columns={"input": self._fields[1]})):
+            where = f"{file.label}, {file.unit} {line}" if line else file.label
+            if isinstance(row, RowError):
+                raise UsageError(f"{where}: {row}")
+            yield where, row
 
     async def __call__(self, input: Any) -> Any:
         trial = current_capture()
@@ -85,7 +89,7 @@ class Recorded:
 def recorded(
     source: Source, output: str = "output", *, id: str = "id", repeat: str | None = None
 ) -> Recorded:
-    """A target that replays outputs from a JSONL file, from rows, or from `{case id: output}`.
+    """A target that replays outputs from a file, from rows, or from `{case id: output}`.
 
     `output` and `id` are dotted fields of each row. Rows with one id are that case's repeats,
     in the order of the field `repeat`, or else as they come.
@@ -95,6 +99,10 @@ def recorded(
 
 def _field(row: Any, field: str, option: str, where: str) -> Any:
     value = dig(row, field)
+    if value is UNSET and isinstance(row, dict):
+        value = {str(key).casefold(): item for key, item in row.items()}.get(
+            field.casefold(), UNSET
+        )
     if value is UNSET:
         raise UsageError(
             f"{where} has no field {field!r}: {preview(row)}. Name the right one with {option}=."
