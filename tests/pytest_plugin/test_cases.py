@@ -110,6 +110,26 @@ def test_an_async_target_runs_on_its_tests_own_loop(suite, mark, options):
     assert suite.run(*options)["summary"]["passed"] == 11
 
 
+def test_a_case_or_a_check_that_would_not_count_fails_the_session(suite):
+    suite.tests("""
+        CASE = {"input": 1, "expected": 1}
+        def test_sync(run_case):
+            run_case(answer, CASE, [exact()])
+        async def test_async(run_case):
+            run_case(answer, CASE, [exact()])
+        @pytest.fixture
+        def got(run_case):
+            yield (got := run_case.sync(answer, CASE, [exact()]))
+            got.check(contains("2"))
+        def test_teardown(got):
+            pass
+    """)
+    report = suite.run("--assay-threshold=0.5", exit=1)
+    assert (report["gate"]["verdict"], report["summary"]["trials"]) == ("error", 1)
+    assert "2 failed, 1 passed" in suite.printed and "run_case was never awaited" in suite.printed
+    assert "got.check was called after its test had ended" in suite.printed
+
+
 def test_tests_of_one_case_are_separate_cases_in_one_cluster(suite):
     suite.tests("""
         @each_case

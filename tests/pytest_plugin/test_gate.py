@@ -8,6 +8,8 @@ SKIPPING = """
 def test_reply(case, run_case):
     if case.id == os.environ.get("SKIP_BEFORE"):
         pytest.skip()
+    if case.id == os.environ.get("RETURN"):
+        return
     run_case.sync(answer, case, [exact()])
     if case.id == os.environ.get("SKIP_AFTER"):
         pytest.skip()
@@ -24,6 +26,7 @@ def test_reply(case, run_case):
         (["-x"], {"WRONG": "1"}, 1, 1),
         ([], {"SKIP_BEFORE": "c2"}, 0, 10),
         ([], {"SKIP_AFTER": "c2"}, 0, 10),
+        ([], {"RETURN": "c2"}, 0, 10),
         ([], {"STOP": "c2"}, 2, 2),
         (["-p", "xdist", "-n", "2"], {"CRASH": "5"}, 1, 10),
         (["-p", "xdist", "-n", "1", "-k", "c1"], {}, 0, 2),
@@ -105,6 +108,20 @@ def test_a_session_of_some_files_is_no_baseline_for_more(suite, narrowing):
     assert suite.run(*LATEST)["baseline"] == whole["run_id"]
 
 
+@pytest.mark.parametrize("workers", [[], ["-p", "xdist", "-n", "1"]], ids=["alone", "xdist"])
+def test_a_session_of_some_cases_does_not_hide_a_regression_in_the_rest(suite, workers):
+    suite.tests("""
+        IDS = [f"c{n}" for n in range(5, 11)] if "SMOKE" in os.environ else None
+        @pytest.mark.parametrize("case", cases("dataset:cases", ids=IDS))
+        def test_reply(case, run_case):
+            run_case.sync(answer, case, [exact()])
+    """)
+    whole = suite.run()
+    suite.run(*workers, SMOKE="1")
+    report = suite.run(*LATEST, "--assay-gate-only", WRONG="1")
+    assert (report["baseline"], report["comparison"]["cases"]) == (whole["run_id"], 11)
+
+
 def test_a_git_baseline_is_the_session_at_the_merge_base(suite):
     options = ("--assay-baseline=main", "--assay-tolerance=0.3", "--assay-gate-only")
     suite.box.commit()
@@ -126,7 +143,7 @@ def test_a_git_baseline_is_the_session_at_the_merge_base(suite):
         ("--assay-report=jsn", 4, "Did you mean 'json'"),
         ("--assay-threshold=90", 4, "write 0.9"),
         ("--assay-name=../up", 4, "will not do"),
-        ("--assay-baseline=latest", 2, "needs a tolerance"),
+        ("--assay-baseline=latest", 2, "use --assay-tolerance 0.03"),
         ("--assay-store=score_store:team", 2, "no [score_store.team]"),
     ],
 )

@@ -51,7 +51,8 @@ class Gating:
             cause = str(error).partition(" Add --run-baseline")[0]
             pytest.exit(f"Assay: {cause} Run these tests on that commit first.", error.exit_code)
         except AssayError as error:
-            pytest.exit(f"Assay: {redact(str(error))}", error.exit_code)
+            cause = str(error).replace("Gate(tolerance=0.03) or --tolerance", "--assay-tolerance")
+            pytest.exit(f"Assay: {redact(cause)}", error.exit_code)
         config.add_cleanup(self._assembly.close)
 
     @pytest.hookimpl(tryfirst=True)
@@ -90,7 +91,7 @@ class Gating:
                 raise UsageError("No test ran a case, so there is nothing to gate or report.")
             return 0
         cut_short = self._cut_short(session, planned, assembly.seen)
-        self._run = run = run_sync(assembly.finish(planned, cut_short))
+        self._run = run = run_sync(assembly.finish(planned, self._census.selections, cut_short))
         for path in write_reports(run.report, settings.formats, settings.out or run.path):
             self._notes.append(f"Wrote {path}")
         if assembly.problem is not None:

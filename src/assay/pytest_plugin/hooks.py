@@ -19,7 +19,7 @@ from assay.pytest_plugin.running import RunCase
 TRIAL = "assay_trial"
 """The attribute of a test's report that carries its trial."""
 NO_CASE = "assay_no_case"
-"""The attribute that carries the id of a test which passed without calling `run_case`."""
+"""The attribute that carries the id of a test which passed, and had no case to run."""
 CENSUS = "assay_census"
 
 _RUN_CASE = pytest.StashKey[RunCase]()
@@ -32,7 +32,17 @@ class Census(Struct):
     ids: list[str] = []
     unread: list[str] = []
     """The modules with cases that were skipped, or could not be imported."""
+    selections: list[str] = []
+    """How `cases(...)` narrowed each dataset."""
     taken: bool = False
+
+
+def _parameters(item: pytest.Item) -> dict[str, Any]:
+    return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def _rows_of(item: pytest.Item) -> list[CaseRow]:
+    return [value for value in _parameters(item).values() if isinstance(value, CaseRow)]
 
 
 class CaseTests:
@@ -45,7 +55,7 @@ class CaseTests:
     def run_case(self, request: pytest.FixtureRequest) -> RunCase:
         """Runs this test's case. The test's outcome is the case's."""
         item = request.node
-        repeat = getattr(getattr(item, "callspec", None), "params", {}).get("assay_repeat", 0)
+        repeat = _parameters(item).get("assay_repeat", 0)
         run = RunCase(self.bench, self._case_id(item), repeat, self.bench.body(item.function))
         item.stash[_RUN_CASE] = run
         return run
@@ -79,6 +89,9 @@ class CaseTests:
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if "run_case" in getattr(item, "fixturenames", ()):
             self.census.ids.append(self._case_id(item))
+            for row in _rows_of(item):
+                if row.chosen_by and row.chosen_by not in self.census.selections:
+                    self.census.selections.append(row.chosen_by)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -112,6 +125,8 @@ class CaseTests:
         __tracebackhide__ = True
         try:
             yield
+            if (run := item.stash.get(_RUN_CASE, None)) is not None:
+                run.require_awaited()
         except BaseException as error:
             if (run := item.stash.get(_RUN_CASE, None)) is not None:
                 run.ended = True
@@ -137,7 +152,7 @@ class CaseTests:
                 run.note_body(call.excinfo.value)
             return report
         del item.stash[_RUN_CASE]
-        if report.passed and not run.was_called:
+        if report.passed and not run.was_called and not _rows_of(item):
             setattr(report, NO_CASE, self._case_id(item))
         skipped = call.excinfo is not None and call.excinfo.errisinstance(pytest.skip.Exception)
         if not skipped and (observed := run.observed()) is not None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -98,20 +98,27 @@ class RunCase:
         self._evaluators: dict[str, Evaluator] | None = None
         self._trial: Trial | None = None
         self._warnings: list[str] = []
+        self._unawaited: set[object] = set()
 
-    async def __call__(
+    def __call__(
         self,
         graph: Callable[[Any], Any] | str,
         case: Mapping[str, Any] | Case,
         evaluators: Iterable[Any] = (),
         *,
         timeout: float | None = 300,
-    ) -> Got:
+    ) -> Coroutine[Any, Any, Got]:
         """Run the target on the case, then its checks. A target that fails ends the test."""
-        __tracebackhide__ = True
-        if not loop_is_running():  # As under trio.
-            return self.sync(graph, case, evaluators, timeout=timeout)
-        return self._got(await self._begin(graph, case, evaluators, timeout))
+        self._unawaited.add(call := object())
+
+        async def run_case() -> Got:
+            __tracebackhide__ = True
+            self._unawaited.remove(call)
+            if not loop_is_running():  # As under trio.
+                return self.sync(graph, case, evaluators, timeout=timeout)
+            return self._got(await self._begin(graph, case, evaluators, timeout))
+
+        return run_case()
 
     def sync(
         self,
@@ -125,6 +132,7 @@ class RunCase:
         return self._got(self._bench.wait_for(self._begin(graph, case, evaluators, timeout)))
 
     async def _begin(self, graph: Any, case: Any, evaluators: Any, timeout: float | None) -> Trial:
+        self._require_open("run_case")
         if self._evaluators is not None:
             raise UsageError(
                 "A test is one case, so it calls run_case once. For several, use "
@@ -150,7 +158,15 @@ class RunCase:
             pytest.fail(f"The target gave no output. {trial.error}", pytrace=False)
         return Got(self._production, trial.checks, lambda e: self._bench.wait_for(self._check(e)))
 
+    def _require_open(self, what: str) -> None:
+        if self.ended:
+            raise UsageError(
+                f"{what} was called after its test had ended, as in a fixture's teardown, and "
+                "would not count. Call it in the test."
+            )
+
     async def _check(self, evaluator: Any) -> Verdict:
+        self._require_open("got.check")
         assert self._evaluators is not None and self._trial is not None
         with use_project(self._bench.settings.project):
             added = self._bench.evaluator(evaluator, self._body)
@@ -178,6 +194,15 @@ class RunCase:
         self._production = runner.production
         self._warnings += runner.warnings
         return trial
+
+    def require_awaited(self) -> None:
+        """A test that did not wait for its case would pass with nothing checked."""
+        __tracebackhide__ = True
+        if self._unawaited:
+            raise UsageError(
+                "run_case was never awaited, so nothing ran. Write `await run_case(...)` in an "
+                "async test, or `run_case.sync(...)` in a sync one."
+            )
 
     @property
     def was_called(self) -> bool:

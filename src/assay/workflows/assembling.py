@@ -131,9 +131,14 @@ class Assembly:
         for name, version in found.versions.items():
             self._versions[name].add(version)
 
-    async def finish(self, planned: Sequence[str], cut_short: str | None) -> Run:
-        """Record and gate the run. A planned case that has no trial leaves it incomplete."""
+    async def finish(self, planned: Sequence[str], chosen: list[str], cut_short: str | None) -> Run:
+        """Record and gate the run. A planned case that has no trial leaves it incomplete.
+
+        `chosen` says how the tests narrowed their datasets, which counts in the run's selection.
+        """
         history, run = self._history, self._run
+        if chosen:
+            run = replace(run, selection=run.selection | {"cases": sorted(chosen)})
         versions = {name: _one_version(found) for name, found in sorted(self._versions.items())}
         with draft_record(history, run, self._cases(planned)) as draft:
             fingerprint = make_fingerprint(self._system(), self._tree, draft.roster, versions)
