@@ -92,3 +92,23 @@ def test_an_exported_sample_hides_verdicts_holds_no_formula_and_reads_back(judge
     printed = sandbox.assay("align", "polite", "--labels", "s.csv", exit=1)
     assert "Stored 8 labels" in printed and "1.0000" in printed
     assert "no trial left" in sandbox.assay("align", "polite", "--export", "t.csv", exit=2)
+
+
+def test_every_id_comes_back_from_an_exported_sample_as_itself(judged, sandbox):
+    eval = judged([])
+    ids = ["a;-b", "a;'-b", "x\n=1", "q\0z", "qz", "t\r\nu", "%:q:0", "%41"]
+    sandbox.cases({"id": id, "input": f"text {n}"} for n, id in enumerate(ids))
+    eval.run_sync()
+    sandbox.assay("align", "judge:polite", "--export", "s.csv")
+    path = sandbox.root / "s.csv"
+    text = path.read_text("utf-8-sig")
+    assert not re.search(r'(^|[,;\t\n])[ "]*[=+\-@]', text)
+    path.write_text(text.replace(",,\n", ",pass,\n"))
+    assert assay.add_labels("polite", path) == len(ids)
+    assert assay.align("polite").agreement.n == len(ids)
+
+
+def test_a_sample_is_not_written_under_another_formats_name(judged, sandbox):
+    judged(["good"]).run_sync()
+    assert "s.csv" in sandbox.assay("align", "judge:polite", "--export", "s.xlsx", exit=2)
+    assert not (sandbox.root / "s.xlsx").exists()

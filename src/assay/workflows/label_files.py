@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from msgspec import UNSET
 
@@ -26,6 +27,7 @@ _SHOWN = ("input", "expected", "output")
 _SUBJECTS = ("trial", "trace_id", "case", "id")
 _LABELS = ("label", "passed", "value")
 _TRIAL = re.compile(r"([^/]+)/(.*)#([0-9]{1,9})", re.DOTALL)
+_ENCODED_TRIAL = re.compile(r"([^/]+)/%:(.*):([0-9]{1,9})")
 # Where the list separator is not a comma, a spreadsheet ignores the quotes and starts a new cell
 # at each semicolon, tab and line break.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
@@ -41,19 +43,29 @@ def spreadsheet_cell(text: str) -> str:
 
 def write_sample(path: Path, items: Iterable[Item]) -> None:
     """The judge's verdicts are left out, since they would sway whoever labels."""
+    if path.suffix.lower() != ".csv":
+        raise UsageError(f"A sample is written as CSV. Name the file {path.stem}.csv.")
     try:
         # The byte-order mark tells Excel that it is UTF-8.
         with path.open("x", encoding="utf-8-sig", newline="") as file:
             table = csv.writer(file)
             table.writerow(["trial", *_SHOWN, "label", "comment"])
             for item in items:
-                values = (item.trace_id, item.case.input, item.case.expected, item.trial.output)
+                values = (_trial_cell(item), item.case.input, item.case.expected, item.trial.output)
                 texts = ("" if value is UNSET else as_text(value) for value in values)
                 table.writerow([*map(spreadsheet_cell, texts), "", ""])
     except FileExistsError:
         raise UsageError(f"{path} exists, and may hold labels. Name a new file.") from None
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _trial_cell(item: Item) -> str:
+    """It must come back as it was, so an id that a cell would change is percent-encoded."""
+    name = item.trace_id
+    if name.isprintable() and spreadsheet_cell(name) == name:
+        return name
+    return f"{item.run_id}/%:{quote(item.case.id, safe='')}:{item.trial.repeat}"
 
 
 def read_labels(path: Path, judge: str, find_run: FindRun, author: str | None) -> list[Score]:
@@ -128,6 +140,8 @@ def _label(
 def _subject(fields: dict[str, Any]) -> tuple[str | None, str, int | None]:
     """The run, the case and the repeat that a row names."""
     if trial := _text(fields, "trial", "trace_id"):
+        if parts := _ENCODED_TRIAL.fullmatch(trial):
+            return parts[1], unquote(parts[2]), int(parts[3])
         if (parts := _TRIAL.fullmatch(trial)) is None:
             raise RowError(f"the trial {preview(trial, 80)} is not of the form RUN/CASE#REPEAT.")
         return parts[1], parts[2], int(parts[3])
