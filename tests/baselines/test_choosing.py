@@ -182,7 +182,9 @@ def test_compare_gates_only_with_a_tolerance(project):
     old = project.run()["run_id"]
     project.break_cases(40)
     new = project.run(exit=1)["run_id"]
-    assert "-20.0" in project.assay("compare", old, new)
+    measured = project.assay("compare", old, new)
+    assert "-20.0" in measured
+    assert "INCONCLUSIVE" in measured and "PASS" not in measured
     assert "REGRESSED" in project.assay("compare", old, new, "--tolerance", "0.03", exit=1)
     assert "PASS" in project.assay("compare", new, old, "--tolerance", "0.03")
     markdown = project.assay("report", new, "--format", "md")

@@ -36,7 +36,7 @@ def sides(both, worse, better, neither, repeats=1):
         ((306, 209, 152, 652), {}, "regressed", 1),
         ((300, 0, 0, 100), {"threshold": 0.9}, "failed", 1),
         ((70, 30, 0, 0), {"threshold": 0.9}, "regressed", 1),
-        ((70, 30, 0, 0), {"tolerance": None}, "pass", 0),
+        ((70, 30, 0, 0), {"tolerance": None}, "inconclusive", 0),
     ],
 )
 def test_verdicts(table, settings, verdict, exit_code):

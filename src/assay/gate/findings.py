@@ -126,7 +126,7 @@ def _critical_outcome(trials: bytearray, passed_before: bool) -> tuple[GateVerdi
 
 def check_changes(gate: Gate, changes: Mapping[str, MetricChange]) -> Iterator[Finding]:
     if gate.tolerance is None:
-        yield Finding("pass", "No tolerance is set, so the comparison decides nothing.")
+        yield Finding("inconclusive", "No tolerance is set, so the comparison decides nothing.")
         return
     for name in gate.metrics:
         change = changes.get(name)
