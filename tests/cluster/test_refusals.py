@@ -229,3 +229,52 @@ for held in (os.environ["SHOP_API_KEY"], threading.Lock()):
     credential, lock = python(sandbox, "-c", script, cluster.address).splitlines()
     assert "holds a credential" in credential
     assert "cannot be sent" in lock
+
+
+def test_a_module_that_was_changed_in_memory_is_not_tested_without_the_change(sandbox):
+    sandbox.write(
+        "bot.py",
+        """
+        BONUS = 0
+        SETTINGS: dict = {"bonus": 0}
+        ALLOWED = False
+        calls = []
+
+        def extra():
+            return 0
+
+        def answer(n):
+            calls.append(n)
+            return n + BONUS + SETTINGS["bonus"] + extra()
+        """,
+    )
+    sandbox.write(
+        "evals.py",
+        """
+        import bot
+        from assay import Eval, exact
+
+        bot.ALLOWED = True
+        e = Eval("e", bot.answer, [{"input": 1, "expected": 1}], [exact()])
+        """,
+    )
+    script = """
+import bot
+from assay import Eval, exact
+from assay.core.errors import UsageError
+from evals import e
+
+e.run_sync()
+print(e.run_sync(executor="local").gate.verdict)
+bot.BONUS, bot.SETTINGS["bonus"], bot.extra = 1, 1, lambda: 1
+for eval in (e, Eval("own", bot.answer, e.dataset, [exact()])):
+    try:
+        eval.run_sync(executor="local")
+    except UsageError as error:
+        print(*(name for name in vars(bot) if f"bot.{name}, which" in str(error)))
+"""
+    assert python(sandbox, "-c", script).splitlines() == [
+        "pass",
+        "BONUS SETTINGS extra",
+        "BONUS SETTINGS ALLOWED extra",
+    ]

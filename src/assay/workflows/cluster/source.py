@@ -14,6 +14,7 @@ from assay.core.lazy import require_extra
 from assay.evaluators.evaluator import Evaluator
 from assay.targets.target import Target
 from assay.workflows.cluster.messages import Assignment
+from assay.workflows.cluster.patches import patches
 from assay.workflows.discovery import find_eval, load_evals
 from assay.workflows.history import History
 from assay.workflows.preparation import Prepared
@@ -24,6 +25,10 @@ _NAMED_DIFFERENCES = 5
 class Code(Struct, frozen=True):
     target: Target
     evaluators: Mapping[str, Evaluator]
+
+    def patches(self, project: Project) -> dict[str, str]:
+        checks = [check.function for check in self.evaluators.values()]
+        return patches([self.target.function, *checks], project.root)
 
 
 def assign(prepared: Prepared, *, is_local: bool) -> tuple[Assignment, Callable[[Any], bytes]]:
@@ -41,7 +46,7 @@ def assign(prepared: Prepared, *, is_local: bool) -> tuple[Assignment, Callable[
     work = Assignment(
         eval=eval.name,
         parcel=parcel,
-        facts=facts,
+        facts=facts | Code(prepared.target, prepared.evaluators).patches(prepared.history.project),
         root=str(prepared.history.project.root),
         is_local=is_local,
         timeout=eval.timeout,
@@ -62,6 +67,7 @@ def load(project: Project, work: Assignment) -> Code:
 
         parcel = parcels.unpack(work.parcel, project)
         code, facts = Code(parcel.target, parcel.evaluators), parcel.facts(project)
+    facts |= code.patches(project)
     if differing := [what for what, value in work.facts.items() if facts.get(what) != value]:
         raise UsageError(
             f"Its copy of the project, in {project.root}, has another fingerprint. It differs in "
