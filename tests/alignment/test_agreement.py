@@ -129,3 +129,15 @@ def test_a_misspelt_judge_is_refused_with_the_right_name(judged):
     run = judged(["good"]).run_sync()
     with pytest.raises(UsageError, match="Did you mean 'polite'"):
         assay.align("polit", run)
+
+
+def test_a_scripts_eval_keeps_labels_and_results_in_its_own_store(sandbox):
+    polite = judge(FakeModel({"reason": "", "verdict": "PASS"}), "Polite.", name="polite")
+    own = {"backend": "sqlite", "path": "own.db"}
+    eval = Eval("e", str, [{"id": "a", "input": 1}, {"id": "b", "input": 2}], [polite], scores=own)
+    run = eval.run_sync()
+    assay.add_labels(polite, {"a": True, "b": False}, run)
+    result = assay.align(polite, run)
+    assay.record_alignment(result)
+    assert eval.run_sync().judges["polite"].labels == 2
+    assert not (sandbox.root / ".assay/scores").exists() and "own.db" not in repr(result)

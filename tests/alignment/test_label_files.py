@@ -112,3 +112,15 @@ def test_a_sample_is_not_written_under_another_formats_name(judged, sandbox):
     judged(["good"]).run_sync()
     assert "s.csv" in sandbox.assay("align", "judge:polite", "--export", "s.xlsx", exit=2)
     assert not (sandbox.root / "s.xlsx").exists()
+
+
+def test_a_runs_own_verdicts_are_not_taken_for_peoples(judged, sandbox):
+    run = judged(["good", "bad"]).run_sync()
+    frame = run.to_pandas().assign(human=[False, True]).set_index("case")
+    frame.to_csv(sandbox.root / "rows.csv")
+    with pytest.raises(UsageError, match="the run's own verdict"):
+        assay.add_labels("polite", "rows.csv", run)
+    with pytest.raises(UsageError, match="not a list"):
+        assay.add_labels("polite", [False, True], run)
+    assert assay.add_labels("polite", frame["human"], run) == 2
+    assert assay.align("polite").kappa == -1

@@ -1,6 +1,8 @@
 """Pairs people's labels with one version of a judge's verdicts. It needs only a score store."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
@@ -27,6 +29,13 @@ class Disagreement(Struct, frozen=True):
     """A person's."""
 
 
+@dataclass(frozen=True)
+class LabelStore:
+    """The setting of a score store, which may hold a password."""
+
+    setting: Any = field(default=None, repr=False)
+
+
 class AlignmentResult(Struct, frozen=True, kw_only=True):
     """How one version of a judge agrees with people, over every run that they labelled."""
 
@@ -41,6 +50,7 @@ class AlignmentResult(Struct, frozen=True, kw_only=True):
     """Labelled trials with no verdict of this version, or no label that means pass or fail."""
     unjudged_runs: tuple[str, ...] = ()
     """The labelled runs that this version has not scored."""
+    measured_in: LabelStore = LabelStore()
 
     @property
     def kappa(self) -> float | None:

@@ -6,6 +6,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from assay.config import Project, current_project, use_project
 from assay.core.errors import ConfigError, RecordError, UsageError, did_you_mean
 from assay.core.experiments import Experiment
@@ -15,7 +17,7 @@ from assay.core.scores import Alignment, Score
 from assay.evaluators.adapt import adapt, name_evaluators
 from assay.stores import ScoreStore, publish_record
 from assay.stores.record import Record
-from assay.workflows.agreement import AlignmentResult, measure_alignment
+from assay.workflows.agreement import AlignmentResult, LabelStore, measure_alignment
 from assay.workflows.discovery import load_evals
 from assay.workflows.eval import Eval, require_count
 from assay.workflows.history import History, RunReference, record_for
@@ -31,7 +33,7 @@ from assay.workflows.labels import (
     review_of,
     source_id,
 )
-from assay.workflows.publishing import scores_of
+from assay.workflows.publishing import scores_of_run
 
 Labels = Mapping[str | TrialKey, bool | str] | str | Path
 
@@ -46,14 +48,15 @@ def align(judge: Any, run: RunReference | None = None, *, store: Any = None) -> 
 
 
 def record_alignment(result: AlignmentResult, store: Any = None) -> Alignment:
-    """Keep a result, so that reports of that version of the judge show it."""
+    """Keep a result beside its labels, so that reports of that version of the judge show it."""
     record = result.as_record()
     if record is None:
         raise UsageError(
             f"No label is paired with a verdict of {result.judge!r}, so there is nothing to record."
         )
-    with open_judge(result.judge, None, store) as subject:
-        subject.store.put_alignment(record)
+    with History(current_project(), store or result.measured_in.setting) as history:
+        assert history.store is not None
+        history.store.put_alignment(record)
     return record
 
 
@@ -88,7 +91,7 @@ def open_judge(judge: Any, run: RunReference | None, store: Any) -> Iterator["Pr
             versions = {version for _, version in users}
             store = store or next((eval.scores for eval, _ in users if eval.scores), None)
         else:
-            store = store or scores_of(record.experiment.eval)
+            store = store or scores_of_run(run, record)
         with History(project, store) as history:
             yield ProjectJudge(
                 name, {evaluator.version} if evaluator else versions, record, history
@@ -132,7 +135,8 @@ class ProjectJudge:
         return (self._chosen or self._runs[0]).fingerprint.evaluators[self.name]
 
     def measure(self) -> AlignmentResult:
-        return measure_alignment(self.store, self.name, self.version)
+        result = measure_alignment(self.store, self.name, self.version)
+        return replace(result, measured_in=LabelStore(self._history.scores))
 
     def sample(self) -> tuple[Experiment, Sample] | None:
         """The random sample of the chosen run, or else of this version's newest labelled run."""
@@ -155,10 +159,14 @@ class ProjectJudge:
         return run, len(trials)
 
     def add_labels(self, labels: Labels, author: str | None = None) -> int:
-        if isinstance(labels, Mapping):
+        if isinstance(labels, str | Path):
+            scores = read_labels(Path(labels), self.name, cache(self._find_run), author)
+        elif hasattr(labels, "items"):  # A pandas Series is no Mapping.
             scores = self._from_mapping(labels, author)
         else:
-            scores = read_labels(Path(labels), self.name, cache(self._find_run), author)
+            raise UsageError(
+                f"Labels are a file's path, or a dict by case id, not a {type(labels).__name__}."
+            )
         self.store.put_scores(scores)
         return len(scores)
 
@@ -166,7 +174,7 @@ class ProjectJudge:
         run, review = self._find_run(None)
         scores = []
         for key, value in labels.items():
-            case, repeat = key if isinstance(key, tuple) else (key, None)
+            case, repeat = key if isinstance(key, tuple) and len(key) == 2 else (key, None)
             trial = review.trial(run, str(case), repeat)
             passed = review.meaning(as_text(value))
             scores.append(new_label(run, self.name, trial, passed, author=author))

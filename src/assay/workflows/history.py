@@ -27,20 +27,20 @@ class History:
 
     def __init__(self, project: Project, scores: Any = None) -> None:
         self.project = project
-        self._scores = scores
+        self.scores = scores
         self._opened: ScoreStore | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._opened is not None and self._opened is not self._scores:
+        if self._opened is not None and self._opened is not self.scores:
             self._opened.close()
 
     @cached_property
     def store(self) -> ScoreStore | None:
-        if self._scores is not False:
-            self._opened = open_store(self._scores, self.project)
+        if self.scores is not False:
+            self._opened = open_store(self.scores, self.project)
         return self._opened
 
     def folder(self, eval: str, run_id: str) -> Path:

@@ -127,6 +127,11 @@ def _label(
     column = next((name for name in _LABELS if name in fields), None)
     if column is None:
         raise RowError(f"there is no 'label', only {preview(list(fields))}.")
+    if column == "passed" and f"{judge}.status".casefold() in fields:
+        raise RowError(
+            "these are a run's rows, and 'passed' is the run's own verdict. Put people's labels "
+            "in a column 'label'."
+        )
     word = _text(fields, column)
     if word is None or (_text(fields, "judge") or judge).removeprefix("judge:") != judge:
         return None

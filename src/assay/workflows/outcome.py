@@ -39,6 +39,8 @@ class Run:
         self.warnings = run.warnings
         self.skipped = skipped
         """The judges that a rescore left out."""
+        self.scores: Any = None
+        """The `scores` setting of the eval that made it here, which may be in no evals module."""
 
     @property
     def path(self) -> Path:

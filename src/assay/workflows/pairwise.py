@@ -26,7 +26,7 @@ from assay.workflows.eval import require_count, require_positive
 from assay.workflows.history import History, RunReference, record_for
 from assay.workflows.judging import self_preference
 from assay.workflows.preferences import PairwiseResult, Preferences
-from assay.workflows.publishing import scores_of
+from assay.workflows.publishing import scores_of_run
 
 _WORTH = {"b": 1.0, "tie": 0.5, "a": 0.0}
 
@@ -58,7 +58,7 @@ async def compare_pairwise(
         with History(project, store) as history:
             old, new = record_for(history, a), record_for(history, b)
         rivals = _rival_outputs(old, new)
-        setting = scores_of(new.experiment.eval) if store is None else store
+        setting = scores_of_run(b, new) if store is None else store
         opened = stack.enter_context(History(project, setting)).store
         setup = TrialSetup(
             target=None,

@@ -26,7 +26,7 @@ def publish(run: Run | Record | str | Path, store: Any = None) -> str:
     if isinstance(run, str | Path):
         run = find_record(project, run)
     record = run.record if isinstance(run, Run) else run
-    with History(project, store or scores_of(record.experiment.eval)) as history:
+    with History(project, store or scores_of_run(run, record)) as history:
         assert history.store is not None
         publish_record(record, history.store)
     return record.experiment.run_id
@@ -43,6 +43,11 @@ def with_current_judges(run: Experiment) -> Experiment:
     except (StoreError, ConfigError) as error:
         stale = f"The judges' alignment is shown as it was when the run ended. {error}"
         return replace(run, warnings=(*run.warnings, redact(stale)))
+
+
+def scores_of_run(given: object, record: Record) -> Any:
+    """A `Run` knows its eval's setting. For any other reference, the project is asked."""
+    return (given.scores if isinstance(given, Run) else None) or scores_of(record.experiment.eval)
 
 
 def scores_of(eval_name: str) -> Any:

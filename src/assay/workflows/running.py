@@ -34,11 +34,14 @@ async def run_eval(eval: Eval, options: RunOptions, origin: RunOrigin = "run") -
     with use_project(current_project()) as project, History(project, scores) as history:
         prepared = Prepared(eval, options, history)
         if options.get("executor") is None:
-            return await _start_or_resume(prepared, origin)
-        from assay.workflows.cluster import open_executor
+            run = await _start_or_resume(prepared, origin)
+        else:
+            from assay.workflows.cluster import open_executor
 
-        async with open_executor(prepared, options["executor"]) as prepared.executor:
-            return await _start_or_resume(prepared, origin)
+            async with open_executor(prepared, options["executor"]) as prepared.executor:
+                run = await _start_or_resume(prepared, origin)
+    run.scores = eval.scores or None
+    return run
 
 
 async def _start_or_resume(prepared: Prepared, origin: RunOrigin) -> Run:
