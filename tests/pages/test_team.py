@@ -121,3 +121,18 @@ def test_published_runs_are_compared_and_say_where_to_edit(service, project, san
     assert pages.page(f"/runs/{new}/comparison").xpath("//del/text()")[0] == "coming"
     assert pages.page(f"/runs/{old}/comparison", baseline=new).xpath("//del/text()") == ["coming"]
     assert "assay dataset push" in pages.text(f"/runs/{new}/case", id="c1")
+
+
+def test_another_orgs_run_is_no_baseline_and_its_labels_do_not_show(service, project, sandbox):
+    first, second = service.org(), service.org()
+    (old, new), records = project.runs["shop"], list(map(Record, project.records("shop")))
+    for record in records:
+        publish(record, first.store_setting)
+        if record.experiment.run_id == old:
+            publish(record, second.store_setting)
+    mine, theirs = signed_in(first), signed_in(second)
+    mine.page(f"/runs/{old}/comparison", baseline=new)
+    assert "There is no run" in theirs.text(f"/runs/{old}/comparison", code=404, baseline=new)
+    [action] = mine.page(f"/runs/{old}/review").xpath("//form[@class='answer']/@action")
+    assert "1 of 60 labelled" in mine.text(action, {"label": "pass"})
+    assert " 0 of 60 labelled" in theirs.text(f"/runs/{old}/review")
