@@ -191,6 +191,13 @@ def test_compare_gates_only_with_a_tolerance(project):
     assert "160 of 200" in markdown
 
 
+def test_compare_never_exits_0_on_an_outage(project):
+    old = project.run()["run_id"]
+    project.write("app.py", "def answer(number):\n    raise KeyError")
+    new = project.run(exit=3)["run_id"]
+    assert "ERROR" in project.assay("compare", old, new, exit=3)
+
+
 def test_an_early_stop_saves_trials_and_is_never_a_baseline(project):
     rows = numbered(3000)
     rows[-1]["tags"] = ["critical"]

@@ -47,7 +47,7 @@ def compare(
 ) -> None:
     """Compare the run CANDIDATE with the run BASELINE, on the cases that they share.
 
-    With --tolerance, exit with the verdict. Reports go to --out, or the working directory.
+    The change is gated only with --tolerance. Reports go to --out, or the working directory.
     """
     if strict and tolerance is None:
         raise UsageError("Without --tolerance nothing is gated, so --strict could never fail.")
@@ -66,8 +66,7 @@ def compare(
     show(result.report, formats, out, Path())
     if preferred is not None and (formats or out):
         _write_pairwise(preferred, (out or Path()) / "pairwise.json")
-    gated = tolerance is not None or (preferred is not None and preferred.error is not None)
-    raise SystemExit(result.gate.exit_code if gated else 0)
+    raise SystemExit(result.gate.exit_code)
 
 
 def _write_pairwise(result: "PairwiseResult", path: Path) -> None:
