@@ -54,7 +54,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(
     ("name", "text", "message"),
     [
         ("d.json", '[\n{"input": 1},\n{"inputs": 2}\n]', "line 3: there is 'inputs'"),
-        ("d.json", '[\n{"input": 1},\n]', "line 3: .*Remove the comma"),
+        ("d.json", '[\n{"input": 1},\n]', "line 2: .*Remove the comma"),
         ("d.json", '[\n{"input": NaN}]', "line 2: NaN"),
         ("d.json", '[{"input": 1, "input": 2}]', "appears twice"),
         ("d.json", '{"input": ["a", "b"], "expected": [1, 2]}', "list of cases"),

@@ -25,7 +25,7 @@ def read_json(path: Path, layout: Layout) -> Rows:
         else:
             raise json.JSONDecodeError("Extra data", text, rest)
     except json.JSONDecodeError as fault:
-        yield fault.lineno, syntax_error(fault)
+        yield syntax_error(fault)
     except RecursionError:
         yield 0, RowError(TOO_DEEP)
     except RowError as error:

@@ -119,7 +119,7 @@ def _explain(text: str, error: ValueError) -> NoReturn:
     except RowError:
         raise
     except json.JSONDecodeError as fault:
-        raise syntax_error(fault) from None
+        raise syntax_error(fault)[1] from None
     except UnicodeEncodeError:
         raise RowError(
             "a \\u escape is half of a surrogate pair, as when text is cut in the middle of an "
@@ -130,11 +130,15 @@ def _explain(text: str, error: ValueError) -> NoReturn:
     raise RowError(f"not valid JSON ({error}).")
 
 
-def syntax_error(fault: json.JSONDecodeError) -> RowError:
+def syntax_error(fault: json.JSONDecodeError) -> tuple[int, RowError]:
+    """The line of the fault, and how to mend it."""
     before, after = fault.doc[: fault.pos].rstrip(), fault.doc[fault.pos :].strip()
+    if before.endswith(",") and after.startswith(("]", "}")):
+        # Before Python 3.13, the parser blames the bracket that follows.
+        fault, after = json.JSONDecodeError("Trailing comma", fault.doc, len(before) - 1), ","
     if not after:
         hint = "It ends too soon. In a .jsonl file, each case is whole on one line."
-    elif (before.endswith(",") and after[0] in "]}") or after[0] == ",":
+    elif after[0] == ",":
         hint = "Remove the comma."
     elif after[0] in "'\u201c\u201d\u201e\u2018\u2019":
         hint = 'JSON uses straight double quotes (").'
@@ -148,4 +152,4 @@ def syntax_error(fault: json.JSONDecodeError) -> RowError:
         hint = "Give each case a line of its own in a .jsonl file."
     else:
         hint = f"It goes wrong at {after[:30]!r}."
-    return RowError(f"not valid JSON (column {fault.colno}: {fault.msg}). {hint}")
+    return fault.lineno, RowError(f"not valid JSON (column {fault.colno}: {fault.msg}). {hint}")
