@@ -64,6 +64,8 @@ MOSTLY_ENGLISH = "input\n" + "What is the capital of that country?\n" * 200
         *(("shift_jis", text) for text in ("はい", "東京", "テスト", "日本語の質問です")),
         *(("gbk", "你好"), ("big5", "你好嗎"), ("euc_kr", "안녕하세요"), ("euc_jp", "こんにちは")),
         *(("cp1251", "да"), ("koi8_r", "мир"), ("cp1253", "Καλημέρα"), ("cp1255", "שלום")),
+        *(("cp1250", text) for text in ("Děkuji", "začíná", "Dziękuję", "Oni są", "Cześć", "idős")),
+        *(("cp1254", text) for text in ("Teşekkürler", "İstanbul", "kapı")),  # noqa: RUF001
         *(("cp1250", "zażółć"), ("mac_roman", "Größe für"), ("cp850", "café crème")),
     ],
 )
@@ -81,6 +83,7 @@ def test_one_cell_in_a_legacy_encoding_is_enough_to_refuse_the_file(write, encod
         "Größe ändern: „Übung“",
         "¿Qué tal? ¡Mañana! Nº 1",
         "AÇÃO e informações",
+        "Você tem experiência? Così è lunedì. Le cœur bat très tôt. 5 m³ på øen",
         "Päivää hääyö. Það er góður",
         "“É…”—5 € £5 ±2 °C ½ µm² Nestlé™ §3",
     ],

@@ -22,6 +22,11 @@ _GARBLED = re.compile(
       | (?<=[\x82\x83\x88\x98\xa4\xa6\xa8\xaf\xb8])[a-z]
       | (?<=[a-z][\x82\x83\x88\x8a\x8e\x9f\xc0-\xd6\xd8-\xde])    # a capital after a small letter
       | (?<=[a-z][\xa1-\xa9\xb1\xb3\xb9\xbc-\xbf])[a-z]    # a sign inside a word
+      | (?<=[\xdd\xfd]) | (?<=[a-z]\xfe)    # Turkish
+      | (?<=[\xf8\xd8])[\xe1\xed] | (?<=[\xe8\xc8])[aeiouk\xe1\xed] | (?<=\xec)[a-z]    # Czech
+      | (?<=[a-ln-z][\xb9\xb3]) | (?<=\xb3)[a-z] | (?<=[ij]\xea)(?!n)    # Polish
+      | (?<=[\x9c\x8c])[cmwlpr\xe6]
+      | (?<=\xf5)(?!e)    # Hungarian; in Portuguese an e follows
       | (?<=[\xa1-\xff])[\xa1-\xff]{3}    # a long run
       | (?<![A-Za-z\xc0-\xff].)(?<=[\x8a-\x90\xc0-\xd6\xd8-\xff])    # a word with no plain letter
         [\x8a-\x90\x9c\x9e\xa1-\xba\xbc-\xff]+(?![A-Za-z\x80-\xff])
