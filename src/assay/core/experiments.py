@@ -38,6 +38,11 @@ class Cost(Struct, frozen=True, kw_only=True):
     system: Usage = Usage()
     judges: Usage = Usage()
 
+    @property
+    def priced_usd(self) -> float:
+        """What counts against a budget: every call whose price is known."""
+        return self.system.priced_usd + self.judges.priced_usd
+
 
 class JudgeSummary(Struct, frozen=True, kw_only=True):
     """One row of a report's Judges table."""

@@ -9,6 +9,7 @@ from msgspec import UNSET
 
 from assay.core.cases import Case
 from assay.core.errors import DatasetError
+from assay.core.experiments import Cost
 from assay.core.jsonform import as_text
 from assay.core.spans import Usage
 from assay.core.trials import Trial, Verdict
@@ -95,6 +96,17 @@ class Tally:
     @property
     def metrics(self) -> dict[str, bytearray]:
         return {"pass": self.statuses, **self.checks}
+
+    @property
+    def cost(self) -> Cost:
+        system, judges = self.system_usage, sum(self.judge_usage.values(), Usage())
+        return Cost(
+            # A target that showed no model call may still have made some, so its cost is unknown.
+            system_usd=system.cost_usd if system.calls else None,
+            judges_usd=judges.cost_usd,
+            system=system,
+            judges=judges,
+        )
 
     def add(self, index: int, trial: Trial) -> None:
         """Count a trial, in place of any earlier attempt. Money spent on both stays counted."""

@@ -12,7 +12,7 @@ from assay.core.importing import load_object
 from assay.core.jsonform import digest
 from assay.core.sources import is_async
 from assay.evaluators.evaluator import Evaluator, Mode
-from assay.models.naming import models_named
+from assay.models.naming import models_among, models_named
 
 
 class FunctionEvaluator(Evaluator):
@@ -31,7 +31,7 @@ class FunctionEvaluator(Evaluator):
         version = walk.version(self.function)
         if named := models_named(walk):
             version = digest([version, [model.identity() for model in named]])
-        models = (*(remote for remote in walk.remotes if hasattr(remote, "chat")), *named)
+        models = (*models_among(walk.remotes), *named)
         return str(declared) if isinstance(declared, str | int | float) else version, models
 
     @property

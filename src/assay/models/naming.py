@@ -1,12 +1,17 @@
-"""Finds the configured models that code refers to by name."""
+"""Finds the models that code holds, or refers to by name."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from assay.config import current_project
 from assay.core.codehash import CodeWalk
 
 if TYPE_CHECKING:
     from assay.models.model import Model
+
+
+def models_among(remotes: Iterable[Any]) -> list[Any]:
+    return [remote for remote in remotes if hasattr(remote, "chat")]
 
 
 def models_named(walk: CodeWalk) -> list["Model"]:

@@ -45,8 +45,7 @@ async def calibrate_eval(
             )
         tallies.append(run.record.tally)
         if "max_cost" in options:
-            spent = run.cost.system.priced_usd + run.cost.judges.priced_usd
-            options["max_cost"] = max(options["max_cost"] - spent, 0)
+            options["max_cost"] = max(options["max_cost"] - run.cost.priced_usd, 0)
     return calibrate(tallies, gate)
 
 

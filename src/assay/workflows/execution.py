@@ -11,10 +11,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from assay.core.cases import Case
-from assay.core.experiments import Cost, Experiment
+from assay.core.experiments import Experiment
 from assay.core.patience import Patience
 from assay.core.results import EarlyStop
-from assay.core.spans import Usage
 from assay.core.tally import NOT_RUN, Tally
 from assay.gate import conclude
 from assay.runner.jobs import Job, Retry, case_reader, pending_jobs
@@ -145,7 +144,6 @@ def _concluded(
     judges, judge_warnings = summarize_judges(
         run, tally, plan.setup.evaluators, plan.store, patience
     )
-    system, judging = tally.system_usage, sum(tally.judge_usage.values(), Usage())
     return replace(
         run,
         status="interrupted" if cut_short else "finished",
@@ -155,13 +153,7 @@ def _concluded(
         reliability=conclusion.reliability,
         comparison=conclusion.comparison,
         gate=conclusion.gate,
-        # A target that showed no model call may still have made some, so its cost is unknown.
-        cost=Cost(
-            system_usd=system.cost_usd if system.calls else None,
-            judges_usd=judging.cost_usd,
-            system=system,
-            judges=judging,
-        ),
+        cost=tally.cost,
         judges=judges,
         stopped_early=early_stop,
         retries=tally.retries,

@@ -18,7 +18,7 @@ from assay.core.sources import is_project_file, portable_path
 from assay.core.tally import Roster
 from assay.core.version import __version__
 from assay.evaluators.evaluator import Evaluator
-from assay.models.naming import models_named
+from assay.models.naming import models_among, models_named
 from assay.targets.target import Target
 
 _NOT_SOURCE = frozenset({"__pycache__", ".assay", ".git", ".DS_Store"})
@@ -65,10 +65,6 @@ def hash_files(
         portable_path(path, root): _content_hash(path)
         for path in sorted({*own_files, *_declared_files(root, files)})
     }
-
-
-def models_among(remotes: Iterable[Any]) -> list[Any]:
-    return [remote for remote in remotes if hasattr(remote, "chat")]
 
 
 def make_fingerprint(

@@ -6,12 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.core.errors import UsageError
-from assay.core.experiments import Experiment
+from assay.core.experiments import Experiment, RunOrigin
 from assay.core.policy import Gate
 from assay.core.tally import Tally
 from assay.datasets import Dataset
 from assay.evaluators.adapt import name_evaluators
 from assay.gate import check_rules
+from assay.models.naming import models_among
 from assay.models.session import ModelSession
 from assay.runner.scheduler import Interrupt
 from assay.runner.trials import Executor, TrialRunner, TrialSetup
@@ -20,9 +21,10 @@ from assay.workflows.baselines import is_git_reference
 from assay.workflows.drafting import Draft
 from assay.workflows.eval import Eval, require_count
 from assay.workflows.execution import Plan
-from assay.workflows.fingerprint import inspect_target, models_among
+from assay.workflows.fingerprint import inspect_target
 from assay.workflows.history import History
 from assay.workflows.options import RunOptions
+from assay.workflows.tree import tree_state
 
 _SELECTING = ("split", "tags", "ids", "sample")
 _RULING = ("baseline", "tolerance", "strict", "stop_early")
@@ -52,6 +54,7 @@ class Prepared:
         self.eval = eval
         self.options = options
         self.history = history
+        self.interrupt = options.get("interrupt") or Interrupt()
         self.concurrency = require_count(
             "concurrency", options.get("concurrency", eval.concurrency)
         )
@@ -73,6 +76,10 @@ class Prepared:
 
     def dataset(self, shaping: Mapping[str, Any]) -> Dataset:
         return self.eval.dataset.select(**_given(shaping, _SELECTING))
+
+    def tree(self, origin: RunOrigin) -> tuple[str | None, bool | None]:
+        # The service runs no code of the folder that it happens to be in.
+        return (None, None) if origin == "service" else tree_state(self.history.project.root)
 
     def rules(self) -> Gate:
         rules = rules_with(self.eval.gate, self.options)
@@ -107,7 +114,7 @@ class Prepared:
             store=self.store,
             scores_timeout=eval.scores_timeout,
             executor=self.executor,
-            interrupt=options.get("interrupt") or Interrupt(),
+            interrupt=self.interrupt,
             progress=options.get("progress"),
             **parts,
         )

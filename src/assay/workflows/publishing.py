@@ -1,6 +1,5 @@
 """Sends a recorded run to a score store."""
 
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,20 +11,19 @@ from assay.core.redaction import redact
 from assay.stores import publish_record
 from assay.stores.record import Record
 from assay.workflows.discovery import load_evals
-from assay.workflows.history import History, find_record
+from assay.workflows.history import History, RunReference, record_for
 from assay.workflows.judging import refresh_judges
 from assay.workflows.outcome import Run
 
 
-def publish(run: Run | Record | str | Path, store: Any = None) -> str:
+def publish(run: RunReference, store: Any = None) -> str:
     """Write what the live run would have written, and return the run's id.
 
     The store is by default the eval's own, else the project's. Publishing twice changes nothing.
     """
     project = current_project()
-    if isinstance(run, str | Path):
-        run = find_record(project, run)
-    record = run.record if isinstance(run, Run) else run
+    with History(project) as history:
+        record = record_for(history, run)
     with History(project, store or scores_of_run(run, record)) as history:
         assert history.store is not None
         publish_record(record, history.store)

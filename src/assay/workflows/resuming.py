@@ -19,7 +19,6 @@ from assay.workflows.execution import execute
 from assay.workflows.fingerprint import make_fingerprint
 from assay.workflows.outcome import Run
 from assay.workflows.preparation import Prepared, rules_with, shaping_options
-from assay.workflows.tree import tree_state
 
 
 async def resume(prepared: Prepared) -> Run:
@@ -33,8 +32,7 @@ async def resume(prepared: Prepared) -> Run:
         held = list(dataset.cases()) if dataset.in_memory else None
         for case in dataset.cases() if held is None else held:
             roster.add(case)
-        root = prepared.history.project.root
-        tree = (None, None) if run.origin == "service" else tree_state(root)
+        tree = prepared.tree(run.origin)
         now = make_fingerprint(prepared.system, tree, roster, prepared.evaluators)
         repeats = shaping.get("repeats", prepared.eval.repeats)
         if differences := list(_differences(run, now, dataset, repeats)):
@@ -52,14 +50,11 @@ async def resume(prepared: Prepared) -> Run:
             held = [held[roster.positions[case]] for case in record.roster.ids]
         retries: dict[int, Retry] = {}
         tally = record.count(lambda index, trial: _note_retry(retries, index, retry_of(trial)))
-        spent = tally.system_usage.priced_usd + sum(
-            u.priced_usd for u in tally.judge_usage.values()
-        )
         plan = prepared.plan(
             _reopened(run, now if retries or NOT_RUN in tally.statuses else None, prepared),
             Draft(writer, record.roster, held),
             tally,
-            spent,
+            tally.cost.priced_usd,
             basis=_same_basis(prepared, record, dataset),
             retries=retries,
         )

@@ -21,7 +21,7 @@ from assay.workflows.history import History
 from assay.workflows.options import RunOptions
 from assay.workflows.outcome import Run
 from assay.workflows.preparation import Prepared, shaping_options
-from assay.workflows.tree import changed_dependency_files, merge_base, tree_state
+from assay.workflows.tree import changed_dependency_files, merge_base
 
 
 async def run_eval(eval: Eval, options: RunOptions, origin: RunOrigin = "run") -> Run:
@@ -74,8 +74,7 @@ async def start(prepared: Prepared, origin: RunOrigin, **fields: Any) -> Run:
     )
     run = replace(run, **fields)
     with draft_record(history, run, dataset.cases(), hold=dataset.in_memory) as draft:
-        # The service runs no code of the folder that it happens to be in.
-        tree = (None, None) if origin == "service" else tree_state(root)
+        tree = prepared.tree(origin)
         fingerprint = make_fingerprint(prepared.system, tree, draft.roster, prepared.evaluators)
         run = replace(run, fingerprint=fingerprint)
         search = BaselineSearch(history, run, draft.roster, dataset)
@@ -89,7 +88,7 @@ async def start(prepared: Prepared, origin: RunOrigin, **fields: Any) -> Run:
 
             made = await run_merge_base(prepared, run, draft, commit)
             basis = search.named(made.record)
-            spent_usd = made.cost.system.priced_usd + made.cost.judges.priced_usd
+            spent_usd = made.cost.priced_usd
         if basis.record is not None:
             run = replace(run, baseline=basis.record.experiment.run_id)
             if commit is not None and basis.record.experiment.origin == "run-baseline":

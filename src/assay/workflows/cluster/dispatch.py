@@ -13,7 +13,6 @@ from assay.core.errors import InfrastructureError, UsageError
 from assay.core.failures import describe_failure
 from assay.core.trials import Trial
 from assay.runner.jobs import Job
-from assay.runner.scheduler import Interrupt
 from assay.runner.trials import Executor, Sink, TrialSetup
 from assay.workflows.cluster.fleet import Fleet
 from assay.workflows.cluster.link import Link, ProcessEndedError, explain
@@ -34,7 +33,7 @@ async def open_executor(prepared: Prepared, where: Any) -> AsyncIterator[Executo
         work, dumps = assign(prepared, is_local=where == LOCAL)
         fleet = Fleet(pool, work, prepared.concurrency)
         try:
-            await fleet.muster(prepared.options.get("interrupt") or Interrupt())
+            await fleet.muster(prepared.interrupt)
             yield partial(Dispatcher, fleet, dumps)
         finally:
             await fleet.close()

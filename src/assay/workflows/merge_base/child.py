@@ -18,6 +18,7 @@ from assay.core.failures import describe_failure
 from assay.core.jsonform import to_json
 from assay.core.redaction import register_environment_secrets
 from assay.core.trials import Trial
+from assay.models.naming import models_among
 from assay.models.session import ModelSession
 from assay.runner.jobs import Job
 from assay.runner.loop import run_sync
@@ -28,7 +29,7 @@ from assay.targets.recorded import Recorded
 from assay.targets.target import Target, load_target
 from assay.workflows.discovery import load_evals
 from assay.workflows.eval import Eval
-from assay.workflows.fingerprint import inspect_target, models_among
+from assay.workflows.fingerprint import inspect_target
 from assay.workflows.merge_base.isolation import WorktreeImports
 from assay.workflows.merge_base.protocol import LENGTH_BYTES, Assignment, Refusal, frame
 from assay.workflows.stdio import take_over_stdio

@@ -48,7 +48,6 @@ async def run_merge_base(prepared: Prepared, run: Experiment, draft: Draft, comm
     """Make and keep the baseline for `run`, whose cases are in `draft`."""
     root = prepared.history.project.root
     repository = Path(git_text(root, "rev-parse", "--show-toplevel")).resolve()
-    interrupt = prepared.options.get("interrupt") or Interrupt()
     with _worktree(repository, commit) as worktree:
         work = Assignment(
             repository=repository,
@@ -60,7 +59,7 @@ async def run_merge_base(prepared: Prepared, run: Experiment, draft: Draft, comm
             timeout=prepared.eval.timeout,
             max_cost=prepared.options.get("max_cost"),
         )
-        async with _start_child(work, commit, interrupt) as child:
+        async with _start_child(work, commit, prepared.interrupt) as child:
             system = await child.ready(work)
             old = _experiment(run, system, commit, draft)
             cases = Record(draft.writer.folder).cases() if draft.held is None else draft.held
@@ -68,9 +67,7 @@ async def run_merge_base(prepared: Prepared, run: Experiment, draft: Draft, comm
                 tally = Tally(copy.roster, old.repeats, prepared.evaluators)
                 plan = prepared.plan(old, copy, tally, no_verdict_needed=True)
                 setup = replace(plan.setup, target=Target(child.produce, True), timeout=math.inf)
-                plan = dataclasses.replace(
-                    plan, setup=setup, executor=TrialRunner, interrupt=interrupt
-                )
+                plan = dataclasses.replace(plan, setup=setup, executor=TrialRunner)
                 made = await execute(plan)
             if child.problem is not None:
                 raise child.problem
