@@ -305,6 +305,22 @@ def test_sync_targets_overlap_up_to_the_concurrency():
     assert active[1] == 16
 
 
+@pytest.mark.parametrize("concurrency", [101, 10**9])
+def test_the_first_trials_get_under_way_while_the_other_slots_fill(concurrency):
+    together, events = asyncio.Barrier(101), []
+
+    async def target(value):
+        events.append("start")
+        for _ in range(5):
+            await asyncio.sleep(0)
+        events.append("send")
+        await together.wait()
+        return value
+
+    assert run(target, numbered(101), concurrency=concurrency, timeout=30).summary.passed == 101
+    assert events.index("send") < 50
+
+
 def test_a_slow_sync_call_does_not_hold_back_quick_ones():
     last_ran = threading.Event()
 

@@ -11,6 +11,9 @@ from assay.core.trials import Trial
 from assay.runner.jobs import Job
 
 _TICK_S = 0.1
+# Slots opened in each turn of the loop. Started all at once, trials would take each step together,
+# and none would send its request until all had connected.
+_RAMP = 4
 # An outage ends the run after this many trials in a row, or after fewer that took this long.
 _OUTAGE_TRIALS = 20
 _SLOW_OUTAGE_TRIALS = 2
@@ -71,8 +74,8 @@ class Scheduler:
         self._outage_began = 0.0
 
     async def run(self, runner: Starter, jobs: Iterator[Job], concurrency: int) -> None:
-        self._runner, self._jobs, self._concurrency = runner, jobs, concurrency
-        self._advance()
+        self._runner, self._jobs, self._slots = runner, jobs, 0
+        self._ramp_up(concurrency)
         try:
             while not self._ended.done():
                 await asyncio.wait([self._ended], timeout=_TICK_S)
@@ -97,6 +100,12 @@ class Scheduler:
             self._end(str(error))
         elif not self._ended.done():
             self._ended.set_exception(error)
+
+    def _ramp_up(self, concurrency: int) -> None:
+        self._slots = min(self._slots + _RAMP, concurrency)
+        self._advance()
+        if self._in_flight == self._slots < concurrency and not self._ended.done():
+            self._loop.call_soon(self._ramp_up, concurrency)
 
     def _advance(self) -> None:
         self._guarded(self._commit)
@@ -128,12 +137,12 @@ class Scheduler:
             self._end(self._interrupt.reason)
         if self._ended.done():
             return
-        if self._in_flight < self._concurrency and not self._enough():
+        if self._in_flight < self._slots and not self._enough():
             start = self._runner.start
             for job in self._jobs:
                 self._in_flight += 1
                 start(job)
-                if self._in_flight >= self._concurrency:
+                if self._in_flight >= self._slots:
                     break
         if not self._in_flight:
             self._end()
