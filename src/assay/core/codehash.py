@@ -34,6 +34,7 @@ from assay.core.syntax import (
     names_read,
     parse_source,
     shape,
+    variables_read,
 )
 
 _MAX_DEPTH = 40
@@ -63,6 +64,7 @@ class CodeWalk:
         self._seen: dict[int, Any] = {}
         self._strings: set[object] = set()
         self._whole_sources: list[SourceFile] = []
+        self._nodes: list[ast.AST] = []
 
     def version(self, value: Any) -> str:
         return digest([self._value(value, 0), self._installed_source(value), self._modules])
@@ -86,6 +88,12 @@ class CodeWalk:
     def files(self) -> list[Path]:
         """The source files that were reached."""
         return list(map(Path, self._sources))
+
+    @property
+    def variables(self) -> set[str]:
+        """The environment variables that the code which was reached asks for."""
+        nodes = [*self._nodes, *(source.tree for source in self._whole_sources)]
+        return {name for node in nodes for name in variables_read(node)}
 
     def mentions(self, text: str) -> bool:
         """Whether the code that was reached holds this string."""
@@ -182,6 +190,7 @@ class CodeWalk:
     def _globals(
         self, node: ast.AST, scope: dict[str, Any], source: SourceFile, depth: int
     ) -> dict[str, Any]:
+        self._nodes.append(node)
         package = scope.get("__package__") or ""
         for name in sorted(imports(node, package)):
             self._import(name)

@@ -152,6 +152,18 @@ def names_read(node: ast.AST) -> dict[str, set[str]]:
     return names
 
 
+def variables_read(node: ast.AST) -> Iterator[str]:
+    """The environment variables that the code asks for by a literal name."""
+    for part in ast.walk(node):
+        match part:
+            case (
+                ast.Subscript(value=reader, slice=ast.Constant(str(name)))
+                | ast.Call(ast.Attribute(reader, "get"), [ast.Constant(str(name)), *_])
+                | ast.Call(reader, [ast.Constant(str(name)), *_])
+            ) if _last_name(reader) in ("environ", "getenv"):
+                yield name
+
+
 def declarations(kind: ast.ClassDef) -> ast.ClassDef:
     """A class without its methods."""
     bare = copy(kind)

@@ -1,9 +1,11 @@
 """A model that a target, a judge or an application can call."""
 
 import inspect
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -11,13 +13,13 @@ from msgspec.structs import replace
 
 from assay.config import current_project
 from assay.core.codehash import CodeWalk
-from assay.core.errors import UsageError
-from assay.core.jsonform import as_text
-from assay.core.redaction import MIN_SECRET_LENGTH
+from assay.core.errors import ConfigError, UsageError
+from assay.core.jsonform import as_text, digest
+from assay.core.redaction import MIN_SECRET_LENGTH, is_secret_name, mask_secrets
 from assay.core.spans import FUNCTION, Usage
 from assay.models import background
 from assay.models.errors import RequestError
-from assay.models.naming import models_named
+from assay.models.naming import models_among, models_named
 from assay.models.pricing import Tariff
 from assay.models.replies import Call, Message, Reply, read_prompt
 from assay.models.session import ModelSession, current_session
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
 
 ModelFunction = Callable[[list[Message]], Awaitable[Any]]
 ModelSource: TypeAlias = "str | Model | ModelFunction"
+
+_NAMES_A_MODEL = re.compile(r"(?:^|_)(?:MODEL|DEPLOYMENT)(?:_ID|_NAME)?$", re.IGNORECASE)
+# Providers' SDKs read these themselves.
+_SDK_ADDRESSES = {"OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT"}
 
 _enclosing: ContextVar[list[Usage] | None] = ContextVar("assay_enclosing_model", default=None)
 """Collects the calls made inside a function that stands in for a model."""
@@ -216,11 +222,25 @@ class FunctionModel(Model):
     def name(self) -> str:
         return self._name
 
+    @property
+    def address(self) -> str:
+        walk, _ = self._inspect()
+        places = []
+        for model in [*models_among(walk.remotes), *models_named(walk)]:
+            with suppress(ConfigError):  # It may hold a model that it never calls.
+                places.append(model.address)
+        return digest([places, _environment(walk.variables | _SDK_ADDRESSES)])
+
     def identity(self) -> Any:
-        walk = CodeWalk(current_project().root)
-        code = walk.version(self._function)
+        walk, code = self._inspect()
         wrapped = [model.identity() for model in models_named(walk)]
-        return {"model": self._name, "code": code, "wraps": wrapped}
+        # Other variables may differ between machines whose runs must stay comparable.
+        chosen = _environment(filter(_NAMES_A_MODEL.search, walk.variables))
+        return {"model": self._name, "code": code, "wraps": wrapped, "environment": chosen}
+
+    def _inspect(self) -> tuple[CodeWalk, str]:
+        walk = CodeWalk(current_project().root)
+        return walk, walk.version(self._function)
 
     def __repr__(self) -> str:
         return f"<model {self._name}>"
@@ -246,6 +266,12 @@ class FunctionModel(Model):
         if not (nested or usage.priced_usd):
             usage = self._tariff.price(replace(usage, unpriced=1), reply.model, self._name)
         return replace(reply, usage=usage, model=reply.model or self._name)
+
+
+def _environment(names: Iterable[str]) -> dict[str, str]:
+    """Those of the variables that are set, less credentials."""
+    plain = (name for name in names if name in os.environ and not is_secret_name(name))
+    return {name: mask_secrets(os.environ[name]) for name in sorted(plain)}
 
 
 def llm(source: "ModelSource | None" = None, /, **settings: Any) -> Model:
