@@ -225,6 +225,17 @@ async def test_reasoning_that_must_come_back_with_a_tools_result_does(server):
     assert reply.message == {"role": "assistant", "content": None, **said}
 
 
+async def test_a_custom_tools_input_stays_text_and_goes_back_as_it_came(server):
+    call = {"id": "a", "type": "custom", "custom": {"name": "python", "input": "[1,  2]"}}
+    server.script(saying(tool_calls=[call]), saying(tool_calls=[{"id": "b"}]))
+    model = llm(model="m", base_url=server.url)
+    reply = await model.chat("Hi")
+    assert [(asked.name, asked.args) for asked in reply.tool_calls] == [("python", "[1,  2]")]
+    assert reply.message["tool_calls"] == [call]
+    with pytest.raises(RequestError, match="names no tool"):
+        await model.chat("Hi")
+
+
 async def test_a_call_in_the_older_function_form_is_a_tool_call(server):
     server.script(saying(function_call={"name": "find", "arguments": '{"a": 1}'}))
     [call] = (await llm(model="m", base_url=server.url).chat("Hi")).tool_calls

@@ -56,10 +56,24 @@ class _Function(Struct, gc=False):
     arguments: Any = None
 
 
+class _Custom(Struct, gc=False):
+    name: str
+    input: str
+
+
 class _ToolCall(Struct, gc=False):
-    function: _Function
+    function: _Function | None = None
+    custom: _Custom | None = None
     id: str | None = None
     extra_content: Any = None
+
+    def request(self, position: int) -> ToolRequest:
+        id = self.id or f"call_{position}"
+        if function := self.function:
+            return ToolRequest.parse(function.name, function.arguments, id, self.extra_content)
+        if self.custom is None:
+            raise ValueError("a tool call names no tool")
+        return ToolRequest(self.custom.name, self.custom.input, id, custom=True)
 
 
 class _Part(Struct, gc=False):
@@ -118,12 +132,7 @@ def read_reply(body: bytes) -> tuple[Reply, Billing]:
     if not isinstance(text, str):
         text = "".join(part.text or "" for part in text if part.type == "text")
     asked = message.tool_calls or ([_ToolCall(old)] if (old := message.function_call) else [])
-    calls = tuple(
-        ToolRequest.parse(
-            call.function.name, call.function.arguments, call.id or f"call_{at}", call.extra_content
-        )
-        for at, call in enumerate(asked)
-    )
+    calls = tuple(call.request(at) for at, call in enumerate(asked))
     finish = _FINISHES.get(choice.finish_reason, "tool_calls" if calls else "stop")
     if message.refusal:
         text, finish = text or message.refusal, "refusal"

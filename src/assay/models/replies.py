@@ -33,6 +33,8 @@ class ToolRequest(Struct, frozen=True):
     id: str = ""
     extra_content: Any = None
     """Gemini's signature of its reasoning, which it wants back along with the result."""
+    custom: bool = False
+    """Whether it calls one of OpenAI's custom tools, whose `args` is free text."""
 
     @classmethod
     def parse(cls, name: str, arguments: Any, id: str, extra_content: Any = None) -> "ToolRequest":
@@ -41,6 +43,11 @@ class ToolRequest(Struct, frozen=True):
         except (ValueError, RecursionError):
             args = arguments
         return cls(name, {} if args is None else args, id, extra_content)
+
+    def _in_message(self) -> dict[str, Any]:
+        kind, field = ("custom", "input") if self.custom else ("function", "arguments")
+        call = {"id": self.id, "type": kind, kind: {"name": self.name, field: as_text(self.args)}}
+        return call | {"extra_content": self.extra_content} if self.extra_content else call
 
 
 class Reply(Struct, frozen=True):
@@ -66,15 +73,7 @@ class Reply(Struct, frozen=True):
         message: Message = {"role": "assistant", "content": self.text}
         if self.tool_calls:
             message["content"] = self.text or None
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": as_text(call.args)},
-                    **({"extra_content": call.extra_content} if call.extra_content else {}),
-                }
-                for call in self.tool_calls
-            ]
+            message["tool_calls"] = [call._in_message() for call in self.tool_calls]
             message.update(self.reasoning)
         return message
 
