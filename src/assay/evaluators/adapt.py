@@ -42,10 +42,6 @@ class FunctionEvaluator(Evaluator):
     def models(self) -> tuple[Any, ...]:
         return self._inspection[1]
 
-    @property
-    def is_judge(self) -> bool:  # type: ignore[override]
-        return bool(self.models)
-
 
 def adapt(evaluator: Any) -> Evaluator:
     if isinstance(evaluator, str):

@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from assay.core.errors import UsageError, did_you_mean
 from assay.core.jsonform import digest
+
+if TYPE_CHECKING:
+    from assay.models.model import Model
 
 ARGUMENTS = ("input", "output", "expected", "row", "outputs", "trace", "trace_summary")
 
@@ -20,24 +23,39 @@ class Evaluator:
     unless `expected_may_be_none`.
     """
 
-    is_judge = False
     expected_may_be_none = False
     reads_steps = True
     """False for one that takes `trace` only for the trial's time, and so needs none captured."""
 
     def __init__(
-        self, function: Callable[..., Any], *, name: str, version: str = "", mode: Mode
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str,
+        version: str = "",
+        mode: Mode,
+        models: tuple["Model", ...] = (),
     ) -> None:
         self.function = function
         self.name = name
         self.mode = mode
         self._version = version
+        self._models = models
         self.arguments, self.needs_expected = _read_signature(function, name)
 
     @property
     def version(self) -> str:
         """Read when a run is planned, with its project current."""
         return self._version
+
+    @property
+    def models(self) -> tuple["Model", ...]:
+        """Those that it is known to call, before it has run."""
+        return self._models
+
+    @property
+    def is_judge(self) -> bool:
+        return bool(self.models)
 
     def interruptible(self) -> Self:
         """Put a quick check under the timeout, since a pattern can backtrack without end."""

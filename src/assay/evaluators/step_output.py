@@ -33,12 +33,8 @@ class StepOutput(Evaluator):
         return digest(["trajectory.op_output", self._op, self._at, self._check.version])
 
     @property
-    def is_judge(self) -> bool:  # type: ignore[override]
-        return self._check.is_judge
-
-    @property
     def models(self) -> tuple[Any, ...]:
-        return getattr(self._check, "models", ())
+        return self._check.models
 
     def _evaluate(self, trace: TraceView, **from_case: Any) -> Any:
         step = trace.first(self._op) if self._at == "first" else trace.last(self._op)

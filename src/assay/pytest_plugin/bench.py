@@ -98,10 +98,11 @@ class Bench:
         # It is part of the test. What it closes over, such as tmp_path, must not be its version.
         plain = adapt(given)
         if code not in self._models:
-            self._models[code] = getattr(plain, "models", ())
-        version = digest([body.version, [model.identity() for model in self._models[code]]])
-        check = Evaluator(given, name=plain.name, version=version, mode=plain.mode)
-        check.expected_may_be_none, check.is_judge = True, bool(self._models[code])
+            self._models[code] = plain.models
+        models = self._models[code]
+        version = digest([body.version, [model.identity() for model in models]])
+        check = Evaluator(given, name=plain.name, version=version, mode=plain.mode, models=models)
+        check.expected_may_be_none = True
         return check
 
 

@@ -260,7 +260,7 @@ class RunCase:
             versions=versions | ({ASSERTS: ASSERTS} if ASSERTS in trial.checks else {}),
             late_checks=tuple(names[self._given_first :]),
             judge_models={
-                name: [model.name for model in getattr(check, "models", ())]
+                name: [model.name for model in check.models]
                 for name, check in self._evaluators.items()
                 if check.is_judge
             },

@@ -34,7 +34,7 @@ def summarize_judges(
         evaluator = evaluators.get(name)
         if name not in tally.judge_usage and not (evaluator and evaluator.is_judge):
             continue
-        configured = {model.name for model in getattr(evaluator, "models", ())}
+        configured = {model.name for model in evaluator.models} if evaluator else set()
         seen = tally.judge_models.get(name, set())
         judges[name] = JudgeSummary(
             version=version,

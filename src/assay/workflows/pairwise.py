@@ -114,9 +114,9 @@ def _as_check(judge: PairwiseJudge) -> Evaluator:
         worth = _WORTH[found.winner]
         return Verdict("pass", worth, reason, label, judged=True, cached=found.cached)
 
-    check = Evaluator(prefer, name=judge.name, version=judge.version, mode="async")
-    check.is_judge = True
-    return check
+    return Evaluator(
+        prefer, name=judge.name, version=judge.version, mode="async", models=judge.models
+    )
 
 
 def _rival_outputs(old: Record, new: Record) -> dict[tuple[str, int], Any]:

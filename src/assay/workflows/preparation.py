@@ -67,7 +67,7 @@ class Prepared:
         project = history.project
         self.target = load_target(eval.graph, project.root)
         self.system, remotes = inspect_target(project, self.target, eval.files, eval.version)
-        judges = [m for check in self.evaluators.values() for m in getattr(check, "models", ())]
+        judges = [m for check in self.evaluators.values() for m in check.models]
         self.remotes = [*remotes, *judges]
         ModelSession(options.get("max_cost")).require_prices(models_among(self.remotes))
         self.store = history.store

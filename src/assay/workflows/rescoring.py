@@ -69,7 +69,7 @@ async def rescore(
                 + ("Judges cost money: add --judges to ask them." if skipped else "Name a check.")
             )
         models = ModelSession(max_cost)
-        models.require_prices(m for check in chosen.values() for m in getattr(check, "models", ()))
+        models.require_prices(m for check in chosen.values() for m in check.models)
         new = _successor(original, chosen, skipped)
         dataset = eval.dataset if eval else None
         cases, hold = _cases_now(source, dataset), bool(dataset and dataset.in_memory)

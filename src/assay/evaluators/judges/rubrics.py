@@ -14,7 +14,7 @@ from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.fields import parsed
 from assay.evaluators.judges.question import Question, rubric_file
 from assay.evaluators.judges.scales import Labels, Scores
-from assay.models.model import Model, ModelSource
+from assay.models.model import ModelSource
 
 Examples = Sequence[Mapping[str, Any]]
 
@@ -26,14 +26,11 @@ DEFAULT_PARTS = ("input", "expected", "output")
 class Judge(Evaluator):
     """`await judge(input=..., output=...)` gives a verdict, or raises. It never guesses."""
 
-    is_judge = True
-
     def __init__(
         self, question: Question, *, name: str, parts: Sequence[str], field: str | None = None
     ) -> None:
-        super().__init__(self._judge, name=name, mode="async")
+        super().__init__(self._judge, name=name, mode="async", models=(question.model,))
         self.arguments = tuple(parts)
-        self.models: tuple[Model, ...] = (question.model,)
         self._question = question
         self._parts = tuple(parts)
         self._field = field

@@ -48,12 +48,14 @@ class _Completion:
 
 
 class _Judgement(Evaluator):
-    is_judge = True
-
     def __init__(self, runner: EvalRunner, spec: JudgeSpec) -> None:
         super().__init__(self._judge, name=spec.name, version=digest(spec), mode="async")
         self._runner = runner
         self._spec = spec
+
+    @property
+    def is_judge(self) -> bool:
+        return True  # Its runner holds the model.
 
     async def _judge(self, input: Any, output: str, expected: Any = UNSET) -> Verdict:
         verdict = await self._runner.judge(self._spec, input, expected, output)
