@@ -16,6 +16,7 @@ from assay.core.trials import Verdict
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.pairs import PairwiseJudge
 from assay.models.session import ModelSession
+from assay.runner.descriptors import make_room_for
 from assay.runner.jobs import Job, case_reader
 from assay.runner.production import Production
 from assay.runner.progress import ProgressDisplay
@@ -53,6 +54,7 @@ async def compare_pairwise(
     register_environment_secrets()
     with use_project(current_project()) as project, ExitStack() as stack:
         chosen = _named(judges, project)
+        make_room_for(concurrency * 2 * len(chosen))
         models = ModelSession(max_cost)
         models.require_prices(model for judge in chosen.values() for model in judge.models)
         with History(project, store) as history:

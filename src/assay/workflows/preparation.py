@@ -14,6 +14,7 @@ from assay.evaluators.adapt import name_evaluators
 from assay.gate import check_rules
 from assay.models.naming import models_among
 from assay.models.session import ModelSession
+from assay.runner.descriptors import make_room_for
 from assay.runner.scheduler import Interrupt
 from assay.runner.trials import Executor, TrialRunner, TrialSetup
 from assay.targets.target import load_target
@@ -64,10 +65,11 @@ class Prepared:
                 f"The eval {eval.name!r} has no evaluators, so nothing could fail. "
                 "Give it one, as in evaluators=[exact()]."
             )
+        judges = [m for check in self.evaluators.values() for m in check.models]
+        make_room_for(self.concurrency * (1 + len(judges)))
         project = history.project
         self.target = load_target(eval.graph, project.root)
         self.system, remotes = inspect_target(project, self.target, eval.files, eval.version)
-        judges = [m for check in self.evaluators.values() for m in check.models]
         self.remotes = [*remotes, *judges]
         ModelSession(options.get("max_cost")).require_prices(models_among(self.remotes))
         self.store = history.store

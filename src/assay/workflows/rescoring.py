@@ -19,6 +19,7 @@ from assay.datasets import Dataset
 from assay.evaluators.adapt import name_evaluators
 from assay.evaluators.evaluator import Evaluator
 from assay.models.session import ModelSession
+from assay.runner.descriptors import make_room_for
 from assay.runner.jobs import Job
 from assay.runner.production import Production
 from assay.runner.trials import TrialSetup
@@ -68,8 +69,10 @@ async def rescore(
                 "There is nothing to rescore with. "
                 + ("Judges cost money: add --judges to ask them." if skipped else "Name a check.")
             )
+        called = [model for check in chosen.values() for model in check.models]
+        make_room_for(defaults.concurrency * (len(called) or 1))
         models = ModelSession(max_cost)
-        models.require_prices(m for check in chosen.values() for m in check.models)
+        models.require_prices(called)
         new = _successor(original, chosen, skipped)
         dataset = eval.dataset if eval else None
         cases, hold = _cases_now(source, dataset), bool(dataset and dataset.in_memory)
