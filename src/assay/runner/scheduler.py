@@ -73,8 +73,12 @@ class Scheduler:
         self._outage_trials = 0
         self._outage_began = 0.0
 
-    async def run(self, runner: Starter, jobs: Iterator[Job], concurrency: int) -> None:
-        self._runner, self._jobs, self._slots = runner, jobs, 0
+    async def run(
+        self, runner: Starter, jobs: Iterator[Job], concurrency: int, *, gradually: bool = True
+    ) -> None:
+        """A runner that sends jobs elsewhere in batches is best not started `gradually`."""
+        self._runner, self._jobs = runner, jobs
+        self._slots = 0 if gradually else concurrency
         self._ramp_up(concurrency)
         try:
             while not self._ended.done():

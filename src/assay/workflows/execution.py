@@ -113,7 +113,8 @@ async def _run_trials(plan: Plan, stopping: Stopping, warnings: list[str]) -> st
         else:
             jobs = plan.jobs(read)
         async with plan.executor(plan.setup, scheduler) as runner:
-            await scheduler.run(runner, jobs, plan.concurrency)
+            is_local = isinstance(runner, TrialRunner)
+            await scheduler.run(runner, jobs, plan.concurrency, gradually=is_local)
         warnings += runner.warnings
     if scheduler.cut_short is None and stopping.early_stop() is None:
         unfinished = "Not every trial was run." if NOT_RUN in plan.tally.statuses else None
