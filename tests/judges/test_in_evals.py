@@ -99,3 +99,33 @@ def test_a_resumed_run_has_the_cost_per_trial_of_an_unbroken_one(server, replies
     replies.run_sync(resume=True)
     change = replies.run_sync(baseline="latest", tolerance=0.9).experiment.comparison
     assert (change.baseline_usd_per_trial, change.usd_per_trial) == pytest.approx((0.01, 0.01))
+
+
+def test_function_models_that_their_own_package_holds_are_asked_and_cached(sandbox):
+    sandbox.write("app/client.py", 'ANSWER = {"reason": "Fine.", "verdict": "PASS"}')
+    sandbox.write(
+        "app/__init__.py",
+        """
+        from assay import llm
+
+        async def ask(messages):
+            from app.client import ANSWER
+            return ANSWER
+
+        model, twin = llm(ask), llm(ask, model="twin")
+        """,
+    )
+    sandbox.write(
+        "evals.py",
+        """
+        from app import model
+        from assay import Eval, judge
+
+        e = Eval("e", str, [{"input": "Hi"}], [judge(model, "Polite.")])
+        """,
+    )
+    checks = [sandbox.run()["items"][0]["checks"]["judge"] for _ in range(2)]
+    assert [(check["status"], bool(check.get("cached"))) for check in checks] == [
+        ("pass", False),
+        ("pass", True),
+    ]

@@ -224,12 +224,19 @@ class FunctionModel(Model):
 
     @property
     def address(self) -> str:
-        walk, _ = self._inspect()
-        places = []
-        for model in [*models_among(walk.remotes), *models_named(walk)]:
-            with suppress(ConfigError):  # It may hold a model that it never calls.
-                places.append(model.address)
-        return digest([places, _environment(walk.variables | _SDK_ADDRESSES)])
+        models: list[Model] = [self]
+        places, variables = [], set(_SDK_ADDRESSES)
+        for model in models:
+            if isinstance(model, FunctionModel):
+                walk, _ = model._inspect()
+                variables |= walk.variables
+                # The modules that a function imports may hold its own model.
+                held = [*models_among(walk.remotes), *models_named(walk)]
+                models += [other for other in held if other not in models]
+            else:
+                with suppress(ConfigError):  # It may hold a model that it never calls.
+                    places.append(model.address)
+        return digest([places, _environment(variables)])
 
     def identity(self) -> Any:
         walk, code = self._inspect()
