@@ -1,7 +1,9 @@
+import os
 import sys
 
 import pytest
 
+from assay.stores import open_store
 from tests.support.projects import Sandbox
 
 
@@ -16,3 +18,19 @@ def sandbox(tmp_path, monkeypatch):
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(box.root)):
             del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def clickhouse_url(tmp_path_factory):
+    """ASSAY_TEST_CLICKHOUSE_URL names a server's scratch database; else the embedded engine.
+
+    That serves one folder a process, so every folder of tests shares this fixture.
+    """
+    if url := os.environ.get("ASSAY_TEST_CLICKHOUSE_URL"):
+        yield url
+        return
+    pytest.importorskip("chdb", reason="chDB, the embedded ClickHouse, is not installed")
+    url = f"chdb://{tmp_path_factory.mktemp('clickhouse')}"
+    # The engine stops with its last connection, and is slow to start.
+    with open_store({"backend": "clickhouse", "url": url}):
+        yield url

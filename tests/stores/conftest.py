@@ -4,7 +4,6 @@ To put another backend under it, add its name to `BACKENDS` and a `NAME_setting`
 the settings of an empty store. If its orgs need settings of their own, extend `other_org` too.
 """
 
-import os
 import uuid
 
 import pytest
@@ -36,19 +35,6 @@ def shared_postgres_url(postgres_server):  # noqa: F811
 def postgres_setting(shared_postgres_url):
     """An org of its own is as empty as a new database, and much quicker to make."""
     return {"backend": "postgres", "url": shared_postgres_url, "org": uuid.uuid4().hex}
-
-
-@pytest.fixture(scope="session")
-def clickhouse_url(tmp_path_factory):
-    """ASSAY_TEST_CLICKHOUSE_URL names a server's scratch database; else the embedded engine."""
-    if url := os.environ.get("ASSAY_TEST_CLICKHOUSE_URL"):
-        yield url
-        return
-    pytest.importorskip("chdb", reason="chDB, the embedded ClickHouse, is not installed")
-    url = f"chdb://{tmp_path_factory.mktemp('clickhouse')}"
-    # The engine stops with its last connection, and is slow to start.
-    with open_store({"backend": "clickhouse", "url": url}):
-        yield url
 
 
 @pytest.fixture
