@@ -1,4 +1,4 @@
-"""Agents of common frameworks, with no instrumentation. Those not installed are skipped."""
+"""Applications on common frameworks. Those not installed are skipped."""
 
 import json
 from pathlib import Path
@@ -94,3 +94,38 @@ def test_an_agents_calls_and_tools_are_seen(server, monkeypatch, agent, streamed
     assert run.summary.passed == 3, dict(run.verdicts)
     assert (run.cost.system.calls, run.cost.system_usd) == (6, 6)
     assert {bool(seen.body.get("stream")) for seen in server.requests} == {streamed}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_call_that_llama_index_also_reports_counts_once(server, awaited, streamed):
+    reporting = pytest.importorskip("openinference.instrumentation.llama_index")
+    from llama_index.core import Document, SummaryIndex
+    from llama_index.llms.openai import OpenAI
+    from opentelemetry.sdk.trace import TracerProvider
+
+    server.script("Sunny.")
+    counts = {"stream_options": {"include_usage": True}} if streamed else {}
+    model = OpenAI("gpt-4o", api_base=server.url, api_key="unused", additional_kwargs=counts)
+    index = SummaryIndex([Document(text="Oslo is sunny.")])
+    engine = index.as_query_engine(model, streaming=streamed)
+
+    def ask(question):
+        return str(engine.query(question))
+
+    async def ask_later(question):
+        answer = await engine.aquery(question)
+        return str(await answer.get_response() if streamed else answer)
+
+    def shows_the_retrieval(trace):
+        return "Oslo is sunny." in str([step.outputs for step in trace.ops(type="retriever")])
+
+    checks = [budget(llm_calls=1, tokens=15), shows_the_retrieval]
+    cases = [{"input": f"Weather {n}?"} for n in range(3)]
+    reporting.LlamaIndexInstrumentor().instrument(tracer_provider=TracerProvider())
+    try:
+        run = Eval("index", ask_later if awaited else ask, cases, checks).run_sync()
+    finally:
+        reporting.LlamaIndexInstrumentor().uninstrument()
+    assert run.summary.passed == 3, str(run)
+    assert run.cost.system.calls == len(server.requests) == 3

@@ -14,8 +14,16 @@ from typing import Any
 from msgspec.structs import replace
 from opentelemetry import trace
 
-from assay.core.spans import Span
-from assay.tracing.capture import Capture, Step, capture_var, claim_step, step_var, thread_var
+from assay.core.spans import LLM, Span
+from assay.tracing.capture import (
+    Capture,
+    ModelCall,
+    Step,
+    capture_var,
+    claim_step,
+    step_var,
+    thread_var,
+)
 from assay.tracing.conventions import OTHER, step_type, to_span
 from assay.tracing.ownership import unproven_task
 from assay.tracing.threads import Function, Patch
@@ -55,12 +63,26 @@ def _without_keys(start: Function) -> Function:
 class _ReportedStep(Step):
     """An OpenTelemetry span as a step. Attributes keep arriving, so are read at the trial's end."""
 
-    __slots__ = ("reported", "source")
+    __slots__ = ("opened", "reported", "source")
 
     def __init__(self, capture: Capture, reported: Any, source: str) -> None:
         self.reported = reported
         self.source = source
         super().__init__(capture, "", OTHER, None)
+        self.opened = self.start
+
+    def close(self, end_time: int | None) -> None:
+        """A model's span lasts until now if a request began after the end that it states.
+
+        LlamaIndex dates a stream's end to when its generator was made, before the request is sent.
+        """
+        now = perf_counter()
+        end = max(self.start, now - _seconds_since(end_time))
+        if end_time and step_type(self.reported.attributes or {}) == LLM:
+            since, steps = max(end, self.opened), self.capture.steps or ()
+            if any(isinstance(step, ModelCall) and step.start > since for step in steps):
+                end = now
+        self.end = end
 
     def span(self, op_id: str, parent: Span | None) -> Span | None:
         reported = self.reported
@@ -87,8 +109,8 @@ class _ReportedStep(Step):
         )
 
 
-def _step_of(span: Any) -> Step | None:
-    step: Step | None = getattr(span, "_assay_step", None)
+def _step_of(span: Any) -> _ReportedStep | None:
+    step: _ReportedStep | None = getattr(span, "_assay_step", None)
     return step
 
 
@@ -143,7 +165,7 @@ def _observe_end(end: Function) -> Function:
 def _ended(span: Any, end_time: int | None) -> None:
     step = _step_of(span)
     if step is not None and step.end is None:
-        step.end = max(step.start, perf_counter() - _seconds_since(end_time))
+        step.close(end_time)
     place: Context | None = vars(span).pop("_assay_place", None)
     if place is not None and step_type(span.attributes or {}) != OTHER:
         place.run(claim_step)
