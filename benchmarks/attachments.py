@@ -1,7 +1,8 @@
 """Memory and disk when many cases share one file: python benchmarks/attachments.py [CASES]
 
 Each target runs as a process of its own, at the default concurrency, once on cases that share a
-5 MB image and once on cases that have none.
+5 MB image and once on cases that have none. The SDK also runs in a bare loop, since it makes its
+own copy of the file for each request.
 """
 
 import asyncio
@@ -14,9 +15,9 @@ from pathlib import Path
 from aiohttp import web
 
 EVALS = """
-import time
+import asyncio, time
 from openai import AsyncOpenAI
-from assay import Eval, contains, http, judge, llm
+from assay import Dataset, Eval, contains, http, judge, llm
 
 def reads(input):
     held = [part.read_bytes() for part in input[1:]]
@@ -31,6 +32,13 @@ async def sdk(input):
     reply = await client.chat.completions.create(model="m", messages=[message])
     return reply.choices[0].message.content
 
+async def bare():
+    slots = asyncio.Semaphore(own.concurrency)
+    async def one(case):
+        async with slots:
+            assert await sdk(case.input) == "PASS"
+    await asyncio.gather(*map(one, Dataset("dataset:cases")))
+
 own = Eval("own", sdk, "dataset:cases", [contains("PASS")])
 model = llm(model="m", base_url=URL)
 function = Eval("function", reads, "dataset:cases", [contains("PASS")])
@@ -40,14 +48,18 @@ judged = Eval("judged", model, "dataset:cases", [judge(model, "It is right.")])
 TARGETS = {
     "function": "A function that reads the file",
     "endpoint": "http()",
+    "bare": "The openai SDK in a bare loop",
     "own": "A function that sends the file through the openai SDK",
     "judged": "A model, and a judge that sees the file too",
 }
 # The peak is read in the process itself, since a child's starts at its parent's.
 RUN = """
-import sys, evals
-run = getattr(evals, sys.argv[1]).run_sync(progress=False)
-assert run.gate.verdict == "pass", run.gate
+import asyncio, sys, evals
+if sys.argv[1] == "bare":
+    asyncio.run(evals.bare())
+else:
+    run = getattr(evals, sys.argv[1]).run_sync(progress=False)
+    assert run.gate.verdict == "pass", run.gate
 print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
 """
 

@@ -1,6 +1,7 @@
 """The calls of applications' own clients become steps, with no instrumentation."""
 
 import asyncio
+import gc
 import json
 import random
 import subprocess
@@ -371,3 +372,48 @@ def test_a_client_that_is_imported_during_the_run(server):
     command = [sys.executable, "-c", IN_MID_RUN, f"{server.url}/responses"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.stderr, done.stdout) == ("", "1.0\n")
+
+
+def test_a_requests_body_is_let_go_once_it_is_answered(server):
+    def target(question):
+        body = json.dumps(BODY).encode()
+        before = sys.getrefcount(body)
+        httpx2.post(f"{server.url}/chat/completions", content=body)
+        gc.collect()
+        after = sys.getrefcount(body)
+        assert after == before
+
+    assert len(calls_of(target)) == 1
+
+
+@pytest.mark.parametrize(
+    "rewritten",
+    [
+        lambda event: event.replace(b"\n", b"\r\n"),
+        lambda event: event.replace(b"data: ", b"data:"),
+        lambda event: event.replace(b', "choices"', b',\ndata: "choices"'),
+        lambda event: b": waiting\n\n" + event,
+    ],
+    ids=["CRLF", "no space", "two lines", "comments"],
+)
+def test_events_are_read_in_any_form_that_the_standard_allows(server, rewritten):
+    reply = model_server.openai_reply(Say("data: a\u2028b"), "m")
+    events = map(model_server.event_bytes, model_server.openai_events(reply, BODY))
+    server.script(Raw(b"".join(map(rewritten, events)), 200, {"content-type": "text/event-stream"}))
+    (call,) = calls_of(lambda _: list(ask(sdk(server), stream=True)))
+    assert (call.outputs["content"], call.usage.tokens) == ("data: a\u2028b", 15)
+    assert call.first_token_ms > 0
+
+
+def test_a_report_that_is_dated_before_its_streams_request_counts_once(server):
+    tracer = TracerProvider().get_tracer("framework")
+    counts = {"gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 5}
+
+    def target(question):
+        report = tracer.start_span("chat", attributes={"gen_ai.operation.name": "chat", **counts})
+        generator_made = time.time_ns()
+        list(ask(sdk(server), stream=True, stream_options={"include_usage": True}))
+        report.end(generator_made)
+
+    (call,) = calls_of(target)
+    assert call.usage.tokens == 15

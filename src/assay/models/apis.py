@@ -9,7 +9,6 @@ from assay.core.spans import EMBEDDING, LLM
 from assay.models import anthropic_wire, openai_wire, responses_wire, streams
 from assay.models.pricing import Billing
 from assay.models.replies import Reply
-from assay.models.sse import Event
 
 
 class Api(Struct, frozen=True):
@@ -19,7 +18,7 @@ class Api(Struct, frozen=True):
     """A request has all the fields of one of these sets. Other services use these paths too."""
     read_prompt: Callable[[Mapping[str, Any]], Any]
     read_reply: Callable[[bytes], tuple[Reply, Billing]]
-    join_stream: Callable[[Iterable[Event]], streams.Joined]
+    join_stream: Callable[[Iterable[str]], streams.Joined]
     provider: str = "openai"
     step_type: str = LLM
 

@@ -14,7 +14,7 @@ from assay.models.apis import Api
 from assay.models.recorder import RequestIdentity
 from assay.models.replies import Reply
 from assay.models.session import ModelSession, Terms
-from assay.models.sse import Chunk, read_events
+from assay.models.sse import Chunk, arrival, event_data
 from assay.tracing.capture import Capture, ModelCall
 
 UNKNOWN = Usage(calls=1, unpriced=1)
@@ -112,11 +112,12 @@ class Exchange:
         api, asked, body = self.request.api, self.request.model, raw.body
         if raw.streamed:
             try:
-                joined = api.join_stream(read_events(chunks or [(0.0, body)]))
+                joined = api.join_stream(event_data(body))
             except (LookupError, TypeError, AttributeError) as error:
                 raise ValueError(f"an event has the wrong form: {error!r}") from None
             self.complete = joined.complete
-            self.first_token_at = joined.first_token_at if chunks else None
+            if chunks and joined.first_token is not None:
+                self.first_token_at = arrival(chunks, joined.first_token)
             body = encode(joined.body if joined.complete else joined.body | {"usage": None})
         reply, billing = api.read_reply(body)
         served = reply.model or asked

@@ -73,7 +73,7 @@ def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | None
         note_unread(host, path if fields is None else "")
         return None
     body, outer = request.content, step_var.get()
-    if isinstance(outer, ObservedCall) and outer.exchange.request.headers is request.headers:
+    if isinstance(outer, ObservedCall) and outer.headers is request.headers:
         return None  # The hook was applied twice.
     claim_step()
     # What a trial leaves running is no longer traced, but still spends the run's money.

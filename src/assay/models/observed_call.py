@@ -18,7 +18,7 @@ from assay.tracing.capture import Capture, ModelCall
 
 Decompress = Callable[[list[Chunk]], list[Chunk]]
 
-_failed: "WeakValueDictionary[tuple[int, str, bytes], ObservedCall]" = WeakValueDictionary()
+_failed: "WeakValueDictionary[tuple[int, str, int], ObservedCall]" = WeakValueDictionary()
 """Each trace's failed requests. One that is sent again was an attempt, and is not a call."""
 _is_credential = lru_cache(maxsize=256)(is_secret_name)
 
@@ -28,7 +28,8 @@ class ObservedCall(ModelCall):
 
     def __init__(self, capture: Capture, exchange: Exchange, prompt: object) -> None:
         request = exchange.request
-        self.exchange = exchange
+        self.headers = request.headers
+        self._exchange = exchange
         self.chunks: list[Chunk] = []
         self._reply: tuple[int, bool] | None = None
         self._decode: Decompress = list
@@ -44,8 +45,9 @@ class ObservedCall(ModelCall):
             # The outer request went to a server in this process, and only passes this reply on.
             self.parent.usage = None
 
-    def _key(self) -> tuple[int, str, bytes]:
-        return id(self.capture), self.exchange.request.address, self.exchange.request.body
+    def _key(self) -> tuple[int, str, int]:
+        request = self._exchange.request
+        return id(self.capture), request.address, hash(request.body)
 
     def replied(self, status: int, content_type: str, decode: Decompress = list) -> None:
         """The body then goes in `chunks`, as it arrives."""
@@ -71,11 +73,12 @@ class ObservedCall(ModelCall):
             self.fail(error)
         if self._enclosing is not None:
             self._enclosing.usages.append(self.usage or Usage())
-        # Without the cycle, the bodies are freed as soon as the trace is.
-        self.chunks, self.exchange.step, self.end = [], None, end
+        self.chunks, self.end = [], end
+        # A connection keeps the context that it was opened in, and so this step, long after.
+        del self._exchange
 
     def _read(self, raw: RawReply, chunks: Sequence[Chunk]) -> None:
-        exchange = self.exchange
+        exchange = self._exchange
         try:
             reply = exchange.read(raw, chunks)
         except (ValueError, RecursionError) as error:
@@ -93,7 +96,7 @@ class ObservedCall(ModelCall):
             self.status, self.error = "cancelled", "The stream was not read to its end."
 
     def _mask_echoed_credentials(self, body: bytes) -> None:
-        request = self.exchange.request
+        request = self._exchange.request
         pairs = (pair.partition("=")[::2] for pair in request.query.split("&"))
         for name, value in (*request.headers.items(), *pairs):
             if _is_credential(name):

@@ -1,4 +1,7 @@
-"""Joins a streamed reply into the body of a plain one, so that one parser reads both."""
+"""Joins a streamed reply into the body of a plain one, so that one parser reads both.
+
+Each function is given the data of the stream's events.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,26 +9,37 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from assay.core.jsonform import decode
 from assay.models.errors import ProviderError, describe
-from assay.models.sse import Event
+from assay.models.sse import DONE
 
 
 class Joined(Struct, gc=False):
     body: dict[str, Any]
-    first_token_at: float | None = None
+    first_token: int | None = None
+    """The position of the first event with something that the model wrote."""
     complete: bool = False
     """Whether the model had finished. Until then, any counts are only those so far."""
 
-    def token(self, event: Event) -> None:
-        if self.first_token_at is None:
-            self.first_token_at = event.at
+    def token(self, position: int) -> None:
+        if self.first_token is None:
+            self.first_token = position
+
+
+class _Delta(Struct, gc=False):
+    content: Any = None
+    refusal: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: Any = None
+    function_call: Any = None
 
 
 class _Choice(Struct, gc=False):
     index: int | None = None
-    delta: dict[str, Any] | None = None
+    delta: _Delta | None = None
     finish_reason: str | None = None
 
 
@@ -38,46 +52,53 @@ class _Chunk(Struct, gc=False):
 
 
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
-_TEXTS = frozenset(("content", "refusal", "reasoning", "reasoning_content"))
 
 
-def join_completion(events: Iterable[Event]) -> Joined:
-    texts: defaultdict[str, list[str]] = defaultdict(list)
-    calls: list[dict[str, Any]] = []
+def join_completion(events: Iterable[str]) -> Joined:
+    deltas: list[_Delta] = []
     choice: dict[str, Any] = {}
+    last = _Chunk()
     joined = Joined({"choices": [choice]})
-    for event in events:
-        if event.data.startswith("[DONE]"):
-            joined.complete = True
-        if joined.complete and not event.data.startswith("{"):
-            break
-        if not event.data.strip():
-            continue
-        chunk = _decode_chunk(event.data)
+    for position, event in enumerate(events):
+        if event[:1] != "{":
+            if joined.complete or event.startswith(DONE):
+                joined.complete = True
+                break
+            if not event.strip():
+                continue
+        chunk = _decode_chunk(event)
         if chunk.error:
             raise _failure(event)
-        if chunk.model:
-            joined.body["model"] = chunk.model
-        if chunk.service_tier:
-            joined.body["service_tier"] = chunk.service_tier
-        if chunk.usage:
-            joined.body["usage"] = chunk.usage
+        last.model = chunk.model or last.model
+        last.service_tier = chunk.service_tier or last.service_tier
+        last.usage = chunk.usage or last.usage
         for part in chunk.choices or ():
             if part.index:
                 continue
             if part.finish_reason:
                 choice["finish_reason"], joined.complete = part.finish_reason, True
-            for field, value in (part.delta or {}).items():
-                if value and field in _TEXTS:
-                    joined.token(event)
-                    texts[field].append(value if type(value) is str else _text_of(value))
-                elif value and field in ("tool_calls", "function_call"):
-                    joined.token(event)
-                    for piece in value if field == "tool_calls" else [{"function": value}]:
-                        _extend_calls(calls, piece)
-    message = {field: "".join(pieces) for field, pieces in texts.items()}
-    choice["message"] = {**message, "tool_calls": calls}
+            if part.delta:
+                deltas.append(part.delta)
+                if joined.first_token is None and any(astuple(part.delta)):
+                    joined.first_token = position
+    joined.body |= {"model": last.model, "service_tier": last.service_tier, "usage": last.usage}
+    choice["message"] = _message_of(deltas)
     return joined
+
+
+def _message_of(deltas: list[_Delta]) -> dict[str, Any]:
+    calls: list[dict[str, Any]] = []
+    message: dict[str, Any] = {"tool_calls": calls}
+    columns = zip(*map(astuple, deltas), strict=True)
+    for field, column in zip(_Delta.__struct_fields__, columns, strict=False):
+        values = list(filter(None, column))
+        if field in ("tool_calls", "function_call"):
+            for value in values:
+                for piece in value if field == "tool_calls" else [{"function": value}]:
+                    _extend_calls(calls, piece)
+        elif values:
+            message[field] = "".join([v if type(v) is str else _text_of(v) for v in values])
+    return message
 
 
 def _text_of(parts: list[dict[str, Any]]) -> str:
@@ -97,18 +118,18 @@ def _extend_calls(calls: list[dict[str, Any]], piece: dict[str, Any]) -> None:
             so_far[field] += more.get(field) or ""
 
 
-def join_response(events: Iterable[Event]) -> Joined:
+def join_response(events: Iterable[str]) -> Joined:
     items: list[Any] = []
     text: list[str] = []
     joined = Joined({})
-    for event, data in _objects(events):
+    for position, data in _objects(events):
         kind = data.get("type", "")
         if kind.endswith(".delta"):
-            joined.token(event)
+            joined.token(position)
             if kind == "response.output_text.delta":
                 text.append(data["delta"])
         elif kind == "response.output_item.done":
-            joined.token(event)
+            joined.token(position)
             items.append(data["item"])
             text.clear()
         elif "response" in data:
@@ -120,14 +141,14 @@ def join_response(events: Iterable[Event]) -> Joined:
     return joined
 
 
-def join_message(events: Iterable[Event]) -> Joined:
+def join_message(events: Iterable[str]) -> Joined:
     blocks: dict[int, dict[str, Any]] = {}
     pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
     joined = Joined({})
-    for event, data in _objects(events):
+    for position, data in _objects(events):
         kind = data.get("type")
         if kind == "content_block_delta":
-            joined.token(event)
+            joined.token(position)
             for field, value in data["delta"].items():
                 if field != "type" and type(value) is str:
                     pieces[data["index"], field].append(value)
@@ -151,14 +172,14 @@ def join_message(events: Iterable[Event]) -> Joined:
     return joined
 
 
-def _objects(events: Iterable[Event]) -> Iterable[tuple[Event, dict[str, Any]]]:
-    for event in events:
-        if event.data.startswith("{"):
-            data = decode(event.data)
+def _objects(events: Iterable[str]) -> Iterable[tuple[int, dict[str, Any]]]:
+    for position, event in enumerate(events):
+        if event.startswith("{"):
+            data = decode(event)
             if data.get("type") == "error" or data.get("error"):
                 raise _failure(event)
-            yield event, data
+            yield position, data
 
 
-def _failure(event: Event) -> ProviderError:
-    return ProviderError(f"the provider failed part-way: {describe(event.data.encode())}")
+def _failure(event: str) -> ProviderError:
+    return ProviderError(f"the provider failed part-way: {describe(event.encode())}")

@@ -121,13 +121,14 @@ def _api_of(value: Any) -> apis.Api | None:
 def _model_reply(api: apis.Api, events: list[Event]) -> Streamed:
     """Its text, or its whole message if it asks for tools."""
     try:
-        joined = api.join_stream(events)
+        joined = api.join_stream(event.data for event in events)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"an event has the wrong form: {error!r}") from None
     if not joined.complete:
         raise BrokenStreamError("the model had not finished")
     reply, _ = api.read_reply(encode(joined.body))
-    return Streamed(reply.message if reply.tool_calls else reply.text, joined.first_token_at)
+    first = None if joined.first_token is None else events[joined.first_token].at
+    return Streamed(reply.message if reply.tool_calls else reply.text, first)
 
 
 def _plain_pieces(said: list[tuple[Event, Any]]) -> list[tuple[float, Any]]:
