@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from assay import ExperimentFilter, Score, ScoreFilter
+from assay import Eval, ExperimentFilter, Score, ScoreFilter, exact
 from assay.core.errors import StoreError
 from assay.stores import ItemFilter, Trace, open_store, publish_record
+from assay.stores.record import Record
+from tests.support.projects import numbered
 from tests.support.stored_runs import START, call, experiment, trial
 
 
@@ -133,3 +135,35 @@ def test_a_peek_at_the_cache_sees_other_writers_and_only_its_own_org(tmp_path):
         writer.put_cached({"key": b"1"})
         assert reader.peek_cached("key") == {"key": b"1"}
         assert reader.for_org("other").peek_cached("key") == {}
+
+
+def run_of_three(**settings):
+    return Eval("e", lambda n: n, numbered(3), [exact()], **settings).run_sync()
+
+
+def test_a_store_beside_the_records_keeps_no_second_copy_and_moves_with_them(sandbox, monkeypatch):
+    run = run_of_three()
+    assert list(sandbox.root.rglob("trials.jsonl")) == [Path(run.path, "trials.jsonl")]
+    monkeypatch.chdir(sandbox.root.rename(sandbox.root.with_name("moved")))
+    with open_store() as store:
+        assert len(store.get_experiment(run.run_id).items) == 3
+        assert len(store.scores()) == 3
+
+
+def test_a_run_leaves_that_store_with_its_record_until_a_copy_is_published(sandbox, tmp_path):
+    gone, kept = run_of_three(), run_of_three()
+    with open_store() as store:
+        assert len(store.scores()) == 6
+        artifact = shutil.move(gone.path, tmp_path / "artifact")
+        assert [run.run_id for run in store.list_experiments()] == [kept.run_id]
+        assert store.get_experiment(gone.run_id) is None and len(store.scores()) == 3
+        publish_record(Record(artifact), store)
+        shutil.rmtree(artifact)
+        assert len(store.get_experiment(gone.run_id).items) == 3
+
+
+def test_a_store_elsewhere_has_its_own_copy(sandbox):
+    run = run_of_three(scores={"path": "scores"})
+    shutil.rmtree(".assay")
+    with open_store({"path": "scores"}) as store:
+        assert len(store.get_experiment(run.run_id).items) == 3

@@ -114,6 +114,10 @@ class Backend(ABC):
         self.put_cached({_CONTENT + digest: encode(data)})
         self.put_cached({_PRESENT + digest: b"true"})
 
+    def share_lines(self, run_id: str, record: Path) -> bool:
+        """Read a run's cases and trials from its record, if it can, and so need no `put_lines`."""
+        return False
+
     def copy_attachment(self, path: Path) -> None:
         """`put_attachment` for one of a record's files."""
         self.put_attachment(path.read_bytes())

@@ -31,6 +31,7 @@ class _Upload:
         self._folder = folder
         self._store = store
         self._sent: set[str] = set()
+        self._is_shared: bool | None = None
         self._offsets = dict.fromkeys(PART_FILES, 0)
         self._stored = dict.fromkeys(PART_FILES, 0)
         """The store's own offsets, which fall behind where a line was shortened."""
@@ -40,7 +41,9 @@ class _Upload:
         # Sized from the journal backwards, so that no trial is sent ahead of its case.
         ends = {part: _size(paths[part]) for part in reversed(paths)}
         self._send_attachments()
-        for part in paths:
+        if self._is_shared is None:
+            self._is_shared = self._store.share_lines(run_id, self._folder)
+        for part in () if self._is_shared else paths:
             if self._offsets[part] >= ends[part]:
                 continue
             for offset, lines in chunks(paths[part], self._offsets[part], ends[part]):

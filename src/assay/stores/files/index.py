@@ -1,8 +1,8 @@
 """The SQLite index of a files store. A read first adds what it needs and the index lacks."""
 
-import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -136,9 +136,10 @@ class _Update:
         for name in names:
             run = self._add_experiment(f"{layout.RUNS}/{name}/{RUN_FILE}")
             if run is not None and _needs_trials(where, run):
+                lines = layout.lines_folder(self._folder / layout.RUNS / name)
                 for part, file in PART_FILES.items():
                     add = partial(self._store.put_lines, run.run_id.decode(), part)
-                    self._follow(f"{layout.RUNS}/{name}/{file}", add)
+                    self._follow(f"{layout.RUNS}/{name}/{file}", lines / file, add)
 
     def _listed(self, kind: str) -> list[str]:
         names = [name for name in layout.names_in(self._folder / kind) if name[0] != "."]
@@ -148,9 +149,10 @@ class _Update:
         return names
 
     def _add_experiment(self, path: str) -> _Progress | None:
-        stamp = self._changed(path)
+        folder = (self._folder / path).parent
+        stamp = self._changed(path, folder / RUN_FILE if layout.holds_run(folder) else None)
         if stamp is not None:
-            experiment = layout.read_experiment((self._folder / path).parent)
+            experiment = layout.read_experiment(folder)
             self._store.put_experiment(experiment)
             ids = (experiment.run_id.encode(), (experiment.rescored_from or "").encode())
             self._save(path, _Progress(stamp, 0, 0, *ids))
@@ -159,7 +161,7 @@ class _Update:
     def _follow_logs(self, kind: str, add: Callable[[int, bytes], None]) -> None:
         for name in self._listed(kind):
             if name.endswith(".jsonl"):
-                self._follow(f"{kind}/{name}", add)
+                self._follow(f"{kind}/{name}", self._folder / kind / name, add)
 
     def _add_scores(self, _offset: int, lines: bytes) -> None:
         bodies = lines.splitlines()
@@ -172,11 +174,11 @@ class _Update:
         arrivals = [line.arrived or line.timestamp for line in times]
         self._store.put_checked_traces(parts, zip(parts, arrivals, strict=True))
 
-    def _follow(self, path: str, add: Callable[[int, bytes], None]) -> None:
-        stamp = self._changed(path)
+    def _follow(self, path: str, file: Path, add: Callable[[int, bytes], None]) -> None:
+        stamp = self._changed(path, file)
         if stamp is None:
             return
-        file, done = self._folder / path, self._progress.get(path, _Progress())
+        done = self._progress.get(path, _Progress())
         if _checksum(file, done.offset) != done.checksum:
             raise _OutdatedError
         for offset, lines in chunks(file, done.offset, end=int(stamp.partition(":")[0])):
@@ -192,14 +194,14 @@ class _Update:
             self._save(path, done)
         self._save(path, done._replace(stamp=stamp))
 
-    def _changed(self, path: str) -> str | None:
+    def _changed(self, path: str, file: Path | None) -> str | None:
         """The file's new stamp; None if the index has all of it, or there is no such file."""
-        known = self._progress.get(path)
-        try:
-            status = os.stat(f"{self._folder}/{path}")  # noqa: PTH116
-        except (FileNotFoundError, NotADirectoryError):
+        known, status = self._progress.get(path), None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = None if file is None else file.stat()
+        if status is None:
             if known is not None:
-                raise _OutdatedError from None
+                raise _OutdatedError
             return None
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}"
         return None if known is not None and known.stamp == stamp else stamp

@@ -10,13 +10,15 @@ from assay.core.experiments import Experiment
 from assay.core.files import replace_file
 from assay.core.jsonform import digest
 from assay.stores.lines import drop_torn_line
-from assay.stores.record import Record
+from assay.stores.record import RUN_FILE, Record
 
 FORMAT = 1
 FORMAT_FILE = "format"
 ATTACHMENTS = "attachments"
 RUNS, SCORES, ONLINE, TRACES, MONITORS = "runs", "scores", "online", "traces", "monitors"
 ALIGNMENTS_FILE = "alignments.jsonl"
+POINTER_FILE = "record"
+"""In a run's folder, in place of its lines: the path from there to the record that has them."""
 
 _UNSAFE = re.compile(r"[^a-z0-9_-]")
 _MAX_NAME_LENGTH = 64
@@ -57,6 +59,19 @@ def prepare(root: Path) -> None:
         )
     if not os.access(root, os.W_OK):
         raise StoreError(f"The score store {root} is not writable. Give it another `path`.")
+
+
+def lines_folder(run: Path) -> Path:
+    """Where a stored run's cases and trials are: in its own folder, or in its record."""
+    try:
+        return run / os.fsdecode((run / POINTER_FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return run
+
+
+def holds_run(run: Path) -> bool:
+    """A run that shares its record's lines leaves the store when that record is deleted."""
+    return (run / RUN_FILE).exists() and (lines_folder(run) / RUN_FILE).exists()
 
 
 def read_experiment(folder: Path) -> Experiment:

@@ -41,7 +41,7 @@ def remove_folders(folders: Collection[Path]) -> None:
 
 
 def _files_named(runs: Iterable[Path]) -> set[str]:
-    paths = (run / name for run in runs for name in PART_FILES.values())
+    paths = (layout.lines_folder(run) / name for run in runs for name in PART_FILES.values())
     return {
         file.sha256
         for path in paths

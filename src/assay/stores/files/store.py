@@ -1,4 +1,4 @@
-"""The `files` backend. A live run's lines are copied undecoded; reads go through the index."""
+"""The `files` backend. A run's lines are kept undecoded, and reads go through the index."""
 
 from __future__ import annotations
 
@@ -51,7 +51,11 @@ class FilesSettings(StoreSettings, frozen=True, kw_only=True):
 def connect(settings: Mapping[str, Any], project: Project) -> ScoreStore:
     parsed = parse_settings(settings, FilesSettings)
     note_store(project, root := project.root / Path(parsed.path).expanduser())
-    return FilesStore(root, parsed.online_ttl_days)
+    # Records and such a store are kept, cached and moved together.
+    is_beside_records = root.resolve().is_relative_to(project.state_dir.resolve())
+    return FilesStore(
+        root, parsed.online_ttl_days, project.state_dir if is_beside_records else None
+    )
 
 
 def _read_monitor(path: Path) -> MonitorState:
@@ -89,8 +93,10 @@ class _Databases:
 
 
 class FilesStore(ScoreStore):
-    def __init__(self, root: Path, online_ttl_days: float) -> None:
+    def __init__(self, root: Path, online_ttl_days: float, state_dir: Path | None) -> None:
         self.root = root
+        self.state_dir = state_dir
+        """The project's `.assay`, if the store is inside it."""
         self._online_ttl_s = online_ttl_days * 86400
         self._databases = _Databases(root, online_ttl_days)
         with self._errors():
@@ -109,7 +115,7 @@ class FilesStore(ScoreStore):
     def find_experiment(self, run_id: str) -> Experiment | None:
         folder = self._run_folder(run_id)
         with self._errors():
-            return layout.read_experiment(folder) if (folder / RUN_FILE).exists() else None
+            return layout.read_experiment(folder) if layout.holds_run(folder) else None
 
     def put_lines(self, run_id: str, part: Part, offset: int, lines: bytes) -> None:
         check_chunk(offset, lines)
@@ -117,12 +123,26 @@ class FilesStore(ScoreStore):
         with self._errors():
             if not (folder / RUN_FILE).exists():
                 raise unknown_run(run_id)
+            (folder / layout.POINTER_FILE).unlink(missing_ok=True)
             layout.write_at(folder / PART_FILES[part], offset, lines)
+
+    def share_lines(self, run_id: str, record: Path) -> bool:
+        folder = self._run_folder(run_id)
+        with self._errors():
+            if (
+                self.state_dir is None
+                or not record.resolve().is_relative_to(self.state_dir.resolve() / "runs")
+                or (folder / PART_FILES["cases"]).exists()
+            ):
+                return False
+            path = Path(os.path.relpath(record.resolve(), folder.resolve()))
+            replace_file(folder / layout.POINTER_FILE, os.fsencode(path.as_posix()))
+        return True
 
     def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
         check_chunk(offset)
-        path = self._run_folder(run_id) / PART_FILES[part]
         with self._errors():
+            path = layout.lines_folder(self._run_folder(run_id)) / PART_FILES[part]
             return read_chunk(path, offset) if path.exists() else b""
 
     def put_scores(self, scores: Sequence[Score]) -> None:

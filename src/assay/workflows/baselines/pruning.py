@@ -53,8 +53,7 @@ def plan_pruning(project: Project, evals: Collection[str], keep: int) -> Plan:
         private = [
             store
             for catalog in catalogs
-            if isinstance(store := catalog.store, FilesStore)
-            and store.root.resolve().is_relative_to(project.state_dir.resolve())
+            if isinstance(store := catalog.store, FilesStore) and store.state_dir is not None
         ]
         here = RunCatalog(project, False)
         found = {run.run_id: run for s in private for run in s.stream(ExperimentFilter())}
