@@ -332,6 +332,17 @@ def test_a_slow_sync_call_does_not_hold_back_quick_ones():
     assert run(target, numbered(100), concurrency=4).summary.passed == 100
 
 
+def test_sync_calls_that_block_after_many_quick_ones_still_overlap():
+    together = threading.Barrier(8, timeout=30)
+
+    def answer(number):
+        if 400 <= number < 408:
+            together.wait()
+        return number
+
+    assert run(answer, numbered(900), concurrency=16).summary.passed == 900
+
+
 def test_a_cases_async_evaluators_run_together():
     together = asyncio.Barrier(2)
 

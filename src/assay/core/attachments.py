@@ -15,7 +15,7 @@ from assay.core.errors import UsageError
 
 KEY = "$file"
 MARK = b'"$file"'
-"""JSON without this holds no reference."""
+_DOLLAR = ord("$")
 MAX_BYTES = 20 * 2**20
 UNKNOWN_TYPE = "application/octet-stream"
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -112,6 +112,11 @@ _reading = Lock()
 
 
 @lru_cache(maxsize=4)
+def has_mark(json_text: bytes) -> bool:
+    """JSON without it holds no reference. One byte is far quicker to look for than several."""
+    return _DOLLAR in json_text and MARK in json_text
+
+
 def _content(path: Path, digest: str) -> bytes:
     data = path.read_bytes()
     if sha256(data).hexdigest() != digest:

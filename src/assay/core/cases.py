@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from operator import add
 from typing import Any
 
 from msgspec import UNSET, Struct, field
 
 from assay.core.attachments import KEY, MARK, with_attachments
 from assay.core.jsonform import canonical, digest
+
+_new_hash = blake2b(digest_size=8).copy
+_BATCH = 4096
 
 
 class Case(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -56,8 +60,9 @@ def case_content(input: Any, expected: Any = UNSET, trajectory: Any = None) -> b
 
 
 def content_hash(content: bytes, checks: Any = None) -> str:
-    hashed = blake2b(content, digest_size=8).hexdigest()
-    return f"{hashed}+{digest(checks)}" if checks else hashed
+    hashed = _new_hash()
+    hashed.update(content)
+    return f"{hashed.hexdigest()}+{digest(checks)}" if checks else hashed.hexdigest()
 
 
 def case_hash(input: Any, expected: Any = UNSET, trajectory: Any = None, checks: Any = None) -> str:
@@ -75,7 +80,7 @@ def without_checks(case_hash: str) -> str:
 
 def dataset_version(ids: Iterable[str], hashes: Iterable[str]) -> str:
     """Covers a selection of cases, in whatever order they come."""
-    version = blake2b(digest_size=8)
-    for entry in sorted(map(str.__add__, hashes, ids)):
-        version.update(entry.encode() + b"\xff")
+    version, entries = _new_hash(), sorted(map(add, hashes, ids))
+    for start in range(0, len(entries), _BATCH):
+        version.update(b"\xff".join(map(str.encode, entries[start : start + _BATCH])) + b"\xff")
     return version.hexdigest()

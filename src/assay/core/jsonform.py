@@ -36,6 +36,7 @@ def describe_object(value: Any) -> Any:
 
 
 encode = msgspec.json.Encoder(enc_hook=describe_object).encode
+encode_into = msgspec.json.Encoder(enc_hook=describe_object).encode_into
 decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(enc_hook=describe_object, order="sorted").encode
 

@@ -203,13 +203,13 @@ class Tally(Columns):
         checks, scored = columns.checks, columns.scores
         for name, verdict in trial.checks.items():
             column = checks[name]
+            if verdict is PASSED and not scored:
+                column[row] = PASS
+                continue
             if verdict.judged and (not rejudged or column[row] == ERROR):
                 self.spending.add_judgement(name, verdict)
                 if verdict.usage is not None and verdict.usage.replayed:
                     columns._note_replayed(row, trial)
-            if verdict is PASSED and not scored:
-                column[row] = PASS
-                continue
             code = column[row] = _CODES[verdict.status]
             if (
                 name in scored

@@ -1,5 +1,7 @@
 """The threads that users' sync code runs in."""
 
+from __future__ import annotations
+
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -25,6 +27,7 @@ class ThreadPool(Generic[_Call]):
         self._lock = threading.Lock()
         self._sleepers: list[threading.Lock] = []
         self._waking = False
+        self._waiter: threading.Lock | None = None
         self._closed = False
 
     def wake(self) -> None:
@@ -37,6 +40,35 @@ class ThreadPool(Generic[_Call]):
                 self._sleepers.pop().release()
                 return
         threading.Thread(target=self._serve, name="assay-worker", daemon=True).start()
+
+    def wait_for_queue(self, patience_s: float) -> bool:
+        """Hand `queue` to one thread and wait, which wakes far fewer threads than `wake` does.
+
+        It is for calls that should be quick. If they are not done in time, it goes on as `wake`
+        would, and gives False. Otherwise `drained` is not called.
+        """
+        waiter = threading.Lock()
+        waiter.acquire()
+        with self._lock:
+            if is_handed := bool(self._sleepers) and not self._waking:
+                self._waiter, self._waking = waiter, True
+                self._sleepers.pop().release()
+        if is_handed:
+            try:
+                if waiter.acquire(timeout=patience_s):
+                    return True
+            finally:
+                self._stop_waiting()
+        self.wake()
+        return False
+
+    def _stop_waiting(self) -> bool:
+        with self._lock:
+            waiter, self._waiter = self._waiter, None
+            if waiter is not None:
+                self._waking = False
+                waiter.release()
+        return waiter is not None
 
     def close(self) -> None:
         with self._lock:
@@ -51,7 +83,7 @@ class ThreadPool(Generic[_Call]):
         alarm.acquire()
         while True:
             with self._lock:
-                self._waking = False
+                self._waking = self._waiter is not None
             while True:
                 try:
                     call = queue.popleft()
@@ -61,7 +93,8 @@ class ThreadPool(Generic[_Call]):
                 if not self._waking:
                     self.wake()
                 work(call)
-            self._drained()
+            if not self._stop_waiting():
+                self._drained()
             if not self._sleep(alarm):
                 return
 

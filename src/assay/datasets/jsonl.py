@@ -7,6 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+from msgspec.json import Encoder
+
 from assay.core.jsonform import MAX_DEPTH, decode, encode, nests_too_deeply
 from assay.datasets.decoding import FENCED, not_text, open_text
 from assay.datasets.errors import RowError
@@ -25,6 +27,8 @@ _ARRAY = (
 )
 _BLOCK = 2**15
 _ESCAPED_COLON = re.compile(r"\\u003[aA]")
+_ALL_BUT_MARKS = bytes(set(range(256)).difference(b":[{\n"))
+_encode_lines = Encoder().encode_lines
 
 
 def read_jsonl(path: Path, layout: Layout) -> Rows:
@@ -58,17 +62,22 @@ def _parse_clean(block: str, lines: list[str]) -> list[Any] | None:
     """A block's rows at once, or None if some line needs a closer look."""
     try:
         rows = list(map(decode, lines))
-        if _may_repeat_a_key(block, encode(rows)):
-            return None
+        marks = _encode_lines(rows).translate(None, _ALL_BUT_MARKS)
     except (ValueError, RecursionError):
         return None
-    deep = (line for line in lines if len(line) > 2 * MAX_DEPTH)
-    return None if any(nests_too_deeply(line.encode()) for line in deep) else rows
+    if _may_repeat_a_key(block, marks):
+        return None
+    most_brackets = max(map(len, marks.replace(b":", b"").split(b"\n")))
+    if most_brackets > MAX_DEPTH and any(nests_too_deeply(line.encode()) for line in lines):
+        return None
+    return rows
 
 
 def _may_repeat_a_key(text: str, written_again: bytes) -> bool:
     """A repeated key is dropped when parsed, and its colon with it."""
-    return text.count(":") != written_again.count(b":") or bool(_ESCAPED_COLON.search(text))
+    if text.count(":") != written_again.count(b":"):
+        return True
+    return "\\" in text and bool(_ESCAPED_COLON.search(text))
 
 
 def _parse_each(lines: list[str], first: int, layout: Layout) -> Iterator[tuple[int, Any]]:

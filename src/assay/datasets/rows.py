@@ -12,7 +12,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from assay.core.arguments import passing
-from assay.core.attachments import MARK, is_reference, rewrite
+from assay.core.attachments import has_mark, is_reference, rewrite
 from assay.core.cases import Case, case_content, case_hash, content_hash
 from assay.core.errors import DatasetError, did_you_mean
 from assay.core.jsonform import digest, preview, valid_text
@@ -24,8 +24,6 @@ from assay.datasets.leaks import refuse_leak
 
 STATUSES = ("active", "archived")
 _CRITICAL = "critical"
-_DOLLAR = ord("$")
-"""One byte is far quicker to look for than several."""
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
 _PLAIN = frozenset({"id", "input", "expected"})
 
@@ -73,7 +71,7 @@ def build_case(row: Any, attach: Attach | None = None) -> Case:
     if _PLAIN.issuperset(row):
         content = case_content(input, expected)
         case = Case(id, input, content_hash(content), expected)
-        return _attached(case, attach) if _DOLLAR in content and MARK in content else case
+        return _attached(case, attach) if has_mark(content) else case
     fields: dict[str, Any] = {}
     extra = {}
     for key, value in row.items():
@@ -89,7 +87,7 @@ def build_case(row: Any, attach: Attach | None = None) -> Case:
     content = case_content(input, expected, fields.get("trajectory"))
     hashed = content_hash(content, fields.get("checks"))
     case = Case(id, input, hashed, expected, origin=origin, extra=extra or None, **fields)
-    return _attached(case, attach) if _DOLLAR in content and MARK in content else case
+    return _attached(case, attach) if has_mark(content) else case
 
 
 def _attached(case: Case, attach: Attach | None) -> Case:

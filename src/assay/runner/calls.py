@@ -6,14 +6,16 @@ This engine is private to the runner. Other code uses `TrialRunner`.
 import asyncio
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from contextvars import Context, copy_context
 from functools import lru_cache
 from io import IOBase
 from time import perf_counter
-from types import coroutine
+from types import CoroutineType, coroutine
 from typing import Any
+
+from msgspec import Struct
 
 from assay.core.heartbeat import watched
 from assay.core.redaction import masked_streams
@@ -26,7 +28,13 @@ from assay.tracing.capture import Capture, current_capture
 _TICK_S = 0.05
 _STALL_S = 0.25
 _CLEANUP_S = 1.0
-_NO_KEYWORDS: dict[str, Any] = {}
+# After so many sync calls in a row that took no longer than this, the loop waits for the next
+# ones, briefly. It could not run while they hold the interpreter anyway.
+_QUICK_CALLS = 100
+_QUICK_S = 0.0001
+_PATIENCE_S = 0.001
+_PLAIN = frozenset({str, bool, int, float, dict, list, type(None)})
+_ENDED = object()
 _by_type: Callable[[Callable[[type], bool]], Callable[[type], bool]] = lru_cache(maxsize=256)
 
 
@@ -45,53 +53,55 @@ class TimedOut(BaseException):
     """Not an `Exception`, so that the code it is raised in does not swallow it."""
 
 
-class Call:
+class Call(Struct, eq=False):
     """One call. `done(call, value, error)` runs once, on the loop, unless Ctrl-C ends it."""
 
-    __slots__ = (
-        "args", "capture", "case", "context", "done", "elapsed", "expires", "function", "key",
-        "keywords", "repeat", "started", "task", "timeout",
-    )  # fmt: skip
-    context: Context
-    started: float
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    case: str
+    repeat: int
+    timeout: float
+    done: "Callable[[Call, Any, BaseException | None], None]"
+    key: Any
+    context: Context = Context()
+    capture: Capture | None = None
+    task: "asyncio.Task[None] | None" = None
+    started: float = math.inf
+    """Time spent waiting for a turn does not count against the timeout."""
+    stalled: float = 0.0
+    """Nor does the time for which another call held the loop."""
+    elapsed: float = 0.0
+    value: Any = None
+    error: BaseException | None = None
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        keywords: dict[str, Any] | None,
-        case: str,
-        repeat: int,
-        timeout: float,
-        done: "Callable[[Call, Any, BaseException | None], None]",
-        key: Any,
-    ) -> None:
-        self.function = function
-        self.args = args
-        self.keywords = keywords or _NO_KEYWORDS
-        self.case = case
-        self.repeat = repeat
-        self.timeout = timeout
-        self.done = done
-        self.key = key
-        self.capture: Capture | None = None
-        self.task: asyncio.Task[None] | None = None
-        self.elapsed = 0.0
-        self.expires = math.inf
-
-    def begin(self) -> Any:
-        """Time spent waiting for a turn does not count against the timeout."""
-        self.capture = Capture(self.case, self.repeat)
-        self.started = perf_counter()
-        self.expires = self.started + self.timeout
-        return self.function(*self.args, **self.keywords)
+    @property
+    def expires(self) -> float:
+        return self.started + self.timeout + self.stalled
 
     def in_thread(self) -> Any:
-        value = self.begin()
-        return self._drain(value) if _is_stream(type(value)) else value
+        self.capture = Capture(self.case, self.repeat)
+        self.started = perf_counter()
+        value = self.function(*self.args, **self.keywords)
+        kind = type(value)
+        return self._drain(value) if kind not in _PLAIN and _is_stream(kind) else value
 
-    async def on_loop(self) -> Any:
-        value = self.begin() if self.capture is None else self.function()
+    @coroutine
+    def on_loop(self) -> Generator[Any, None, None]:
+        """It leaves its result in `value`, since returning one would raise an exception."""
+        if self.capture is None:
+            self.capture = Capture(self.case, self.repeat)
+            self.started = perf_counter()
+            value = self.function(*self.args, **self.keywords)
+        else:
+            value = self.value  # A sync function, such as a lambda, handed back async work.
+        if type(value) is CoroutineType:
+            value = yield from value  # type: ignore[misc]  # `coroutine` allows it.
+        if type(value) not in _PLAIN:
+            value = yield from self._complete(value)
+        self.value = value
+
+    async def _complete(self, value: Any) -> Any:
         while _is_async_work(type(value)):
             if not isinstance(value, Awaitable):
                 return await self._drain_async(value)
@@ -140,7 +150,8 @@ class Caller:
         self._shortest_timeout = min(timeouts)
         self._active: set[Call] = set()
         self._threads = ThreadPool(self._run_in_thread, self._announce_results)
-        self._results: deque[tuple[Call, Any, BaseException | None]] = deque()
+        self._results: deque[Call] = deque()
+        self._quick_calls = 0
         self._announced = self._wake_scheduled = False
         self._waiting: deque[Call] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -199,16 +210,20 @@ class Caller:
 
     def _wake_threads(self) -> None:
         self._wake_scheduled = False
-        self._threads.wake()
+        if self._quick_calls < _QUICK_CALLS:
+            self._threads.wake()
+        elif self._threads.wait_for_queue(_PATIENCE_S):
+            self._take_results()
+        else:
+            self._quick_calls = 0
 
     def _run_in_thread(self, call: Call) -> None:
-        value = error = None
         try:
-            value = call.context.run(call.in_thread)
+            call.value = call.context.run(Call.in_thread, call)
         except BaseException as raised:
-            error = raised
+            call.error = raised
         call.elapsed = perf_counter() - call.started
-        self._results.append((call, value, error))
+        self._results.append(call)
 
     def _announce_results(self) -> None:
         if self._results and not self._announced:
@@ -218,15 +233,18 @@ class Caller:
 
     def _take_results(self) -> None:
         self._announced = False
-        while self._results:
-            call, value, error = self._results.popleft()
-            if not _is_async_work(type(value)):
-                self._finish(call, value, error)
+        results, quick = self._results, self._quick_calls
+        while results:
+            call = results.popleft()
+            quick = quick + 1 if call.elapsed < _QUICK_S else 0
+            kind = type(call.value)
+            if kind in _PLAIN or not _is_async_work(kind):
+                error, call.error = call.error, None  # Its traceback holds the call.
+                self._finish(call, call.value, error)
             elif call in self._active:
-                # A sync function, such as a lambda, handed back async work.
-                call.function = lambda pending=value: pending
                 self._waiting.append(call)
                 self._start_task()
+        self._quick_calls = quick
 
     # Tasks
 
@@ -241,29 +259,26 @@ class Caller:
         shared = True
         while shared and waiting:
             call = waiting.popleft()
-            work = call.on_loop()
-            value = error = None
+            work, error = call.on_loop(), None
             self._last_call_waited = False
             try:
-                awaited = call.context.run(work.send, None)
-                # The call waits, so it keeps this task, and the others get their own.
-                shared, call.task, self._last_call_waited = False, task, True
-                self._tasks_starting -= 1
-                for _ in range(len(waiting) - self._tasks_starting):
-                    self._start_task()
-                value = await self._drive(call, work, awaited)
-            except StopIteration as stop:
-                value = stop.value
+                if (awaited := call.context.run(next, work, _ENDED)) is not _ENDED:
+                    # The call waits, so it keeps this task, and the others get their own.
+                    shared, call.task, self._last_call_waited = False, task, True
+                    self._tasks_starting -= 1
+                    for _ in range(len(waiting) - self._tasks_starting):
+                        self._start_task()
+                    await self._drive(call, work, awaited)
             except BaseException as raised:
-                error = raised
+                error, call.value = raised, None
             call.elapsed = perf_counter() - call.started
-            self._finish(call, value, error)
+            self._finish(call, call.value, error)
         self._tasks_starting -= shared
 
     @coroutine
     def _drive(
-        self, call: Call, work: Coroutine[Any, Any, Any], awaited: Any
-    ) -> Generator[Any, None, Any]:
+        self, call: Call, work: Generator[Any, None, None], awaited: Any
+    ) -> Generator[Any, None, None]:
         """`await work`, with each of its steps in the call's context."""
         cancellations = 0
         while True:
@@ -281,8 +296,8 @@ class Caller:
             self._steps += 1
             try:
                 awaited = call.context.run(step, thrown)
-            except StopIteration as stop:
-                return stop.value
+            except StopIteration:
+                return
 
     # Deadlines
 
@@ -303,7 +318,7 @@ class Caller:
         stalled = now - self._tick_due
         for call in list(self._active):
             if stalled > _STALL_S and call.task is not None:
-                call.expires += min(stalled, now - call.started)  # Another call held the loop.
+                call.stalled += min(stalled, now - call.started)
             if call.expires <= now:
                 call.elapsed = now - call.started
                 self._finish(call, None, TimedOut())

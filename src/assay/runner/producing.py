@@ -7,7 +7,6 @@ from typing import Any
 from assay.core.copying import own_copy
 from assay.core.failures import describe_failure, is_infrastructure
 from assay.core.recordings import seconds_saved
-from assay.core.spans import Span
 from assay.core.trials import UNTIMED, Yielded
 from assay.models.session import ModelSession
 from assay.runner.calls import Call, Caller, TimedOut
@@ -24,6 +23,7 @@ class Producer:
         self, target: Target, timeout: float, caller: Caller, models: ModelSession
     ) -> None:
         self._target = target
+        self._keywords = target.arguments or {}
         self._timeout = timeout
         self._call = caller.on_loop if target.is_async else caller.in_thread
         self._models = models
@@ -35,7 +35,7 @@ class Producer:
         if pending.replies is not None:
             function = answered_from(pending.replies.target, function)
         given = (case.input if type(case.input) is str else own_copy(case.input),)
-        timeout, key, keywords = self._timeout, (pending, done), self._target.arguments
+        timeout, key, keywords = self._timeout, (pending, done), self._keywords
         self._call(
             Call(function, given, keywords, case.id, pending.repeat, timeout, self._ended, key)
         )
@@ -47,31 +47,26 @@ class Producer:
             yielded = len(value)
             value = value[0] if yielded == 1 else (value or None)
         start = self._epoch + call.started
-        spans = spans_of(call, self._models, value, pending.case.input)
+        capture = call.capture
+        assert capture is not None
+        if spans := capture.finish(value, pending.case.input):
+            spans = self._models.settle(spans)
         duration_ms = (int(call.elapsed * 1e6) or 1) / 1000 if self._target.is_timed else UNTIMED
         # A check of the time must not pass for want of calls.
         saved = 0 if pending.replies is None else seconds_saved(span.recording for span in spans)
         if saved:
             duration_ms += round(saved * 1000, 3)
         result = TargetResult(value, start, duration_ms, spans, yielded)
-        if (capture := call.capture) and capture.first_token_at is not None and not saved:
+        if capture.first_token_at is not None and not saved:
             result.first_token_ms = round((capture.first_token_at - call.started) * 1000, 3)
-        if isinstance(error, TimedOut):
+        if type(error) is TimedOut:
             result.error = f"The target did not finish within {call.timeout:g} s."
         elif error is not None:
             result.error = describe_failure(error)
             result.failed = isinstance(error, AssertionError)
             result.infrastructure = is_infrastructure(error)
-        if call.capture is not None and call.capture.turns is not None:
+        if capture.turns is not None:
             from assay.runner.dialogues import add_dialogue
 
-            add_dialogue(result, call.capture.turns, timed_out=isinstance(error, TimedOut))
+            add_dialogue(result, capture.turns, timed_out=isinstance(error, TimedOut))
         done(pending, result)
-
-
-def spans_of(
-    call: Call, models: ModelSession, value: Any = None, given: Any = None
-) -> tuple[Span, ...]:
-    """The trace of a call that has ended, with its model calls priced."""
-    spans = call.capture.finish(value, given) if call.capture is not None else ()
-    return spans and models.settle(spans)

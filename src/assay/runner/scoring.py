@@ -14,11 +14,10 @@ from assay.core.jsonform import to_json
 from assay.core.spans import total_usage
 from assay.core.trials import PASSED, Trial, TrialStatus, Verdict, outputs_of
 from assay.evaluators.evaluator import Evaluator
-from assay.evaluators.verdicts import to_verdict, verdict_of_exception
+from assay.evaluators.verdicts import Grading, to_verdict, verdict_of_exception
 from assay.runner.calls import Call, Caller, TimedOut
 from assay.runner.outputs import TargetResult, is_lossy, type_name
 from assay.runner.pending import PendingTrial
-from assay.runner.producing import spans_of
 from assay.runner.replies import answered_from
 from assay.runner.setup import Sessions, TrialSetup
 
@@ -45,96 +44,127 @@ class _Scoring(Struct):
     waiting: int
 
 
+class _Check(Struct, frozen=True):
+    """What every trial asks about an evaluator, worked out once."""
+
+    name: str
+    evaluator: Evaluator
+    function: Callable[..., Any]
+    arguments: tuple[str, ...]
+    case_parts: tuple[str, ...]
+    """The arguments that are parts of the case, which its other trials and checks also get."""
+    begin: Callable[[Call], None] | None
+    """None for one of Assay's quick checks, which is called at once."""
+    compares: bool
+    """Whether it is such a check of just (output, expected), so that it needs no keywords."""
+    is_judge: bool
+    grading: Grading | None
+
+    @classmethod
+    def of(cls, name: str, evaluator: Evaluator, caller: Caller) -> "_Check":
+        function, arguments = evaluator.function, evaluator.arguments
+        begin = {"thread": caller.in_thread, "async": caller.on_loop}.get(evaluator.mode)
+        code = getattr(function, "__code__", None)
+        by_position = code.co_varnames[: code.co_argcount] if code and begin is None else ()
+        return cls(
+            name,
+            evaluator,
+            function,
+            arguments,
+            tuple(part for part in ("input", "expected", "row") if part in arguments),
+            begin,
+            by_position == arguments == ("output", "expected"),
+            evaluator.is_judge,
+            evaluator.grading,
+        )
+
+
 class Scorer:
     def __init__(self, setup: TrialSetup, caller: Caller, sessions: Sessions) -> None:
-        self._checks = [
-            (name, check, check.mode == "inline", check.is_judge, _case_parts(check))
-            for name, check in setup.evaluators.items()
-        ]
-        wanted = {name for evaluator in setup.evaluators.values() for name in evaluator.arguments}
+        self._checks = [_Check.of(name, check, caller) for name, check in setup.evaluators.items()]
+        wanted = {name for check in self._checks for name in check.arguments}
         self._extra_arguments = wanted - _PLAIN_ARGUMENTS
         self._timeout = setup.evaluator_timeout
-        self._caller = caller
         self._sessions = sessions
 
     def start(self, done: Scored, pending: PendingTrial, result: TargetResult) -> None:
         """`done` is called once, on the loop, when every evaluator has ended."""
         # The record's copy is taken first, since an evaluator may change the output.
-        scoring = _Scoring(pending, result, done, to_json(result.output), {}, 1)
+        output = result.output
+        recorded = output if type(output) is str and output.isascii() else to_json(output)
+        scoring = _Scoring(pending, result, done, recorded, {}, 0)
         if result.error is None:
-            if scoring.recorded_output is not result.output and not result.lossy:
-                result.lossy = is_lossy(result.output, scoring.recorded_output)
+            if recorded is not output and not result.lossy:
+                result.lossy = is_lossy(output, recorded)
             self._start_checks(scoring)
-        _count_down(scoring)
+        if not scoring.waiting:
+            done(pending, _trial(scoring))
 
     def _start_checks(self, scoring: _Scoring) -> None:
-        pending, verdicts, settled = scoring.pending, scoring.verdicts, scoring.result.verdicts
-        values = self._arguments(scoring)
-        for name, evaluator, inline, is_judge, case_parts in self._checks:
-            if settled and name in settled:
-                verdicts[name] = settled[name]
-                continue
-            try:
-                keywords = {}
-                for argument in evaluator.arguments:
-                    keywords[argument] = values[argument]
-            except KeyError:
-                try:
-                    keywords = _partial_arguments(evaluator, values, scoring.result)
-                except EvaluatorError as error:
-                    verdicts[name] = verdict_of_exception(error)
-                    continue
-            if inline:
-                try:
-                    verdict = evaluator.function(**keywords)
-                    verdicts[name] = verdict if verdict is PASSED else to_verdict(verdict)
-                except Exception as error:
-                    verdicts[name] = verdict_of_exception(error)
-                continue
-            for argument in case_parts:
-                if type(keywords.get(argument)) in _CONTAINERS:
-                    keywords[argument] = own_copy(keywords[argument])
-            verdicts[name] = None  # Holds the check's place in the eval's order.
-            scoring.waiting += 1
-            function = evaluator.function
-            if pending.replies is not None:
-                function = answered_from(pending.replies.checks.get(name), function)
-            call = Call(
-                function,
-                (),
-                keywords,
-                pending.case.id,
-                pending.repeat,
-                self._timeout,
-                self._checked,
-                (scoring, name, is_judge, evaluator.grading),
-            )
-            begin = self._caller.in_thread if evaluator.mode == "thread" else self._caller.on_loop
-            if is_judge:
-                self._sessions.judge_slots.acquire(partial(begin, call))
-            else:
-                begin(call)
-
-    def _arguments(self, scoring: _Scoring) -> dict[str, Any]:
-        """What evaluators may ask for, less what this trial lacks and what none asks for."""
-        case, result = scoring.pending.case, scoring.result
-        values = {"input": case.input, "output": result.output}
-        if result.dialogue is not None and type(result.output) is list:
-            values["output"] = Transcript(result.output, result.dialogue, result.spans)
-        if case.expected is not UNSET:
-            values["expected"] = case.expected
+        pending, result, verdicts = scoring.pending, scoring.result, scoring.verdicts
+        case, output, settled = pending.case, result.output, result.verdicts
+        if result.dialogue is not None and type(output) is list:
+            output = Transcript(output, result.dialogue, result.spans)
+        # What evaluators may ask for, less what this trial lacks and what none asks for.
+        values = {"input": case.input, "output": output, "expected": case.expected}
+        if (expected := case.expected) is UNSET:
+            del values["expected"]
         if extra := self._extra_arguments:
             if "row" in extra:
                 values["row"] = case.row()
             if "outputs" in extra:
                 values["outputs"] = outputs_of(result.output, result.yielded)
-        return values
+        for check in self._checks:
+            name, function = check.name, check.function
+            if settled and name in settled:
+                verdicts[name] = settled[name]
+                continue
+            if check.compares and expected is not UNSET:
+                try:
+                    verdict = function(output, expected)
+                    verdicts[name] = verdict if verdict is PASSED else to_verdict(verdict)
+                except Exception as error:
+                    verdicts[name] = verdict_of_exception(error)
+                continue
+            try:
+                keywords = {}
+                for argument in check.arguments:
+                    keywords[argument] = values[argument]
+            except KeyError:
+                try:
+                    keywords = _partial_arguments(check.evaluator, values, result)
+                except EvaluatorError as error:
+                    verdicts[name] = verdict_of_exception(error)
+                    continue
+            if (begin := check.begin) is None:
+                try:
+                    verdicts[name] = to_verdict(function(**keywords))
+                except Exception as error:
+                    verdicts[name] = verdict_of_exception(error)
+                continue
+            if check.case_parts:
+                for argument in check.case_parts:
+                    if type(keywords.get(argument)) in _CONTAINERS:
+                        keywords[argument] = own_copy(keywords[argument])
+            verdicts[name] = None  # Holds the check's place in the eval's order.
+            scoring.waiting += 1
+            if pending.replies is not None:
+                function = answered_from(pending.replies.checks.get(name), function)
+            timeout, key = self._timeout, (scoring, check)
+            call = Call(
+                function, (), keywords, case.id, pending.repeat, timeout, self._checked, key
+            )
+            if check.is_judge:
+                self._sessions.judge_slots.acquire(partial(begin, call))
+            else:
+                begin(call)
 
     def _checked(self, call: Call, value: Any, error: BaseException | None) -> None:
-        scoring, name, is_judge, grading = call.key
+        scoring, check = call.key
+        is_judge, grading = check.is_judge, check.grading
         if error is None:
             verdict = PASSED if value is True and grading is None else to_verdict(value, grading)
-            if call.keywords.get("expected", UNSET) is None:
+            if "expected" in call.keywords and call.keywords["expected"] is None:
                 verdict = _unless_vacuous(verdict, scoring)
         elif isinstance(error, TimedOut):
             verdict = Verdict(
@@ -142,26 +172,18 @@ class Scorer:
             )
         else:
             verdict = verdict_of_exception(error)
-        spans = spans_of(call, self._sessions.models)
-        if spans or is_judge:
+        assert call.capture is not None
+        if (spans := call.capture.finish()) or is_judge:
+            spans = spans and self._sessions.models.settle(spans)
             usage = total_usage(spans)
             judged = verdict.judged or usage is not None or (is_judge and verdict.status == "error")
             verdict = replace(verdict, judged=judged, usage=usage, spans=spans if judged else ())
         if is_judge:
             self._sessions.judge_slots.release()
-        scoring.verdicts[name] = verdict
-        _count_down(scoring)
-
-
-def _count_down(scoring: _Scoring) -> None:
-    scoring.waiting -= 1
-    if not scoring.waiting:
-        scoring.done(scoring.pending, _trial(scoring))
-
-
-def _case_parts(evaluator: Evaluator) -> tuple[str, ...]:
-    """The arguments that are parts of the case, which its other trials and checks also get."""
-    return tuple(name for name in ("input", "expected", "row") if name in evaluator.arguments)
+        scoring.verdicts[check.name] = verdict
+        scoring.waiting -= 1
+        if not scoring.waiting:
+            scoring.done(scoring.pending, _trial(scoring))
 
 
 def _partial_arguments(
@@ -216,7 +238,7 @@ def _trial(scoring: _Scoring) -> Trial:
         scoring.verdicts,
         error,
         result.yielded,
-        type_name(result.output),
+        None if type(result.output) is str else type_name(result.output),
         result.infrastructure,
         pending.attempt,
         total_usage(result.spans) if result.spans else None,

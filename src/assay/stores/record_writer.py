@@ -13,14 +13,14 @@ from weakref import WeakSet
 import msgspec
 
 from assay.core.arguments import resuming
-from assay.core.attachments import MARK
+from assay.core.attachments import has_mark
 from assay.core.cases import Case
 from assay.core.credentials import MIN_SECRET_LENGTH, credentials_in_data, may_hold_credentials
 from assay.core.errors import InfrastructureError, RecordError
 from assay.core.experiments import Experiment
 from assay.core.files import replace_file
 from assay.core.inline_data import LARGE, may_hold_files
-from assay.core.jsonform import decode, encode, to_json
+from assay.core.jsonform import decode, encode, encode_into, to_json
 from assay.core.masks import MASK, Mask
 from assay.core.recordings import unpack
 from assay.core.redaction import (
@@ -82,8 +82,8 @@ class RecordWriter:
     def write_cases(self, cases: Iterable[Case], *, any_objects: bool = False) -> None:
         with self._writing(), (self.folder / CASES_FILE).open("wb") as file:
             lines = bytearray()
-            for case in cases:
-                lines += encode(_as_json(case) if any_objects else case)
+            for case in map(_as_json, cases) if any_objects else cases:
+                encode_into(case, lines, -1)
                 lines += b"\n"
                 if len(lines) > _BUFFER:
                     file.write(self._stored_cases(bytes(lines)))
@@ -92,7 +92,7 @@ class RecordWriter:
 
     def _stored_cases(self, lines: bytes) -> bytes:
         """Stores their attachments, and masks their secrets."""
-        for attachment in named_in(lines) if MARK in lines else ():
+        for attachment in named_in(lines) if has_mark(lines) else ():
             if attachment.name:
                 self._attachments.keep(attachment)
         if not holds_secret(lines):

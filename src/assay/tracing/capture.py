@@ -89,7 +89,8 @@ class Capture:
         steps, self.steps = self.steps, None
         self.returned = output is not None
         turns = self.turns
-        messages = None if type(output) is str or turns else conversation_in(output)
+        is_plain = output is None or type(output) is str
+        messages = None if is_plain or turns else conversation_in(output)
         if not steps and messages is None and turns is None and self._clock == unplaced.clock:
             return ()
         spans = (turns.spans if turns else spans_of_steps)(steps or [])
