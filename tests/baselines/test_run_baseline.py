@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from assay.stores.record import Record
 from tests.support.model_server import ModelServer
 from tests.support.projects import Sandbox, numbered
 
@@ -49,22 +50,52 @@ def test_the_old_target_meets_this_branchs_cases_and_checks(branch):
     assert len(branch.lines("calls.log")) == 900
 
 
-def test_latency_cannot_pass_against_old_code_that_the_watch_slowed(project):
-    project.edit("evals.py", "tolerance=0.03", 'tolerance={"pass": 0.03, "latency_ms": 10_000}')
-    project.commit()
-    project.git("checkout", "-qb", "feature")
-    project.write("app.py", "def answer(number):\n    return number\n")
-    project.commit()
-    for flags in (FLAGS, FLAGS[:2]):
-        report = project.run(*flags, "--strict", exit=2)
-        assert report["comparison"]["metrics"]["latency_ms"]["verdict"] == "inconclusive"
-        assert "can hide a rise" in project.printed
+def gate_latency(branch, start):
+    branch.edit("evals.py", "tolerance=0.03", 'tolerance={"pass": 0.03, "latency_ms": 10_000}')
+    branch.edit(
+        "app.py", "BROKEN_BELOW = 0", f"import os, subprocess, sys\nBROKEN_BELOW = 0\n{start}"
+    )
+    on_main(branch)
+    branch.break_cases(0)
 
-    project.git("checkout", "-q", "main")
-    project.run()
-    project.git("checkout", "-q", "feature")
-    report = project.run(*FLAGS[:2], "--strict")
-    assert report["comparison"]["metrics"]["latency_ms"]["verdict"] == "pass"
+
+def test_an_unchanged_branch_passes_a_gate_on_latency(branch):
+    gate_latency(branch, "")
+    for flags in (FLAGS, FLAGS[:2]):
+        report = branch.run(*flags, "--strict")
+        assert report["comparison"]["metrics"]["latency_ms"]["verdict"] == "pass"
+
+
+def test_the_time_that_the_watch_takes_is_not_the_old_codes(branch):
+    """The watch resolves each of these paths, at many times the cost of the failing call."""
+    branch.write(
+        "app.py",
+        """
+        import os, time
+
+        def answer(number):
+            began = time.perf_counter()
+            for _ in range(300):
+                os.access("a/b/c/d/e/f/g/missing", os.R_OK)
+            return (time.perf_counter() - began) * 1000
+        """,
+    )
+    branch.cases(numbered(10))
+    branch.edit("evals.py", "[exact()]", "[lambda output: True], concurrency=1")
+    on_main(branch)
+    branch.write("README.md", "Harmless.")
+    old = branch.run(*FLAGS)["baseline"]
+    trials = list(Record(branch.root / ".assay/runs/evals/e" / old).trials())
+    left_out = sum(trial.output - trial.duration_ms for trial in trials)
+    assert left_out > 0 and all(trial.duration_ms > 0 for trial in trials)
+
+
+def test_latency_cannot_pass_against_a_subprocess_that_the_watch_slowed(branch):
+    gate_latency(branch, 'subprocess.run([sys.executable, "-c", ""])')
+    for flags in (FLAGS, FLAGS[:2]):
+        report = branch.run(*flags, "--strict", exit=2)
+        assert report["comparison"]["metrics"]["latency_ms"]["verdict"] == "inconclusive"
+        assert "can hide a rise" in branch.printed
 
 
 def test_the_baseline_that_was_run_is_never_latest(branch):

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -46,14 +46,19 @@ def _install() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _EVENTS and _listeners:
         # What fails here would be raised in the user's code.
-        with suppress(OSError, TypeError, ValueError):
-            for use, path in _uses(event, arguments):
+        try:
+            for use, given in _uses(event, arguments):
+                path = "" if use == "program" else _absolute(os.fsdecode(given))
                 for listener in tuple(_listeners):
-                    listener(use, "" if use == "program" else _absolute(path))
+                    listener(use, path)
+        except (OSError, TypeError, ValueError):
+            pass
 
 
-def _absolute(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path))  # noqa: PTH100 (it also removes "..")
+def _absolute(path: str) -> str:
+    """The time that this takes counts in the latency of whatever opened the file."""
+    is_plain = path[:1] == os.sep == "/" and "/." not in path and "//" not in path
+    return path if is_plain else os.path.abspath(path)  # noqa: PTH100 (it also removes "..")
 
 
 def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:

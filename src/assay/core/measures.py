@@ -41,7 +41,7 @@ class Timing(Struct, frozen=True):
     machine: str
     """A hash, so that a shared record names no host."""
     watched: bool = False
-    """Its times include the watch that keeps a merge-base's code from the branch's files."""
+    """Its times include some of the watch that keeps a merge-base from the branch's files."""
 
     @classmethod
     def here(cls, concurrency: int) -> "Timing":

@@ -44,23 +44,25 @@ class OldSystem:
     executor: Executor
     layout: Layout
 
-    def require_no_build_read(self) -> None:
-        """Call it before a record is complete: the last trials may have gone unwatched."""
+    def vouch_for(self, run: OpenRun, stored: Record | None) -> None:
+        """Call it before a record is complete. `stored` gave it some of its trials."""
         try:
             require_builds_unread(self.layout)
         except RefusedError as problem:
             raise _refusal(self.commit, str(problem)) from None
+        measures = run.experiment.measures
+        if timing := measures.timing:
+            earlier = stored.experiment.measures.timing if stored else timing
+            is_alike = earlier is not None and replace(earlier, watched=False) == timing
+            watched = self.layout.had_subprocess or bool(earlier and earlier.watched)
+            timing = replace(timing, watched=watched) if is_alike else None
+        run.experiment = replace(run.experiment, measures=replace(measures, timing=timing))
 
     def spec_like(self, run: OpenRun) -> RunSpec:
         """A new run of this system, on the cases and with the checks of `run`."""
         assert run.spec.setup is not None
         rules = Gate(must_pass_tag=None, max_error_rate=run.experiment.rules.max_error_rate)
-        measures = run.experiment.measures
-        if measures.timing:
-            measures = replace(measures, timing=replace(measures.timing, watched=True))
-        experiment = replace(
-            run.experiment, origin="run-baseline", rules=rules, baseline=None, measures=measures
-        )
+        experiment = replace(run.experiment, origin="run-baseline", rules=rules, baseline=None)
         experiment = replace(experiment, label=None, group=None)
         return dataclasses.replace(
             run.spec,
@@ -140,7 +142,7 @@ async def run_merge_base(
                 for trial in _still_valid(stored, old) if stored else ():
                     old.add(trial)
                 await old.run_plan()
-                system.require_no_build_read()
+                system.vouch_for(old, stored)
     made = old.result
     if made.gate.verdict == "error":
         first = next((f" The first error: {t.error}" for t in made.trials() if t.error), "")

@@ -18,6 +18,8 @@ class LoadedCode(Struct, frozen=True):
     """The target's identity, where the coordinator does not know it."""
     check: Callable[[Any], None] = lambda output: None
     """Called before an output is sent for scoring. It raises if the wrong code may have run."""
+    overhead: Callable[[], float] = lambda: 0.0
+    """The seconds so far that went into watching the code, which are no part of its latency."""
 
 
 class CodeSource(Protocol):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
+from time import perf_counter
 
 from msgspec.structs import replace
 
@@ -17,10 +18,11 @@ from assay.core.attachments import offer
 from assay.core.failures import describe_failure
 from assay.core.jsonform import to_json
 from assay.core.redaction import register_environment_secrets
-from assay.core.trials import Trial
+from assay.core.trials import UNTIMED, Trial
 from assay.evaluators.judges.session import JudgeSession
 from assay.models.session import ModelSession
 from assay.runner.loop import run_sync
+from assay.runner.outputs import TargetResult
 from assay.runner.pending import PendingTrial
 from assay.runner.setup import LocalJudgeSlots, Sessions
 from assay.runner.trials import TrialRunner
@@ -115,8 +117,10 @@ class _TrialServer:
             self.abort(error)
 
     async def _produce(self, pending: PendingTrial) -> None:
+        began, overhead = perf_counter(), self._code.overhead()
         try:
             result = await self._runner.produce(pending)
+            _shorten(result, (self._code.overhead() - overhead) / (perf_counter() - began))
             self._code.check(result.output)
         except (Exception, KeyboardInterrupt) as error:
             self._pipe.report(Fault(describe_failure(error)))
@@ -126,6 +130,17 @@ class _TrialServer:
             pickled = pickle.dumps(result.output)
         as_json = replace(result, output=to_json(result.output))
         self._pipe.report(Produced(key_of(pending), as_json, pickled))
+
+
+def _shorten(result: TargetResult, share: float) -> None:
+    """Leave the watch's share out of a trial's times.
+
+    Its work for other trials counts too, since they share one interpreter with this one.
+    """
+    if share and result.duration_ms != UNTIMED:
+        kept = max(1 - share, 0)
+        result.duration_ms = round(result.duration_ms * kept, 3) or 0.001
+        result.first_token_ms = result.first_token_ms and round(result.first_token_ms * kept, 3)
 
 
 def main() -> None:

@@ -102,6 +102,8 @@ class VariableWatch:
 
     def install(self) -> None:
         read, was_set, doubtful, layout = self._read, self._set, self._doubtful, self._layout
+        if not (doubtful.withheld or doubtful.inherited):
+            return
         plain: Any = type(os.environ)
 
         class Environment(plain):  # type: ignore[misc]
@@ -134,7 +136,8 @@ class VariableWatch:
                 return self[name]
 
         os.environ.__class__ = Environment
-        sys.addaudithook(self._audit)
+        events = ("socket.getaddrinfo", "socket.connect", "subprocess.Popen", "os.system")
+        layout.listen(events, self._audit)
 
     def require_none_read(self) -> None:
         for problem in self._problems():

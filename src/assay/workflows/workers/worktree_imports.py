@@ -52,6 +52,11 @@ class WorktreeImports(MetaPathFinder):
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
         place = next((Path(place) for place in places if place and os.sep in place), None)
+        return self._layout.timed(self._old_spec, name, path, spec, place)
+
+    def _old_spec(
+        self, name: str, path: Sequence[str] | None, spec: ModuleSpec | None, place: Path | None
+    ) -> ModuleSpec | None:
         if spec is None:
             for folder in filter(None, sys.path if path is None else path):
                 file = Path(folder, name.rpartition(".")[2] + ".py")

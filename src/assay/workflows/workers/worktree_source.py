@@ -65,7 +65,8 @@ class WorktreeSource(Struct, frozen=True):
             _require_from_worktree(eval.graph, target, remotes, imports)
             check(None)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
-        return LoadedCode(project, replace(assignment.limits, target=target), system, check)
+        setup = replace(assignment.limits, target=target)
+        return LoadedCode(project, setup, system, check, lambda: layout.seconds_spent)
 
     def _old_eval(self, project: Project, layout: Layout) -> EvalDefinition:
         problem = f"It has no eval named {self.eval!r}."
@@ -119,7 +120,7 @@ def _require_from_worktree(
 
 
 class _BuildWatch:
-    """Looks at the copies of built files between trials, in at most a tenth of the time."""
+    """Looks at the copies of built files between trials, in at most a fiftieth of the time."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -127,8 +128,8 @@ class _BuildWatch:
 
     def require_none_read(self) -> None:
         if (began := time.monotonic()) >= self._due:
-            require_builds_unread(self._layout)
-            self._due = began + 10 * (time.monotonic() - began)
+            self._layout.timed(require_builds_unread, self._layout)
+            self._due = began + 50 * (time.monotonic() - began)
 
 
 def _require_old(

@@ -4,6 +4,7 @@ Every Python that the old code starts loads this package under another name, and
 Assay. So it uses only the standard library, and its modules import each other relatively.
 """
 
+import os
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -23,12 +24,15 @@ def watch(layout: Layout) -> None:
     watch_files(layout)
     watch_programs(layout)
     watch_servers(layout)
+    layout.start_listening()
+    os.register_at_fork(after_in_child=layout.note_subprocess)
 
 
 def watch_subprocess(sitecustomize: str) -> None:
     """Watch, and then run the `sitecustomize` that ours has displaced."""
     site = Path(sitecustomize).parent
-    watch(Layout(site.parent))
+    watch(layout := Layout(site.parent))
+    layout.note_subprocess()
     others = [entry for entry in sys.path if Path(entry) != site]
     if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))

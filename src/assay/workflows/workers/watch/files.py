@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import io
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -33,14 +32,14 @@ def watch_files(layout: Layout) -> None:
     builtins.open = io.open = _Redirected(io.open, layout)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _PATH_ARGUMENT and not layout.is_looking:
+        if not layout.is_looking:
             path = _as_path(arguments[_PATH_ARGUMENT[event]])
             if path is not None and event == "sqlite3.connect" and path.startswith("file:"):
                 path = unquote(urlsplit(path).path)
             if path is not None and not (event == "open" and arguments[2] & os.O_WRONLY):
                 require_old(layout, _source_of(path))
 
-    sys.addaudithook(audit)
+    layout.listen(_PATH_ARGUMENT, audit)
 
 
 def require_old(layout: Layout, path: str) -> None:
@@ -105,19 +104,26 @@ class _Redirected:
         self._name = function.__name__
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        is_relative = any(key.endswith("dir_fd") and options[key] is not None for key in options)
-        if self._layout.is_looking or is_relative:
-            return self._function(*arguments, **options)
+        layout = self._layout
+        is_settled = arguments and self._name not in _MOVERS and layout.is_harmless(arguments[0])
+        if not (is_settled or layout.is_looking):
+            arguments = layout.timed(self._redirect, arguments, options)
+        return self._function(*arguments, **options)
+
+    def _redirect(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+        """The arguments with their paths moved. The options are changed in place."""
+        if options and any(key.endswith("dir_fd") and options[key] is not None for key in options):
+            return arguments
         mode = arguments[1] if arguments[1:] else options.get("mode", options.get("flags", "r"))
         only_writes = self._name == "open" and _only_writes(mode)
         if only_writes and ("a" in mode if isinstance(mode, str) else mode & os.O_APPEND):
-            return self._function(*arguments, **options)  # A log stays where its reader looks.
+            return arguments  # A log stays where its reader looks.
         reads = self._name in _READERS and not only_writes
         count = 2 if self._name in _MOVERS else 1
         paths = [self._moved(path, reads) for path in arguments[:count]]
         for key in options.keys() & {"file", "path", "src", "dst"}:
             options[key] = self._moved(options[key], reads)
-        return self._function(*paths, *arguments[count:], **options)
+        return *paths, *arguments[count:]
 
     def __reduce__(self) -> str:
         return self._name
@@ -125,12 +131,16 @@ class _Redirected:
     def _moved(self, given: Any, reads: bool) -> Any:
         if (path := _as_path(given)) is None:
             return given
-        in_branch, in_worktree = self._layout.locate(path, follow=self._name not in _KEEP_LINKS)
+        layout, follow = self._layout, self._name not in _KEEP_LINKS
+        in_branch, in_worktree = layout.locate(path, follow=follow)
         if reads and self._name in ("open", "stat", "access"):
-            require_not_missed(self._layout, in_branch or in_worktree)
+            require_not_missed(layout, in_branch or in_worktree)
         if in_branch is None:
+            is_doubted = in_worktree in layout.built or in_worktree in layout.untracked
+            if follow and not is_doubted and not path.endswith(".pyc"):
+                layout.remember_harmless(path)
             return given
-        twin = self._layout.twin(in_branch)
+        twin = layout.twin(in_branch)
         return os.fsencode(twin) if isinstance(given, bytes) else twin
 
 

@@ -5,18 +5,32 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import thread_time
+from typing import Any, TypeVar
 
 LAYOUT_FILE = "layout.json"
 SITE_FOLDER = "site"
 _PROBLEM_FILE = "problem"
+_SUBPROCESS_FILE = "subprocess"
+_MOST_REMEMBERED = 20_000
+_RELINKING = ("os.chdir", "os.symlink", "os.rename", "subprocess.Popen", "os.system")
+
+Listener = Callable[[str, tuple[Any, ...]], object]
+_Result = TypeVar("_Result")
 
 
 class RefusedError(PermissionError):
     """The old code was stopped from using something that may be this branch's."""
+
+
+class _ThreadState(threading.local):
+    is_looking = False
+    is_timed = False
 
 
 class Layout:
@@ -37,12 +51,53 @@ class Layout:
         self._changed_folders = {str(up) for name in self.changed for up in Path(name).parents}
         root = re.escape(self.repository)
         self._mention = re.compile(rf"(?<![\w.-]){root}(?![\w.-])[^\s:;,'\"]*")
-        self._thread = threading.local()
+        self._thread = _ThreadState()
+        self.harmless: set[object] = set()
+        """Paths, as they were given, that the watch has no need to look at again."""
+        self._listeners: dict[str, list[Listener]] = {}
+        self.seconds_spent = 0.0
+        """The processor time that the watch has taken in this process."""
+
+    def listen(self, events: Iterable[str], listener: Listener) -> None:
+        for event in events:
+            self._listeners.setdefault(event, []).append(listener)
+
+    def start_listening(self) -> None:
+        """All listeners share one audit hook, since even `id()` calls every hook."""
+        listeners = self._listeners
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in listeners and not (event == "open" and self.is_harmless(arguments[0])):
+                for listener in listeners[event]:
+                    self.timed(listener, event, arguments)
+
+        self.listen(_RELINKING, lambda *_: self.harmless.clear())
+        sys.addaudithook(audit)
+
+    def timed(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Do a piece of the watch's work, and count it in `seconds_spent`."""
+        if (thread := self._thread).is_timed:
+            return work(*arguments)
+        thread.is_timed, began = True, thread_time()
+        try:
+            return work(*arguments)
+        finally:
+            thread.is_timed, taken = False, thread_time() - began
+            self.seconds_spent += taken
+
+    def note_subprocess(self) -> None:
+        with self.looking(), suppress(OSError):
+            (self.scratch / _SUBPROCESS_FILE).touch()
+
+    @property
+    def had_subprocess(self) -> bool:
+        """Whether another Python was watched, whose time is in no `seconds_spent` here."""
+        return (self.scratch / _SUBPROCESS_FILE).exists()
 
     @property
     def is_looking(self) -> bool:
         """Whether this thread is at the watch's own work, which is not watched."""
-        return getattr(self._thread, "is_looking", False)
+        return self._thread.is_looking
 
     @contextmanager
     def looking(self) -> Iterator[None]:
@@ -71,6 +126,16 @@ class Layout:
             if (name := _name_under(self.repository, place)) is not None:
                 return name, None
         return None, None
+
+    def is_harmless(self, given: Any) -> bool:
+        return (given if type(given) is str else _spelling(given)) in self.harmless
+
+    def remember_harmless(self, path: str) -> None:
+        with self.looking():
+            if len(self.harmless) > _MOST_REMEMBERED:
+                self.harmless.clear()
+            if os.path.lexists(path):  # Another program may yet make a link of any other.
+                self.harmless.add(path)
 
     def twin(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.worktree, name))
@@ -108,6 +173,10 @@ class Layout:
         with self.looking(), suppress(FileNotFoundError):
             return os.fsdecode((self.scratch / _PROBLEM_FILE).read_bytes())
         return None
+
+
+def _spelling(given: Any) -> object:
+    return given.__fspath__() if hasattr(given, "__fspath__") else None
 
 
 def _name_under(root: str, path: str) -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -32,10 +31,8 @@ def watch_programs(layout: Layout) -> None:
             _, command, folder, variables = arguments
         elif event in ("os.exec", "os.posix_spawn"):
             (_, command, variables), folder = arguments, None
-        elif event == "os.system":
-            command, folder, variables = arguments[0], None, None
         else:
-            return
+            command, folder, variables = arguments[0], None, None
         words = command if isinstance(command, (list, tuple)) else [command]
         given = os.environ if variables is None else variables
         with layout.looking():
@@ -46,7 +43,7 @@ def watch_programs(layout: Layout) -> None:
                 {os.fsdecode(name): os.fsdecode(given[name]) for name in given},
             )
 
-    sys.addaudithook(audit)
+    layout.listen(("subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"), audit)
 
 
 def _require_old(layout: Layout, words: list[str], folder: str, variables: dict[str, str]) -> None:

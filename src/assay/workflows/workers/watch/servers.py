@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -69,9 +68,9 @@ def watch_servers(layout: Layout) -> None:
         def send(self: Any, data: Any, *arguments: Any, **options: Any) -> Any:
             if original.__name__ == "sendmsg":
                 data = list(data)
-                sent(self, data[0] if data else b"")
+                layout.timed(sent, self, data[0] if data else b"")
             else:
-                sent(self, data)
+                layout.timed(sent, self, data)
             return original(self, data, *arguments, **options)
 
         return send
@@ -107,7 +106,7 @@ def watch_servers(layout: Layout) -> None:
     for owner, name, wrap in patches:
         if hasattr(owner, name):
             setattr(owner, name, wrap(getattr(owner, name)))
-    sys.addaudithook(audit)
+    layout.listen(("socket.getaddrinfo", "socket.connect"), audit)
 
 
 def require_no_application(layout: Layout, url: str, *, is_model: bool = False) -> None:
