@@ -47,7 +47,7 @@ def follow(page, name):
 
 def test_from_the_evals_to_why_a_case_broke(page, pages):
     page.goto(pages.url)
-    for name in ("shop", "Open the latest run", "cases that got worse"):
+    for name in ("shop", "Open the current run", "cases that got worse"):
         follow(page, name)
     expect(page.locator("ins").first).to_have_text("lost")
     page.get_by_role("link", name="c1", exact=True).first.click()  # A run id may hold "c1" too.
@@ -66,6 +66,18 @@ def test_searching_by_keyboard_gives_an_address_to_share(page, pages, runs):
     with page.expect_download() as started:
         follow(page, "Export CSV")
     assert len(started.value.path().read_text().splitlines()) == 2
+
+
+def test_after_back_the_boxes_show_the_filters_of_the_list(page, pages, runs):
+    page.goto(f"{pages.url}{runs['shop']}?check=polite")
+    page.get_by_label("Check").select_option("arrives")
+    page.get_by_role("searchbox").fill("order 2")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator(".listing tbody th")).to_have_count(6)
+    page.go_back()
+    expect(page.locator(".listing tbody th")).to_have_count(20)
+    expect(page.get_by_label("Check")).to_have_value("polite")
+    expect(page.get_by_role("searchbox")).to_have_value("")
 
 
 def test_one_key_labels_a_case_and_another_goes_back(page, own_pages, runs):

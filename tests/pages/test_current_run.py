@@ -25,6 +25,6 @@ def test_the_full_run_stays_current_in_the_terminal_the_reports_and_the_pages(tm
         [row] = pages.page("/").xpath("//tbody/tr")
         assert "Failed 50.0%" in words(row)
         history = pages.page(row.xpath("th/a/@href")[0])
-    assert history.xpath("//a[. = 'Open the latest run']/@href") == [f"/runs/{full}"]
+    assert history.xpath("//a[. = 'Open the current run']/@href") == [f"/runs/{full}"]
     assert "Threshold: 90.0%" in words(history)
     assert len(history.xpath("//tbody/tr")) == 6

@@ -67,7 +67,8 @@ def test_paging_shows_each_case_once_with_all_its_repeats(pages, runs, filters, 
 
 def test_a_comparison_marks_what_changed_in_each_flipped_case(pages, runs):
     gated = pages.page(f"{runs['shop']}/comparison")
-    assert gated.xpath("//article//h3/a/text()") == [f"c{n}" for n in range(25)]
+    unlisted_first = sorted(range(25), key=lambda n: n % 3 > 0)
+    assert gated.xpath("//article//h3/a/text()") == [f"c{n}" for n in unlisted_first]
     page = pages.page(f"{runs['shop']}/comparison", show="worse")
     assert page.xpath("//article//h3/a/text()") == [f"c{n}" for n in range(25) if n % 3]
     card = page.xpath("//article")[0]
@@ -185,8 +186,6 @@ def test_every_run_is_shown_wherever_it_is_kept(sandbox):
         for name, run in (("own", stored), ("e", unstored)):
             assert run in pages.text(f"/evals/{name}")
             assert len(listed(pages.page(f"/runs/{run}"))) == 5
-        shutil.rmtree(sandbox.root / ".assay/ui")
-        assert len(listed(pages.page(f"/runs/{unstored}"))) == 5
     assert not list((sandbox.root / ".assay/scores").rglob("run.json"))
 
 

@@ -1,5 +1,7 @@
 """`assay compare`."""
 
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +9,17 @@ import click
 
 from assay.cli.shared import given, interruptible, report_options, show, tolerance_option
 from assay.config import current_project
-from assay.core.errors import UsageError
+from assay.core.errors import AssayError, UsageError
+from assay.core.experiments import Experiment
 from assay.core.jsonform import encode
 from assay.core.limit_flags import parse_tolerance
 from assay.core.outputs import note_outputs
+from assay.reports import Report
 from assay.workflows.baselines.comparing import compare_runs
+from assay.workflows.baselines.left_out import archived_in
 from assay.workflows.catalog.run_catalog import RunCatalog
+from assay.workflows.labelling.refreshing import with_current_judges
+from assay.workflows.project.discovery import load_evals
 
 
 @click.command()
@@ -52,7 +59,14 @@ def compare(
     with RunCatalog(current_project()) as catalog:
         old, new = catalog.find(baseline), catalog.find(candidate)
     tolerance = parse_tolerance(tolerances, metrics or new.experiment.rules.metrics)
-    result = compare_runs(old, new, tolerance=tolerance, strict=strict, metrics=metrics)
+    result = compare_runs(
+        old,
+        new,
+        tolerance=tolerance,
+        strict=strict,
+        metrics=metrics,
+        archived_among=partial(_archived, new.experiment),
+    )
     preferred = None
     if judges:
         from assay.runner.loop import run_sync
@@ -63,10 +77,18 @@ def compare(
             options = given(flags) | {"interrupt": interrupt}
             preferred = run_sync(compare_pairwise(old, new, judges, **options))
         result = with_preferences(result, preferred)
-    show(result.report, formats, out, Path())
+    show(Report(new, old, with_current_judges(result.experiment)), formats, out, Path())
     if preferred is not None and (formats or out):
         _write_pairwise(preferred, (out or Path()) / "pairwise.json")
     raise SystemExit(result.gate.exit_code)
+
+
+def _archived(run: Experiment, cases: Collection[str]) -> set[str]:
+    """Two records can be compared where there is no project."""
+    try:
+        return archived_in(load_evals(current_project()).get(run.eval), run, cases)
+    except AssayError:
+        return set()
 
 
 def _write_pairwise(result: object, path: Path) -> None:

@@ -10,13 +10,14 @@ from assay.cli.shared import print_table
 from assay.config import Project, current_project
 from assay.core.errors import DatasetError, UsageError
 from assay.core.experiments import Experiment
+from assay.reports.run_marks import about, commit, mark_of
 from assay.reports.text import clip
-from assay.reports.wording import percent
+from assay.workflows.catalog.current import baselines_first
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import ProjectEvals, find_eval
 
-_ABOUT = ("LABEL", "BRANCH", "MODELS")
+_ABOUT = ("NOTE", "LABEL", "BRANCH", "MODELS")
 _MAX_CELL = 60
 
 
@@ -38,7 +39,7 @@ def listing(name: str | None, limit: int) -> None:
         cases = _cases(eval, problems)
         for one in eval.variants() or [eval]:
             last = catalog.current(one.name)
-            rows.append([one.name, cases, *([*_cells(last), *_about(last)] if last else ["never"])])
+            rows.append([one.name, cases, *(_cells(catalog, last) if last else ["never"])])
     _print(["EVAL", "CASES", "LAST RUN", "VERDICT", "PASS RATE", "STARTED", *_ABOUT], rows)
     if problems:
         raise UsageError("\n".join(problems))
@@ -55,12 +56,12 @@ def _list_runs(project: Project, name: str, limit: int) -> None:
         scores, variants = None, []
     with RunCatalog(project, scores) as catalog:
         merged = heapq.merge(*map(catalog.runs, [name, *variants]), key=lambda r: -r.started_at)
-        runs = list(islice(merged, limit))
+        runs = baselines_first(list(islice(merged, limit + 1)))[:limit]
     if not runs:
         click.echo(f"No runs yet. Start one with: assay run {name}")
         return
     header = ["RUN", "VERDICT", "PASS RATE", "STARTED", "COMMIT", "ORIGIN", "VARIANT", *_ABOUT]
-    _print(header, [[*_cells(r), _commit(r), r.origin, _variant(r), *_about(r)] for r in runs])
+    _print(header, [_cells(catalog, r, commit(r), r.origin, _variant(r)) for r in runs])
 
 
 def _print(header: list[str], rows: list[list[str]]) -> None:
@@ -74,11 +75,6 @@ def _variant(run: Experiment) -> str:
     return run.variant.name if run.variant else ""
 
 
-def _about(run: Experiment) -> list[str]:
-    texts = (run.label, run.fingerprint.branch, ", ".join(run.fingerprint.models))
-    return [clip(text or "", _MAX_CELL) for text in texts]
-
-
 def _cases(eval: EvalDefinition, problems: list[str]) -> str:
     try:
         return str(len(eval.dataset))
@@ -87,16 +83,8 @@ def _cases(eval: EvalDefinition, problems: list[str]) -> str:
         return "?"
 
 
-def _cells(run: Experiment) -> list[str]:
-    rate = run.summary.pass_rate if run.summary else None
-    return [
-        run.run_id,
-        run.gate.verdict if run.gate else "unfinished",
-        "" if rate is None else percent(rate),
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at)),
-    ]
-
-
-def _commit(run: Experiment) -> str:
-    commit = (run.fingerprint.code_version or "")[:10]
-    return f"{commit} (dirty)" if commit and run.fingerprint.version_dirty else commit
+def _cells(catalog: RunCatalog, run: Experiment, *more: str) -> list[str]:
+    mark = mark_of(run, catalog.is_live(run))
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at))
+    texts = (clip(text, _MAX_CELL) for text in (", ".join(mark.notes), *about(run)))
+    return [run.run_id, mark.verdict, mark.rate, started, *more, *texts]

@@ -8,14 +8,13 @@ import click
 
 from assay.cli.shared import report_options, show, show_group
 from assay.config import current_project
-from assay.core.errors import AssayError, ConfigError, StoreError, UsageError
-from assay.core.experiments import Experiment
+from assay.core.errors import AssayError, UsageError
 from assay.reports import FORMATS, Report, write_report
 from assay.reports.groups.formats import markdown_summary
-from assay.workflows.catalog.run_catalog import RunCatalog, score_store, scores_of
+from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.recorded import newest_variants
-from assay.workflows.labelling.refreshing import refresh_judges, with_stale_judges
+from assay.workflows.labelling.refreshing import with_current_judges
 
 
 @click.command()
@@ -33,7 +32,7 @@ def report(run: str, format: str | None, formats: list[str], out: Path | None) -
         if record.experiment.baseline is not None:
             with suppress(AssayError):  # It only adds the old outputs of cases that flipped.
                 baseline = catalog.record(record.experiment.baseline)
-    result = Report(record, baseline, _with_current_judges(record.experiment))
+    result = Report(record, baseline, with_current_judges(record.experiment))
     if format is not None and out is None and not formats:
         write_report(result, format, sys.stdout.buffer)
     else:
@@ -50,13 +49,3 @@ def _show_variants(group: Group, format: str | None, formats: list[str], out: Pa
             f"Each variant has a report in {format} of its own. Write them all with --out DIR, or "
             f"name one, such as {group.runs[0].experiment.eval}."
         )
-
-
-def _with_current_judges(run: Experiment) -> Experiment:
-    if not run.judges:
-        return run
-    try:
-        with score_store(scores_of(run.eval)) as store:
-            return refresh_judges(run, store)
-    except (StoreError, ConfigError) as error:
-        return with_stale_judges(run, error)

@@ -25,6 +25,8 @@ RECORD_FORMAT = 2
 HASH_REVISION = 1
 """Raise it when unchanged code would get another version."""
 
+SELECTING_OPTIONS = ("split", "tags", "ids", "sample")
+
 RunStatus = Literal["running", "finished", "interrupted"]
 RunOrigin = Literal[
     "run", "pytest", "service", "calibrate", "run-baseline", "rescore", "combined", "langfuse"
@@ -99,6 +101,9 @@ class JudgeSummary(Struct, frozen=True, kw_only=True):
     labels: int = 0
     corrected: Estimate | None = None
     """The pass rate corrected for the judge's errors, where people labelled a random sample."""
+    rubric: str | None = None
+    categories: dict[str, bool] = {}
+    """Whether each label that it may give is a pass."""
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
@@ -133,6 +138,8 @@ class Experiment(Struct, frozen=True, kw_only=True):
     """What each judge used on the baseline's outputs. It is part of `cost`, and in no journal."""
     runs_baseline: bool = False
     """Whether the merge-base may be run, also after a resume."""
+    doubts: tuple[str, ...] = ()
+    """Why a run of the merge-base may not have been of the old system alone."""
     extends: str | None = None
     made_for: str | None = None
     """For a record of a baseline's extra trials alone: that baseline, and the run that asked."""
@@ -188,6 +195,11 @@ class Experiment(Struct, frozen=True, kw_only=True):
     def only_supplies_numbers(self) -> bool:
         """Whether it is a means to another end, so that failing trials do not fail it."""
         return self.origin in ("calibrate", "run-baseline", "combined")
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether it chose some of the eval's cases. What the eval itself selects is all of it."""
+        return bool(any(map(self.options.get, SELECTING_OPTIONS)) or self.selection.get("cases"))
 
     @property
     def is_resumable(self) -> bool:

@@ -275,6 +275,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """Largest drop first."""
     unpaired: tuple[Unpaired, ...] = ()
     """Those that failed in the baseline first."""
+    unselected: int = 0
+    """How many of the baseline's cases are outside this run's selection."""
     extra_trials: int = 0
     """The trials beyond the plan that this run paid for, on both sides."""
     histories: tuple[CaseHistory, ...] = ()

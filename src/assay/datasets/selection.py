@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, convert, to_builtins
 
 from assay.core.cases import Case
 from assay.core.errors import DatasetError, did_you_mean
@@ -68,6 +68,13 @@ def describe(selectors: Iterable[Selector]) -> dict[str, Any]:
             last = last.setdefault("then", {})
         last.update(given)
     return whole
+
+
+def selectors_of(described: dict[str, Any]) -> Iterator[Selector]:
+    """The inverse of `describe`."""
+    while described:
+        yield convert(described, Selector)
+        described = described.get("then", {})
 
 
 def unknown_ids(label: str, ids: Collection[str], every: Iterable[Case]) -> DatasetError:

@@ -25,7 +25,7 @@ from assay.stats.means import quantile
 from assay.stats.proportions import ALPHA
 
 _SLOWED = (
-    "--run-baseline watches the old code, which slows it and can hide a rise. "
+    "--run-baseline slows each Python that the old code starts, which can hide a rise. "
     "To rule one out, run the merge-base itself on this machine first."
 )
 _WORST_LISTED = 25
@@ -122,6 +122,7 @@ class Comparer:
             slices=_by_slice(changes),
             flips=self._flips(tally),
             unpaired=tuple(sorted(self._unpaired(tally.roster), key=_listing_order)),
+            unselected=len(set(self.baseline.unselected).difference(self.baseline.archived)),
             extra_trials=len(tally.extra.statuses) + extra.baseline_trials if extra else 0,
             histories=histories or (),
             baseline_median_ms=latency(earlier)[0],
@@ -230,7 +231,12 @@ class Comparer:
     def _worst_cases(self, metric: Metric, sides: Sides) -> tuple[Flip, ...]:
         gains = (sides.after - sides.before) * (1 if metric.higher_is_better else -1)
         worse = np.flatnonzero(gains.round(12) < 0)
-        worst = worse[np.argsort(gains[worse], kind="stable")[:_WORST_LISTED]]
+        # Of equal drops, critical cases come first, and then those that no other list has.
+        cases, rate = sides.here[worse], PassRate("pass")
+        passes = case_means(sides.candidate, rate.trial_values(sides.candidate))
+        is_flip = (passes - self.before(rate))[cases].round(12) < 0
+        is_ordinary = ~np.isin(cases, self._roster.critical)
+        worst = worse[np.lexsort((is_flip, is_ordinary, gains[worse]))[:_WORST_LISTED]]
         return self._listed(sides.here[worst], sides.before[worst], sides.after[worst])
 
     def _flips(self, tally: Tally) -> tuple[Flip, ...]:

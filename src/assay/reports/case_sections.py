@@ -9,8 +9,8 @@ from assay.core.results import Comparison, Flip
 from assay.core.text import counted
 from assay.core.trials import Trial, Verdict
 from assay.reports.blocks import Card, Facts, Section, Table, Text, literal, more
-from assay.reports.changes import Change, worsened_apart
-from assay.reports.findings import ErrorGroup, Example, Findings, Listing
+from assay.reports.changes import Change, got_better, worsened_apart
+from assay.reports.findings import ErrorGroup, Example, Findings, Listing, errors_of
 from assay.reports.report import Report
 from assay.reports.trial_scores import check_of
 from assay.reports.wording import before_and_now, json_value, percent, reason
@@ -22,24 +22,31 @@ _WORST_IN_A_TABLE = 3
 def trouble_sections(report: Report, limit: int) -> list[Section]:
     """The cases to fix, at most `limit` of each kind. What decided the verdict comes first."""
     findings, gate = report.findings, report.experiment.gate
-    other = "other " if findings.worse.total or findings.metric else ""
     failures = [
         *_listing("Cases that got worse", findings.worse, limit),
         *_worse_on_metric(findings, limit),
         *worse_tables(report, limit),
-        *_listing(f"{other}failing cases".capitalize(), findings.failing, limit),
-        *_listing(f"{other}flaky cases".capitalize(), findings.flaky, limit),
+        *_listing(kind_title("failing", findings.failing), findings.failing, limit),
+        *_listing(kind_title("flaky", findings.flaky), findings.flaky, limit),
     ]
-    errors = list(_errors(findings, limit))
+    errors = list(_errors(report, limit))
     return errors + failures if gate and gate.verdict == "error" else failures + errors
+
+
+def kind_title(kind: str, listing: Listing) -> str:
+    return f"{'other ' * bool(listing.elsewhere)}{kind} cases".capitalize()
+
+
+def error_size(report: Report) -> str:
+    """A trial has an error for each check that errored."""
+    errors, trials = report.findings.error_count, report.summary.errored
+    return f"{errors:,}" + f" in {counted(trials, 'trial')}" * (errors != trials)
 
 
 def _listing(title: str, listing: Listing, limit: int) -> Iterator[Section]:
     if listing.total:
         cards = [_case_card(example) for example in listing.examples[:limit]]
-        yield Section(
-            f"{title} ({listing.total:,})", cards, more(listing.total, len(cards), "case")
-        )
+        yield Section(f"{title} ({listing.size})", cards, more(listing.total, len(cards), "case"))
 
 
 def _worse_on_metric(findings: Findings, limit: int) -> Iterator[Section]:
@@ -105,6 +112,7 @@ def _case_card(example: Example) -> Card:
         share = example.flip.baseline
         remarks.append(f"passed {'' if share == 1 else percent(share) + ' '}in the baseline")
     rows = [*value_rows(example.case, example.trial, example.before), *_reason_rows(example.trial)]
+    rows += [(Text("error", "warning"), literal(why)) for _, why in errors_of(example.trial)[:1]]
     return Card(literal(example.case.id, "bad"), ", ".join(remarks), Facts(rows))
 
 
@@ -140,11 +148,12 @@ def _reason_rows(trial: Trial) -> list[tuple[Text, Text]]:
     return rows
 
 
-def _errors(findings: Findings, limit: int) -> Iterator[Section]:
+def _errors(report: Report, limit: int) -> Iterator[Section]:
+    findings = report.findings
     if shown := findings.errors[:limit]:
         covered = sum(group.trials for group, _ in shown)
         yield Section(
-            f"Errors ({findings.error_count:,})",
+            f"Errors ({error_size(report)})",
             [_error_card(group, example) for group, example in shown],
             more(findings.error_count, covered, "error"),
         )
@@ -166,9 +175,7 @@ def _error_card(group: ErrorGroup, example: Example) -> Card:
 
 def change_sections(comparison: Comparison, limit: int) -> Iterator[Section]:
     """The cases that improved, and those that the comparison could not use."""
-    better = [flip for flip in comparison.flips if flip.candidate > flip.baseline]
-    if better:
-        better.sort(key=lambda flip: flip.baseline - flip.candidate)
+    if better := got_better(comparison):
         rows = [
             [
                 literal(flip.case),

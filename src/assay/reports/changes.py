@@ -1,8 +1,10 @@
 """Chooses which of a comparison's changes a report shows, and in what order."""
 
+from collections.abc import Container, Iterable
+
 from msgspec import Struct
 
-from assay.core.results import Comparison, MetricChange
+from assay.core.results import Comparison, Flip, MetricChange
 from assay.stats.proportions import ALPHA
 
 
@@ -12,6 +14,21 @@ class Change(Struct, frozen=True):
     metric: str
     change: MetricChange
     slice: str | None = None
+
+
+def got_worse(comparison: Comparison) -> list[Flip]:
+    """The cases that pass less often, because they fail or because they error."""
+    return [flip for flip in comparison.flips if flip.candidate < flip.baseline]
+
+
+def got_better(comparison: Comparison) -> list[Flip]:
+    """The largest gain first."""
+    better = (flip for flip in comparison.flips if flip.candidate > flip.baseline)
+    return sorted(better, key=lambda flip: flip.baseline - flip.candidate)
+
+
+def critical_first(flips: Iterable[Flip], critical: Container[str]) -> list[Flip]:
+    return sorted(flips, key=lambda flip: flip.case not in critical)
 
 
 def shown_changes(comparison: Comparison) -> list[Change]:
@@ -76,7 +93,7 @@ def worsened(comparison: Comparison) -> list[Change]:
 
 def worsened_apart(comparison: Comparison) -> list[Change]:
     """Those of `worsened` that tell of other cases than the ones that now pass less often."""
-    listed = {flip.case for flip in comparison.flips if flip.candidate < flip.baseline}
+    listed = {flip.case for flip in got_worse(comparison)}
     apart = []
     for found in worsened(comparison):
         cases = {flip.case for flip in found.change.worst_cases}

@@ -92,6 +92,8 @@ def comparison_legend(comparison: Comparison) -> str:
 
 def comparison_facts(comparison: Comparison) -> Iterator[tuple[str, str]]:
     """What the table of means leaves out: extra trials, medians and 95th percentiles."""
+    if comparison.unselected:
+        yield "not selected", f"{comparison.unselected:,} of the baseline's cases"
     if comparison.extra_trials:
         yield "extra trials", _extra_trials(comparison)
     shown = {found.metric: found.change for found in shown_changes(comparison)}

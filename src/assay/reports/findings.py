@@ -12,7 +12,7 @@ from assay.core.experiments import Experiment
 from assay.core.results import Flip
 from assay.core.tally import ERROR, FAIL, NOT_RUN, PASS, Tally
 from assay.core.trials import Trial
-from assay.reports.changes import Change, worsened_apart
+from assay.reports.changes import Change, critical_first, got_worse, worsened_apart
 from assay.reports.text import clip
 from assay.reports.trial_scores import merit
 from assay.stores.record import Record
@@ -21,6 +21,7 @@ MAX_LISTED = 25
 """The most cases of one kind that are fetched."""
 _MAX_ERROR_KINDS = 1000
 _MAX_MESSAGE = 2000
+_FAILING, _FLAKY = 1, 2
 _NOT_PASSED = re.compile(b"[%c%c]" % (FAIL, ERROR))
 
 _Row = TypeVar("_Row")
@@ -45,6 +46,12 @@ class Listing(Struct, frozen=True):
 
     total: int = 0
     examples: tuple[Example, ...] = ()
+    elsewhere: int = 0
+    """How many more there are of this kind, which an earlier list has."""
+
+    @property
+    def size(self) -> str:
+        return f"{self.total:,}" + f" of {self.total + self.elsewhere:,}" * bool(self.elsewhere)
 
 
 class ErrorGroup(Struct):
@@ -75,12 +82,15 @@ class Findings(Struct, frozen=True):
 
 def find(record: Record, experiment: Experiment, baseline: Record | None) -> Findings:
     tally = record.tally
-    flips = experiment.comparison.flips if experiment.comparison else ()
-    drops = {flip.case: flip for flip in flips if flip.candidate < flip.baseline}
-    apart = worsened_apart(experiment.comparison) if experiment.comparison else []
-    metric = next((found for found in apart if found.change.higher_is_better), None)
-    slid = {flip.case: flip for flip in metric.change.worst_cases} if metric else {}
-    kinds = _classify(tally, drops, slid)
+    comparison, critical = experiment.comparison, set(tally.roster.critical)
+    drops = {flip.case: flip for flip in got_worse(comparison)} if comparison else {}
+    apart = worsened_apart(comparison) if comparison else []
+    unlisted = (x for x in apart if any(flip.case not in drops for flip in x.change.worst_cases))
+    metric = next((found for found in unlisted if found.change.higher_is_better), None)
+    worst = metric.change.worst_cases if metric else ()
+    ordered = critical_first(worst, {tally.roster.ids[at] for at in critical})
+    slid = {flip.case: flip for flip in ordered if flip.case not in drops}
+    kinds, elsewhere = _classify(tally, drops, slid)
     shown = [[_telling_trial(tally, at) for at in kind[:MAX_LISTED]] for kind in kinds]
     groups, error_count = _group_errors(record) if ERROR in tally.statuses else ([], 0)
 
@@ -88,7 +98,6 @@ def find(record: Record, experiment: Experiment, baseline: Record | None) -> Fin
     trials = _fetch(record.trials, wanted, lambda trial: (trial.case, trial.repeat))
     cases = _fetch(record.cases, {case for case, _ in wanted}.union(slid), lambda case: case.id)
     before = _passing_trials(baseline, {case for case, _ in shown[0]}) if baseline else {}
-    critical = set(tally.roster.critical)
 
     def example(key: tuple[str, int]) -> Example:
         return example_of(trials[key], drops.get(key[0]), before.get(key[0]))
@@ -108,8 +117,8 @@ def find(record: Record, experiment: Experiment, baseline: Record | None) -> Fin
         )
 
     worse, failing, flaky = (
-        Listing(len(kind), tuple(map(example, keys)))
-        for kind, keys in zip(kinds, shown, strict=True)
+        Listing(len(kind), tuple(map(example, keys)), others)
+        for kind, keys, others in zip(kinds, shown, elsewhere, strict=True)
     )
     errors = tuple((group, example(group.first)) for group in groups)
     on_metric = Listing()
@@ -124,23 +133,32 @@ def find(record: Record, experiment: Experiment, baseline: Record | None) -> Fin
     return Findings(worse, failing, flaky, errors, error_count, metric, on_metric)
 
 
-def _classify(tally: Tally, drops: Iterable[str], listed: Container[str]) -> list[list[int]]:
-    """Positions of the worse, failing and flaky cases. One that only errored is none of them."""
+def _classify(
+    tally: Tally, drops: Iterable[str], listed: Container[str]
+) -> tuple[list[list[int]], list[int]]:
+    """Positions of the worse, failing and flaky cases, and how many of each kind another has.
+
+    A case that only errored is neither failing nor flaky.
+    """
     dropped = dict.fromkeys(tally.roster.positions[case] for case in drops)
-    worse = [position for position in dropped if FAIL in tally.statuses_of(position)]
-    failing: list[int] = []
-    flaky: list[int] = []
+    kinds = [sorted(dropped, key=lambda at: FAIL not in tally.statuses_of(at)), [], []]
+    elsewhere = [0, 0, 0]
     trials = _NOT_PASSED.finditer(tally.statuses)
     for position in dict.fromkeys(tally.case_at(trial.start()) for trial in trials):
         codes = tally.statuses_of(position)
-        if FAIL in codes and position not in dropped and tally.roster.ids[position] not in listed:
-            (flaky if PASS in codes else failing).append(position)
+        if FAIL in codes or PASS in codes:
+            kind = _FLAKY if PASS in codes else _FAILING
+            if position in dropped or tally.roster.ids[position] in listed:
+                elsewhere[kind] += 1
+            else:
+                kinds[kind].append(position)
     critical = set(tally.roster.critical)
-    return [sorted(kind, key=lambda at: at not in critical) for kind in (worse, failing, flaky)]
+    return [sorted(kind, key=lambda at: at not in critical) for kind in kinds], elsewhere
 
 
 def _telling_trial(tally: Tally, position: int) -> tuple[str, int]:
-    return tally.roster.ids[position], tally.statuses_of(position).index(FAIL)
+    codes = tally.statuses_of(position)
+    return tally.roster.ids[position], codes.index(FAIL if FAIL in codes else ERROR)
 
 
 def _group_errors(record: Record) -> tuple[list[ErrorGroup], int]:

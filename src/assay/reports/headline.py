@@ -1,11 +1,13 @@
 """The first lines of every report: the verdict, and what must be read with it."""
 
+from collections.abc import Iterator
+
 from assay.core.experiments import Experiment
-from assay.core.results import GateVerdict
+from assay.core.results import GateResult
 from assay.core.text import counted
-from assay.gate.wording import in_brief
+from assay.gate.wording import in_brief, listed
 from assay.reports import wording as say
-from assay.reports.blocks import ROWS_PER_CASE, TONES, Headline, Notes, Text, more
+from assay.reports.blocks import ROWS_PER_CASE, TONES, Headline, Notes, Text, Tone, more
 from assay.reports.changes import Change, moved_slices
 from assay.reports.differences import difference_headlines
 from assay.reports.metric_sections import leading_means
@@ -19,12 +21,12 @@ def headline(report: Result, limit: int) -> Headline:
     run, gate = report.experiment, report.experiment.gate
     verdict = Text("NO VERDICT")
     if gate:
-        verdict = Text(gate.verdict.upper(), TONES[_reads_as(gate.verdict, gate.alerts)])
+        verdict = Text(gate.verdict.upper(), _tone(run, gate))
     reasons = gate.reasons if gate else ()
     lines = [Text(reason) for reason in reasons[: limit * ROWS_PER_CASE]]
     if rest := more(len(reasons), len(lines), "reason"):
         lines.append(Text(f"And {rest}."))
-    lines += [*difference_headlines(run), *replay_headlines(run)]
+    lines += [*_unvalidated_judges(run), *difference_headlines(run), *replay_headlines(run)]
     if stop := run.stopped_early:
         evidence = counted(stop.cases_decided_on, "case")
         saved = f"{stop.trials_saved:,} of {counted(report.summary.planned, 'trial')}"
@@ -34,8 +36,19 @@ def headline(report: Result, limit: int) -> Headline:
     return Headline(verdict, run.eval, _means(run) + _counts(report), Notes(lines), alerts(run))
 
 
-def _reads_as(verdict: GateVerdict, alerts: tuple[str, ...]) -> GateVerdict:
-    return "inconclusive" if verdict == "pass" and alerts else verdict
+def _tone(run: Experiment, gate: GateResult) -> Tone:
+    if gate.verdict == "pass" and run.only_supplies_numbers and run.comparison is None:
+        return "plain"
+    return TONES["inconclusive" if gate.verdict == "pass" and gate.alerts else gate.verdict]
+
+
+def _unvalidated_judges(run: Experiment) -> Iterator[Text]:
+    if names := [name for name, judge in run.judges.items() if not judge.validated]:
+        yield Text(
+            f"UNVALIDATED JUDGE: people's labels have not confirmed the verdicts of "
+            f"{listed(names)}. `assay align` checks a judge.",
+            "warning",
+        )
 
 
 def alerts(run: Experiment) -> list[Text]:
@@ -73,11 +86,16 @@ def _counts(report: Result) -> str:
     summary, repeats = report.summary, report.experiment.repeats
     unit = "case" if repeats == 1 else "trial"
     text = f"{summary.passed:,} of {counted(summary.trials, unit)} passed"
+    weighed = ""
     if summary.pass_rate is not None:
-        text += f" ({say.percent(summary.pass_rate)})"
+        share, rate = say.percent(summary.passed / summary.trials), say.percent(summary.pass_rate)
+        text += f" ({share})"
+        if rate != share:  # Some cases have run fewer repeats than others.
+            weighed = f"; with each case weighed equally, the pass rate is {rate}"
     rest = {
         "failed": summary.failed,
         "errored": summary.errored,
         "not run": summary.planned - summary.trials,
     }
-    return text + "".join(f", {number:,} {what}" for what, number in rest.items() if number)
+    others = "".join(f", {number:,} {what}" for what, number in rest.items() if number)
+    return text + others + weighed

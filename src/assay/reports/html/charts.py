@@ -9,6 +9,7 @@ from msgspec import Struct
 from assay.core.experiments import Experiment
 from assay.core.results import Estimate, Measured, MetricChange
 from assay.reports.changes import Change
+from assay.reports.run_marks import RunMark, mark_of
 from assay.reports.wording import scale
 
 _MOST_STEPS = 5
@@ -126,6 +127,7 @@ def _ends(rows: Iterable[tuple[object, Mark | None]]) -> list[float]:
 
 class Point(Struct, frozen=True):
     run: Experiment
+    mark: RunMark
     rate: Estimate
     x: float
     y: float
@@ -136,11 +138,17 @@ class Point(Struct, frozen=True):
 
 
 class Trend(Struct, frozen=True):
-    """The pass rate of complete runs, oldest first and evenly spaced."""
+    """The pass rate of runs, oldest first and evenly spaced."""
 
     axis: Axis
     points: list[Point]
     threshold: float | None
+
+    @property
+    def neutral(self) -> str:
+        """The kinds of run that have a neutral mark."""
+        kinds = {point.mark.notes[0] for point in self.points if point.mark.status == "none"}
+        return " or ".join(sorted(kinds))
 
     @property
     def line(self) -> str:
@@ -153,7 +161,7 @@ class Trend(Struct, frozen=True):
 
 
 def trend(newest_first: Sequence[Experiment]) -> Trend | None:
-    runs = [run for run in reversed(newest_first) if run.is_complete and "pass" in run.metrics]
+    runs = newest_first[::-1]
     if not runs:
         return None
     threshold = runs[-1].rules.thresholds.get("pass")
@@ -163,6 +171,7 @@ def trend(newest_first: Sequence[Experiment]) -> Trend | None:
     points = [
         Point(
             run,
+            mark_of(run),
             rate,
             2 + 96 * place / (len(runs) - 1) if len(runs) > 1 else 50.0,
             100 - axis.at(rate.mean),

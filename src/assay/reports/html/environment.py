@@ -20,6 +20,7 @@ from assay.reports import (
     headline,
     metric_sections,
     outline,
+    run_marks,
     slice_sections,
     wording,
 )
@@ -56,6 +57,7 @@ def _environment() -> Environment:
     environment.globals.update(
         say=wording,
         outline=outline,
+        run_marks=run_marks,
         headline=headline,
         changes=changes,
         metric_sections=metric_sections,

@@ -1,32 +1,43 @@
 """A run against its baseline, or against any other run."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 from itertools import islice
 from math import ceil
 from shlex import join
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from assay.core.experiments import Experiment
 from assay.core.results import Comparison
-from assay.reports.changes import Change, first_to_read, worsened_apart
+from assay.reports.changes import (
+    Change,
+    critical_first,
+    first_to_read,
+    got_better,
+    got_worse,
+    worsened_apart,
+)
 from assay.reports.report import Result
 from assay.server.pages.page_request import PageRequest, one_of
+from assay.workflows.browsing.cases import overview_of
 from assay.workflows.browsing.flips import compared, flipped_cases
 from assay.workflows.browsing.results import NotFoundError
+from assay.workflows.catalog.current import baselines_first
 from assay.workflows.catalog.run import Run
 
 CASES_ON_A_PAGE = 20
-_OFFERED_RUNS = 30
+_OFFERED_RUNS = 1000
 
 _Row = TypeVar("_Row")
 
 
 def show(page_request: PageRequest) -> Response:
     opened = page_request.run()
-    run = opened.experiment
+    results = page_request.results
+    run = results.with_current_judges(opened)
     own = run.comparison.baseline if run.comparison else None
     baseline_id = page_request.query.get("baseline") or own
     shared = {"run": run, "others": _others(page_request, run), "baseline_id": baseline_id}
@@ -37,13 +48,13 @@ def show(page_request: PageRequest) -> Response:
         )
     afresh = baseline_id != own
     try:
-        baseline = page_request.results.open(baseline_id)
+        baseline = results.open(baseline_id)
     except NotFoundError:
         if afresh:
             raise
         baseline = None
     if afresh and baseline is not None:
-        run = compared(baseline, opened)
+        run = replace(compared(results, baseline, opened), judges=run.judges)
     assert run.comparison is not None
     links = page_request.links
     view = partial(links.comparison, run.run_id, baseline=baseline_id if afresh else None)
@@ -60,45 +71,51 @@ def show(page_request: PageRequest) -> Response:
     )
 
 
-def _others(page_request: PageRequest, run: Experiment) -> list[Experiment]:
+def _others(page_request: PageRequest, run: Experiment) -> dict[str, list[Experiment]]:
     """Earlier runs first, since a baseline is usually one of those."""
-    newest = islice(page_request.results.runs(run.eval), _OFFERED_RUNS)
-    others = [other for other in newest if other.run_id != run.run_id and other.status != "running"]
-    return sorted(others, key=lambda other: other.started_at > run.started_at)
+    runs = baselines_first(list(islice(page_request.results.runs(run.eval), _OFFERED_RUNS)))
+    at = next((at for at, other in enumerate(runs) if other.run_id == run.run_id), len(runs))
+    groups = {"Earlier runs": runs[at + 1 :], "Later runs": runs[:at]}
+    return {title: group for title, group in groups.items() if group}
 
 
-def _chosen_metric(page_request: PageRequest, comparison: Comparison) -> Change | None:
+def _chosen_metric(
+    page_request: PageRequest, comparison: Comparison, critical: Container[str]
+) -> Change | None:
     """The metric whose worse cases to list: the address's, or else the one behind the verdict."""
     if "metric" in page_request.query:
         name = one_of(page_request.query, "metric", *comparison.metrics)
         return Change(name, comparison.metrics[name])
-    found = None if {"show", "page"} & page_request.query.keys() else first_to_read(comparison)
-    dropped = sum(flip.candidate < flip.baseline for flip in comparison.flips)
+    found, dropped = first_to_read(comparison), got_worse(comparison)
+    if {"show", "page"} & page_request.query.keys() or any(x.case in critical for x in dropped):
+        return None
     # The cases that pass less often are listed in full, so that list serves where it can.
-    is_covered = found and found.change.worse <= dropped and found not in worsened_apart(comparison)
-    return None if is_covered else found
+    is_covered = found and found.change.worse <= len(dropped)
+    return None if is_covered and found not in worsened_apart(comparison) else found
 
 
 def _changed_cases(
     page_request: PageRequest, comparison: Comparison, baseline: Run | None, run: Run
 ) -> dict[str, Any]:
+    critical = overview_of(run).critical
     flips = {
-        "worse": [flip for flip in comparison.flips if flip.candidate < flip.baseline],
-        "better": [flip for flip in reversed(comparison.flips) if flip.candidate > flip.baseline],
+        "worse": critical_first(got_worse(comparison), critical),
+        "better": got_better(comparison),
     }
     totals = {kind: len(found) for kind, found in flips.items()}
     totals["unpaired"] = len(comparison.unpaired)
     kind = next((kind for kind in totals if totals[kind]), "worse")
     if "show" in page_request.query:
         kind = one_of(page_request.query, "show", *totals)
-    on = _chosen_metric(page_request, comparison)
+    on = _chosen_metric(page_request, comparison, critical)
     if on is not None and on.metric == "pass":
         on, kind = None, "worse"
     offered = worsened_apart(comparison)
     offered += [on] if on is not None and on not in offered else []
-    shared = {"totals": totals, "on": on, "offered": offered}
+    shared = {"totals": totals, "on": on, "offered": offered, "critical": critical}
     if on is not None:
-        flipped = flipped_cases(baseline, run, on.change.worst_cases, on.metric)
+        worst = critical_first(on.change.worst_cases, critical)
+        flipped = flipped_cases(baseline, run, worst, on.metric)
         return shared | {"show": "worse", "pages": 1, "flipped": flipped, "unpaired": []}
     number = max(page_request.number("page", 1), 1)
 

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, cast
 
 from msgspec import UNSET
@@ -21,12 +21,14 @@ from assay.server.pages.page_request import PageRequest, one_of
 from assay.stores import Item, ItemFilter
 from assay.workflows.browsing.cases import RunOverview, case_page, overview_of
 from assay.workflows.browsing.narrowing import narrowed, within_slice
+from assay.workflows.browsing.results import Results
 from assay.workflows.catalog.run import Run
 
 _FILTERS = ("q", "status", "check", "tag", "slice", "flaky")
 _CHOOSING = {"tag": "tagged {}", "slice": "in {}", "q": "that match “{}”"}
 """The filters that the metrics follow. The others choose trials by their result."""
 _MOST_TAGS = 200
+_RUNS_LOOKED_AT = 1000
 _CHUNK = 1 << 16
 
 
@@ -57,13 +59,16 @@ def results(page_request: PageRequest) -> Response:
         result=result,
         narrowed=subset and Result(subset),
         narrowed_by=" and ".join(_CHOOSING[name].format(value) for name, value in chosen.items()),
-        slices=_slices(run, filters.get("slice")),
+        slices=_slices(run),
         slice_link=lambda name: page_request.links.slice(run.run_id, name),
         moved_link=lambda row: page_request.links.slice(run.run_id, row.slice),
+        mark=page_request.results.mark(run),
+        progress=(len(overview.statuses), overview.cases * run.repeats),
+        current=_current_instead(page_request.results, run),
         resume=resume_command(run) if run.is_resumable else None,
         filters=filters,
         checks=[(name, name) for name in run.fingerprint.evaluators],
-        tags=_tags(overview, filters.get("tag")),
+        tags=_tags(overview),
         page=page,
         paged=cursor is not None or part > 0,
         next=following,
@@ -71,8 +76,22 @@ def results(page_request: PageRequest) -> Response:
     )
 
 
+def _current_instead(results: Results, run: Experiment) -> Experiment | None:
+    """For a kind of run that does not stand for its eval, the one that does."""
+    if not (run.is_selection or run.only_supplies_numbers or run.rescored_from):
+        return None
+    current = results.current(run.eval, islice(results.runs(run.eval), _RUNS_LOOKED_AT))
+    return current if current and current.run_id != run.run_id else None
+
+
 def _filters(page_request: PageRequest) -> dict[str, str]:
-    return {name: value for name in _FILTERS if (value := page_request.query.get(name))}
+    """As the boxes will show them. Only a check can skip, so without one that status goes."""
+    filters = page_request.filters(*_FILTERS)
+    if search := filters.pop("q", "").strip():
+        filters = {"q": search} | filters
+    if filters.get("status") == "skip" and "check" not in filters:
+        del filters["status"]
+    return filters
 
 
 def _parts(run: Run, filters: dict[str, str]) -> tuple[ItemFilter, ...]:
@@ -93,20 +112,17 @@ def _where(run_id: str, filters: dict[str, str]) -> ItemFilter:
     )
 
 
-def _tags(overview: RunOverview, chosen: str | None) -> list[tuple[str, str]]:
-    names = {tag for tag, _ in overview.tags.most_common(_MOST_TAGS)} | (
-        {chosen} if chosen else set()
-    )
+def _tags(overview: RunOverview) -> list[tuple[str, str]]:
+    names = {tag for tag, _ in overview.tags.most_common(_MOST_TAGS)}
     return [(tag, f"{tag} ({overview.tags[tag]:,})") for tag in sorted(names)]
 
 
-def _slices(run: Experiment, chosen: str | None) -> list[tuple[str, str]]:
+def _slices(run: Experiment) -> list[tuple[str, str]]:
     """Those of fields, since tags have a list of their own."""
     sizes = {
         name: x.cases for name, x in run.slices.items() if not name.startswith(slice_prefix(TAGS))
     }
-    offered = [(name, f"{name} ({cases:,})") for name, cases in sizes.items()]
-    return offered + ([(chosen, chosen)] if chosen and chosen not in sizes else [])
+    return [(name, f"{name} ({cases:,})") for name, cases in sizes.items()]
 
 
 def export(page_request: PageRequest) -> Response:
@@ -118,7 +134,7 @@ def export(page_request: PageRequest) -> Response:
     named = list(named_scores(run.experiment).values())
     header += ["tokens", *(f"{check} scores.{part}" for check, part in named)]
     parts = _parts(run, _filters(page_request))
-    items = (item for where in parts for item in run.store.stream(where, page_size=200))
+    items = (item for where in parts for item in run.item_source.stream(where, page_size=200))
     chunks = _csv(chain([header], (_cells(item, checks, named) for item in items)))
     # Read now, so that a store that is down gives an error page and not an empty file.
     first = next(chunks)

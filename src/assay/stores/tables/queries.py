@@ -11,7 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from assay.core.errors import UsageError
-from assay.core.jsonform import encode, valid_text
+from assay.core.jsonform import encode
 from assay.stores.filters import (
     ExperimentFilter,
     Filter,
@@ -21,6 +21,7 @@ from assay.stores.filters import (
     ScoreFilter,
     TraceFilter,
 )
+from assay.stores.searching import search_forms
 from assay.stores.tables.rows import escape, key, micros, token
 from assay.stores.tables.schema import (
     CASES,
@@ -180,11 +181,10 @@ def item_conditions(org: str, where: ItemFilter, cursor: str | None) -> list[Con
         flaky = flaky.having(passes > 0, passes < sa.func.count())
         found.append((item.case_offset.in_ if where.flaky else item.case_offset.not_in)(flaky))
     if where.search:
-        # Text inside an object is kept as JSON, where quotes and newlines are escaped.
-        text = valid_text(where.search).casefold()
-        if part := _rarest_part(text):
+        forms = search_forms(where.search)
+        if part := _rarest_part(forms[0]):
             found.append(MayMatch(item.search, f"*{part}*"))
-        found.append(_holds_any(item.search, sorted({escape(text), encode(text)[1:-1].decode()})))
+        found.append(_holds_any(item.search, list(map(escape, forms))))
     return found
 
 

@@ -6,9 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from assay.core.cases import Case
@@ -21,6 +19,7 @@ from assay.core.trials import Trial
 from assay.stores.activity import rough_ms
 from assay.stores.arrivals import is_from_application
 from assay.stores.derive import Converter, annotation
+from assay.stores.searching import item_text
 from assay.stores.shapes import Observation, Trace
 from assay.stores.tables.schema import (
     ARRIVALS,
@@ -86,10 +85,6 @@ def token(*words: str) -> str:
 
 def _summable(number: float) -> float:
     return float(number) if abs(number) <= _MAX_NUMBER else math.copysign(_MAX_NUMBER, number)
-
-
-def _searchable(value: Any) -> str:
-    return value if type(value) is str else "" if value is UNSET else encode(value).decode()
 
 
 class Rows:
@@ -205,16 +200,12 @@ class Rows:
 
 
 def _item_columns(experiment: Experiment, case: Case, trial: Trial) -> Row:
-    texts = [case.id, *map(_searchable, (case.input, case.expected, trial.output))]
-    texts += [verdict.reason for verdict in trial.checks.values() if verdict.reason]
-    if trial.error:
-        texts.append(trial.error)
     if trial.checks:
         checks = [token(name, verdict.status) for name, verdict in trial.checks.items()]
     else:
         checks = [token(name, trial.status) for name in experiment.fingerprint.evaluators]
     tags = "".join(map(token, case.tags))
-    return trial.status, "".join(checks), tags, escape("\n".join(texts).casefold())
+    return trial.status, "".join(checks), tags, escape(item_text(case, trial))
 
 
 def _span_columns(span: Span, user: str | None) -> Row:

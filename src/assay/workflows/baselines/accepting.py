@@ -7,7 +7,7 @@ from assay.core.errors import BaselineError
 from assay.stores.record import Record
 from assay.workflows.baselines.latest import current_level, keep, share
 from assay.workflows.catalog.acceptance import note_acceptance
-from assay.workflows.catalog.current import is_selection, is_usable, why_not_live
+from assay.workflows.catalog.current import is_usable, why_not_live
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog, RunReference, find_record, scores_of
 
@@ -31,7 +31,7 @@ def accept(run: RunReference, store: Any = None) -> Run:
     _ = record.tally  # Refuses a damaged record.
     with RunCatalog(project, store or scores_of(accepted.eval, run)) as catalog:
         new = keep(catalog, record)
-        if is_selection(accepted) or accepted.origin == "pytest":
+        if accepted.is_selection or accepted.origin == "pytest":
             new = _over_the_level(catalog, new)
         share(catalog, new)
         note_acceptance(catalog, accepted.eval, new.experiment.run_id)

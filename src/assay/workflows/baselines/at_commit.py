@@ -8,7 +8,7 @@ from assay.core.jsonform import to_json
 from assay.core.roster import Roster
 from assay.core.tally import PASS
 from assay.stores.record import Record
-from assay.workflows.catalog.current import is_selection, is_usable
+from assay.workflows.catalog.current import is_usable
 
 
 def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment]:
@@ -25,6 +25,7 @@ def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment
             not (run.summary and run.summary.passed),
             is_another_environment(theirs, mine),
             is_another_environment(theirs, mine, before_calls=True),
+            bool(run.doubts),
             theirs.dataset_version != mine.dataset_version,
             theirs.config_hash != mine.config_hash,
             theirs.evaluators_hash != mine.evaluators_hash,
@@ -60,7 +61,7 @@ def why_too_narrow(record: Record, today: Experiment, roster: Roster) -> str | N
     run = record.experiment
     # A run of the merge-base had the cases of whichever branch asked for it.
     partial = run.origin == "run-baseline" or (
-        is_selection(run) and run.selection != to_json(today.selection)
+        run.is_selection and run.selection != to_json(today.selection)
     )
     lacking = set(roster.ids).difference(record.roster.ids) if partial else ()
     return f"Run {run.run_id} left out {len(lacking):,} of this run's cases." if lacking else None

@@ -13,7 +13,8 @@ from assay.gate.rules import ExtraEvidence
 from assay.stores.record import Record
 from assay.workflows.baselines.check_inputs import Inputs, why_inputs_differ
 from assay.workflows.baselines.differences import with_differences
-from assay.workflows.baselines.drift import why_drifted
+from assay.workflows.baselines.drift import why_drifted, why_stricter_then
+from assay.workflows.baselines.left_out import ArchivedAmong, unselected_cases
 from assay.workflows.baselines.search import as_baseline
 from assay.workflows.baselines.users import why_another_user
 from assay.workflows.catalog.current import why_not_live
@@ -27,6 +28,7 @@ def compare_runs(
     tolerance: Tolerance | Mapping[str, Tolerance] | None = None,
     strict: bool = False,
     metrics: tuple[str, ...] = (),
+    archived_among: ArchivedAmong | None = None,
 ) -> Run:
     """The candidate with a fresh comparison and verdict. Neither record is changed.
 
@@ -45,9 +47,15 @@ def compare_runs(
         max_error_rate=run.rules.max_error_rate,
     )
     check_rules(replace(rules, baseline=None), run.fingerprint.evaluators, run.measures)
-    earlier = as_baseline(baseline, candidate.roster, None)
+    absent = set(baseline.roster.ids).difference(candidate.roster.ids)
+    earlier = replace(
+        as_baseline(baseline, candidate.roster, None),
+        archived=archived_among(absent) if absent and archived_among else (),
+        unselected=unselected_cases(baseline, candidate, absent),
+    )
     objection = why_not_comparable(rules, candidate.roster, run.fingerprint.evaluators, earlier)
     objection = objection or why_drifted(baseline, candidate.trials(), run.fingerprint.may_drift)
+    objection = objection or why_stricter_then(baseline, candidate.trials(), run.fingerprint)
     objection = objection or why_inputs_differ(old, _of_unchanged_checks(old, run))
     fix = f"`assay run --baseline {old.run_id}` scores both sides with today's checks."
     if other_user := why_another_user(old, run):

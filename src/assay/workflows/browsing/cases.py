@@ -23,6 +23,7 @@ _MOST_ITEMS = 400
 
 
 class _Tagged(Struct, gc=False):
+    id: str
     tags: tuple[str, ...] = ()
 
 
@@ -36,6 +37,8 @@ class RunOverview(Struct, frozen=True):
     tags: Counter[str]
     statuses: dict[TrialKey, TrialStatus]
     repeats: int
+    critical: frozenset[str]
+    cases: int
 
     def statuses_of(self, case: str) -> list[TrialStatus | None]:
         return [self.statuses.get((case, repeat)) for repeat in range(self.repeats)]
@@ -59,9 +62,12 @@ class CasePage(Struct, frozen=True):
 
 @cached(LRUCache(6), key=lambda run: run.cache_key, lock=Lock())
 def overview_of(run: Run) -> RunOverview:
-    tags = Counter(tag for case in run.stored_lines("cases", _Tagged) for tag in case.tags)
+    cases = list(run.stored_lines("cases", _Tagged))
+    tags = Counter(tag for case in cases for tag in case.tags)
+    must_pass = run.experiment.rules.must_pass_tag
+    critical = frozenset(case.id for case in cases if must_pass in case.tags)
     statuses = {key: line.status for key, line in run.stored_trials(_Status).items()}
-    return RunOverview(tags, statuses, run.experiment.repeats)
+    return RunOverview(tags, statuses, run.experiment.repeats, critical, len(cases))
 
 
 def case_page(
@@ -80,7 +86,7 @@ def case_page(
     limit = min(PAGE_SIZE * repeats, max(_MOST_ITEMS, repeats + 1))
     page: Page[Item] = Page()
     while part < len(parts) and not (
-        page := run.store.items(parts[part], limit=limit, cursor=cursor)
+        page := run.item_source.items(parts[part], limit=limit, cursor=cursor)
     ):
         part, cursor = part + 1, None
     new = dropwhile(lambda item: item.case.id == after, page)
@@ -100,8 +106,10 @@ def case_page(
 def count_matches(run: Run, where: ItemFilter, first: Page[Item] | None) -> ItemCounts:
     """With the `first` page at hand, the store need only count what follows it."""
     if first is None:
-        return run.store.count_items(where)
-    more = run.store.count_items(where, first.next_cursor) if first.next_cursor else ItemCounts()
+        return run.item_source.count_items(where)
+    more = (
+        run.item_source.count_items(where, first.next_cursor) if first.next_cursor else ItemCounts()
+    )
     found = Counter(item.trial.status for item in first)
     return ItemCounts(
         more.passed + found["pass"],

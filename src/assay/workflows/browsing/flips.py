@@ -1,6 +1,7 @@
 """Two runs side by side, and the cases that flipped between them."""
 
 from collections.abc import Sequence
+from functools import partial
 from threading import Lock
 
 from cachetools import LRUCache, cached
@@ -14,6 +15,7 @@ from assay.core.trials import Trial
 from assay.reports.trial_scores import merit
 from assay.stores import Item, ItemFilter
 from assay.workflows.baselines.comparing import compare_runs
+from assay.workflows.browsing.results import Results
 from assay.workflows.catalog.run import Run
 
 
@@ -25,17 +27,18 @@ class FlippedCase(Struct, frozen=True):
     trial: Trial
 
 
-@cached(LRUCache(8), key=lambda baseline, run: (baseline.cache_key, run.cache_key), lock=Lock())
-def compared(baseline: Run, run: Run) -> Experiment:
+@cached(LRUCache(8), key=lambda _, old, new: (old.cache_key, new.cache_key), lock=Lock())
+def compared(results: Results, baseline: Run, run: Run) -> Experiment:
     """The run against any other, at its own tolerance if the two can be held to one."""
     if "running" in (run.experiment.status, baseline.experiment.status):
         raise UsageError("Two runs can be compared once both have ended.")
-    old, new = baseline.record, run.record
+    archived = partial(results.archived_among, baseline.experiment)
+    compare = partial(compare_runs, baseline.record, run.record, archived_among=archived)
     try:
-        return compare_runs(old, new, tolerance=run.experiment.rules.tolerance).experiment
+        return compare(tolerance=run.experiment.rules.tolerance).experiment
     except BaselineError:
         # Ungated, the objection comes back as a warning.
-        return compare_runs(old, new).experiment
+        return compare().experiment
 
 
 def flipped_cases(
@@ -57,7 +60,7 @@ def _showing(run: Run, best: dict[str, bool], metric: str) -> dict[str, Item]:
     """For each case, its best trial on the metric or its worst, as asked."""
     found: dict[str, Item] = {}
     where = ItemFilter(run_id=run.run_id, case_ids=list(best))
-    for item in run.store.stream(where) if best else ():
+    for item in run.item_source.stream(where) if best else ():
         case = item.case.id
         choose = max if best[case] else min
         found[case] = choose(found.get(case, item), item, key=lambda x: merit(x.trial, metric))

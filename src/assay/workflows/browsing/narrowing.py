@@ -49,7 +49,7 @@ def narrowed(run: Run, tag: str | None, slice: str | None, search: str | None) -
     roster = tally.roster
     groups = [roster.slices.get(slice, ())] if slice is not None else []
     if search is not None:
-        groups.append([roster.positions[item.case.id] for item in run.store.stream(where)])
+        groups.append([roster.positions[item.case.id] for item in run.item_source.stream(where)])
     elif tag is not None and TAGS in roster.by_value:
         groups.append(roster.slices.get(slice_prefix(TAGS) + tag, ()))
     elif tag is not None:

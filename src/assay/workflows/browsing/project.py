@@ -1,8 +1,10 @@
 """A project's results: its records, and the runs in each store that its evals write to."""
 
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -15,11 +17,13 @@ from assay.core.redaction import redact
 from assay.datasets import Dataset
 from assay.datasets.editing import editable_path
 from assay.evaluators.adapt import name_evaluators
+from assay.reports.run_marks import RunMark, mark_of
 from assay.stores import ExperimentFilter, ScoreStore, open_store, publish_record
-from assay.stores.record import JOURNAL_FILE, RUN_FILE, Record
+from assay.stores.record_files import files_of
+from assay.workflows.baselines.left_out import archived_in
 from assay.workflows.browsing.results import CurrentCase, Results, no_such_run
-from assay.workflows.catalog.run import Run
-from assay.workflows.catalog.run_catalog import RunCatalog, file_stamp
+from assay.workflows.catalog.run import Run, file_stamp
+from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.labelling.refreshing import with_stale_judges
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import load_evals
@@ -70,7 +74,7 @@ class _Source:
 
 
 class ProjectResults(Results):
-    """Looking at a run never publishes it: one that no store has is copied to `.assay/ui`."""
+    """Looking at a run never publishes it: one that has a record here is read from that."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -90,13 +94,12 @@ class ProjectResults(Results):
             if eval.scores and eval.scores not in settings:
                 settings.append(eval.scores)
         self._sources = [_Source(setting, project) for setting in settings]
-        self._copies = _Source({"path": project.state_dir / "ui"}, project)
-        self._copied: dict[str, Hashable] = {}
-        self._copying = Lock()
+        self._files: dict[str, Path] = {}
+        """The attachments of the records that were opened, by hash."""
         self._catalog = RunCatalog(project, False, [source.runs for source in self._sources])
 
     def close(self) -> None:
-        for source in (*self._sources, self._copies):
+        for source in self._sources:
             source.close()
 
     def problems(self) -> list[str]:
@@ -106,11 +109,22 @@ class ProjectResults(Results):
         found = [self._unloaded, *(source.problem for source in self._sources), *damaged]
         return list(filter(None, found))
 
+    def reconnect(self) -> None:
+        for source in self._sources:
+            source.problem = None
+
     def defined_evals(self) -> list[str]:
         return list(self._evals)
 
     def runs(self, eval: str | None = None, before: float | None = None) -> Iterator[Experiment]:
         return self._catalog.runs(eval, before=before)
+
+    def current(self, eval: str, newest_first: Iterable[Experiment]) -> Experiment | None:
+        """As for the command line, the records here come before what others put in a store."""
+        return self._catalog.current(eval) or super().current(eval, newest_first)
+
+    def mark(self, run: Experiment) -> RunMark:
+        return mark_of(run, self._catalog.is_live(run))
 
     def open(self, run_id: str) -> Run:
         folder = self._catalog.find_folder(run_id)
@@ -119,14 +133,14 @@ class ProjectResults(Results):
                 if run := source.find(run_id):
                     return Run.in_store(run, source.store())
             raise no_such_run(run_id)
-        record = Record(folder)
-        run, source = record.experiment, self._source_of(record.experiment)
-        if run.status != "running" and source.find(run_id) == run:
-            return Run.in_store(run, source.store(), record)
-        return self._copy(record)
+        opened = Run.in_record(folder)
+        self._files.update(_files_of(folder, opened.stamp))
+        return opened
 
     def attachment(self, digest: str) -> bytes | None:
-        for source in (*self._sources, self._copies):
+        with suppress(KeyError, OSError):
+            return self._files[digest].read_bytes()
+        for source in self._sources:
             with source.tolerating():
                 if (data := source.store().get_attachment(digest)) is not None:
                     return data
@@ -135,11 +149,15 @@ class ProjectResults(Results):
     def trace_store(self) -> ScoreStore:
         return self._sources[0].store()
 
+    def is_published(self, run: Run) -> bool:
+        stored = self._source_of(run.experiment).find
+        return run.stamp is None or stored(run.run_id) == run.experiment
+
     def label_store(self, run: Run, *, writing: bool = False) -> ScoreStore:
-        if run.copied is None:
+        if run.stamp is None:
             return run.store
         store = self._source_of(run.experiment).store()
-        if writing:
+        if writing and not self.is_published(run):
             # Labels are paired with verdicts in the store, so it needs the run.
             publish_record(run.record, store)
         return store
@@ -166,6 +184,10 @@ class ProjectResults(Results):
             raise UsageError(f"The dataset {dataset.name!r} no longer has this case.")
         return found[case]
 
+    def archived_among(self, run: Experiment, cases: Collection[str]) -> set[str]:
+        with use_project(self.project):
+            return archived_in(self._evals.get(run.eval), run, cases)
+
     def edit_case(self, run: Experiment, case: str, changes: Mapping[str, Any]) -> None:
         with use_project(self.project):
             self._dataset_of(run).update(case, changes)
@@ -183,15 +205,10 @@ class ProjectResults(Results):
         setting = (run.eval in self._evals and self._evals[run.eval].scores) or None
         return next(source for source in self._sources if source.setting == setting)
 
-    def _copy(self, record: Record) -> Run:
-        store, run = self._copies.store(), record.experiment
-        with self._copying:
-            stamp = tuple(file_stamp(record.folder / name) for name in (RUN_FILE, JOURNAL_FILE))
-            if self._copied.get(run.run_id) != stamp or not store.find_experiment(run.run_id):
-                # Read again, so that what is copied is no older than its stamp.
-                publish_record(Record(record.folder), store)
-                self._copied[run.run_id] = stamp
-        return Run.in_store(run, store, record, stamp)
+
+@lru_cache(8)
+def _files_of(folder: Path, _stamp: Hashable) -> dict[str, Path]:
+    return files_of(folder)
 
 
 def _dataset_state(dataset: Dataset) -> Hashable:

@@ -1,7 +1,8 @@
 """The runs that the pages can show."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import UNSET, Struct
@@ -10,9 +11,13 @@ from assay.core.cases import Case
 from assay.core.errors import UsageError
 from assay.core.experiments import Experiment
 from assay.core.scores import Score
+from assay.reports.run_marks import RunMark, mark_of
 from assay.stores import ScoreStore
+from assay.workflows.catalog.current import current_run
 from assay.workflows.catalog.run import Run
 from assay.workflows.labelling.refreshing import refresh_judges
+
+_MOST_LOOKED_UP = 500
 
 
 class NotFoundError(UsageError):
@@ -38,6 +43,10 @@ class Results(ABC):
         """Why some runs may be missing from the lists."""
         return []
 
+    def reconnect(self) -> None:
+        """Try any store that was down again at once, since someone is waiting to write."""
+        return
+
     def defined_evals(self) -> list[str]:
         """The evals that are known to exist, with runs or without."""
         return []
@@ -46,9 +55,16 @@ class Results(ABC):
     def runs(self, eval: str | None = None, before: float | None = None) -> Iterator[Experiment]:
         """Newest first."""
 
+    def current(self, eval: str, newest_first: Iterable[Experiment]) -> Experiment | None:
+        """The run that stands for the eval, whose runs these are."""
+        return current_run(newest_first)
+
+    def mark(self, run: Experiment) -> RunMark:
+        return mark_of(run)
+
     @abstractmethod
     def open(self, run_id: str) -> Run:
-        """The run, with a store that has its items."""
+        """The run, with its items to look up."""
 
     @abstractmethod
     def attachment(self, digest: str) -> bytes | None:
@@ -61,6 +77,10 @@ class Results(ABC):
     def put_label(self, label: Score) -> None:
         """Keep a person's label on an application's trace."""
         self.trace_store().put_scores([label])
+
+    def is_published(self, run: Run) -> bool:
+        """Whether the store that keeps its labels has the run as it is."""
+        return True
 
     def label_store(self, run: Run, *, writing: bool = False) -> ScoreStore:
         """Where people's labels on the run are kept."""
@@ -78,6 +98,14 @@ class Results(ABC):
     @abstractmethod
     def current_case(self, run: Experiment, case: str) -> CurrentCase:
         """Raises a `UsageError` that says why, if the case cannot be edited from here."""
+
+    def archived_among(self, run: Experiment, cases: Collection[str]) -> set[str]:
+        """Those of a run's cases that are archived today, as far as that is known."""
+        found = set()
+        for case in sorted(cases)[:_MOST_LOOKED_UP]:
+            with suppress(UsageError):
+                found |= {case} if self.current_case(run, case).archived else set()
+        return found
 
     @abstractmethod
     def edit_case(self, run: Experiment, case: str, changes: Mapping[str, Any]) -> None:

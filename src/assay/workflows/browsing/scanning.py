@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from assay.core.jsonform import encode
 from assay.stores import Page
+from assay.stores.searching import search_forms, searched_text
 
 ROWS_ON_A_PAGE = 30
 SCAN_S = 0.12
@@ -54,17 +54,10 @@ def scan(
 
 def text_finder(text: str) -> Callable[..., bool]:
     """A test of whether any of some values holds the text, in any letter case."""
-    plain = text.casefold()
-    # Inside an object it is read as JSON, where quotes and newlines are escaped.
-    escaped = encode(plain)[1:-1].decode()
+    forms = search_forms(text)
 
     def holds(*values: object) -> bool:
-        texts = [
-            each if type(each) is str else encode(each).decode()
-            for each in values
-            if each is not None
-        ]
-        whole = "\n".join(texts).casefold()
-        return plain in whole or escaped in whole
+        whole = searched_text(*(each for each in values if each is not None))
+        return any(form in whole for form in forms)
 
     return holds

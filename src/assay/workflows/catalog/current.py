@@ -1,10 +1,9 @@
 """Which of an eval's runs count, and which is its current one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from assay.core.experiments import Experiment
 from assay.core.text import counted
-from assay.workflows.project.options import selecting_options
 
 _FULL, _SELECTION, _RESCORE, _NUMBERS_ONLY = range(4)
 
@@ -29,17 +28,39 @@ def current_run(newest_first: Iterable[Experiment]) -> Experiment | None:
     return next(iter(runs_that_count(newer)), None)
 
 
+def baselines_first(newest_first: Sequence[Experiment]) -> list[Experiment]:
+    """The runs, with each run of the merge-base placed just before the run that it was made for.
+
+    It starts after that run, though its code is the older.
+    """
+    made_for = {run.baseline: run for run in newest_first if run.runs_baseline}
+
+    def place(run: Experiment) -> tuple[float, bool]:
+        asker = made_for.get(run.run_id, run) if run.only_supplies_numbers else run
+        return min(run.started_at, asker.started_at), not run.only_supplies_numbers
+
+    return sorted(newest_first, key=place, reverse=True)
+
+
+def runs_in_trend(newest_first: Sequence[Experiment]) -> list[Experiment]:
+    """The runs that count and ended with figures, and the merge-bases that were run for them."""
+    counting = runs_that_count(newest_first)
+    ids = {run.run_id for run in counting}
+    baselines = {run.baseline for run in counting}
+    return [
+        run
+        for run in baselines_first(newest_first)
+        if run.run_id in ids or (run.only_supplies_numbers and run.run_id in baselines)
+        if run.status == "finished" and "pass" in run.metrics
+    ]
+
+
 def _kind(run: Experiment) -> int:
     if run.only_supplies_numbers:
         return _NUMBERS_ONLY
     if run.rescored_from is not None:
         return _RESCORE
-    return _SELECTION if is_selection(run) else _FULL
-
-
-def is_selection(run: Experiment) -> bool:
-    """Whether the run chose some of the eval's cases. What the eval itself selects is all of it."""
-    return bool(any(selecting_options(run.options).values()) or run.selection.get("cases"))
+    return _SELECTION if run.is_selection else _FULL
 
 
 def is_usable(run: Experiment) -> bool:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -14,10 +14,12 @@ from assay.core.trials import Trial
 from assay.stores import Item, ItemFilter, ScoreStore, download
 from assay.stores.contract import Part
 from assay.stores.filters import MAX_CASE_IDS
-from assay.stores.record import Record, TrialLine
+from assay.stores.lines import PART_FILES, read_chunk
+from assay.stores.record import JOURNAL_FILE, RUN_FILE, Record, TrialLine
 
 if TYPE_CHECKING:
     from assay.reports import Report
+    from assay.stores.record_items import ItemSource
 
 TrialKey = tuple[str, int]
 """A case's id, and the repeat."""
@@ -27,12 +29,12 @@ _Line = TypeVar("_Line", bound=TrialLine)
 
 
 class Run:
-    """A run's numbers. Its trials stream from its record, and are looked up in its store."""
+    """A run's numbers. Its trials stream from its record, and are looked up there or in a store."""
 
     store: ScoreStore
     """A store that has its items. Only a run made by `in_store` has one."""
-    copied: Hashable = None
-    """Where `store` is only a private copy of the record, the state of the files it was made of."""
+    stamp: Hashable = None
+    """For a run made by `in_record`, the state of its files."""
     skipped: tuple[str, ...] = ()
     """The judges that a rescore left out."""
     scores: Any = None
@@ -60,16 +62,19 @@ class Run:
         self.warnings = run.warnings
 
     @classmethod
-    def in_store(
-        cls,
-        experiment: Experiment,
-        store: ScoreStore,
-        record: Record | None = None,
-        copied: Hashable = None,
-    ) -> Self:
-        """A stored run, ended or not, with its record if that is at hand."""
-        run = cls(record, experiment=experiment)
-        run.store, run.copied = store, copied
+    def in_store(cls, experiment: Experiment, store: ScoreStore) -> Self:
+        """A stored run, ended or not."""
+        run = cls(None, experiment=experiment)
+        run.store = store
+        return run
+
+    @classmethod
+    def in_record(cls, folder: Path) -> Self:
+        """A run, ended or not, whose items are looked up in its record."""
+        # Taken first, so that what is read is no older than its stamp.
+        stamp = tuple(file_stamp(folder / name) for name in (RUN_FILE, JOURNAL_FILE))
+        run = cls(Record(folder))
+        run.stamp = stamp
         return run
 
     @cached_property
@@ -98,29 +103,38 @@ class Run:
     def cache_key(self) -> Hashable:
         """Names a stored run's content. While that can change unnoticed, no two keys are equal."""
         run = self.experiment
-        if run.status == "running" and self.copied is None:
-            return object()
-        return self.store.org, run.run_id, run.started_at, run.finished_at, self.copied
+        if self.stamp is not None or run.status == "running":
+            return self.stamp or object()
+        return self.store.org, run.run_id, run.started_at, run.finished_at
+
+    @property
+    def item_source(self) -> "ItemSource":
+        return self.store if self.stamp is None else _items_of(self.path, self.stamp)
 
     def stored_lines(self, part: Part, kind: type[_Row]) -> Iterator[_Row]:
-        """The store's cases or journal, decoding only the fields that `kind` has."""
+        """Its cases or its journal, decoding only the fields that `kind` has."""
         decode, offset = msgspec.json.Decoder(kind).decode_lines, 0
-        while chunk := self.store.read_lines(self.run_id, part, offset):
+        while chunk := self._read_lines(part, offset):
             offset += len(chunk)
             yield from decode(chunk)
 
+    def _read_lines(self, part: Part, offset: int) -> bytes:
+        if self.stamp is None:
+            return self.store.read_lines(self.run_id, part, offset)
+        return read_chunk(self.path / PART_FILES[part], offset)
+
     def stored_trials(self, kind: type[_Line]) -> dict[TrialKey, _Line]:
-        """The last attempt of each planned trial in the store."""
+        """The last attempt of each planned trial."""
         return {(t.case, t.repeat): t for t in self.stored_lines("trials", kind) if not t.extra}
 
     def stored_items(self, trials: Iterable[TrialKey]) -> dict[TrialKey, Item]:
-        """Those of the trials that the store has, in the order given."""
+        """Those of the trials that it has, in the order given."""
         wanted = list(trials)
         cases = list({case for case, _ in wanted})
         found = {
             (item.trial.case, item.trial.repeat): item
             for start in range(0, len(cases), MAX_CASE_IDS)
-            for item in self.store.stream(
+            for item in self.item_source.stream(
                 ItemFilter(run_id=self.run_id, case_ids=cases[start : start + MAX_CASE_IDS])
             )
         }
@@ -178,3 +192,19 @@ class Run:
             return f"<Run {self.run_id} of {self.experiment.eval}: unfinished>"
         passed = f"{self.summary.passed} of {self.summary.trials} trials passed"
         return f"<Run {self.run_id} of {self.experiment.eval}: {self.gate.verdict}, {passed}>"
+
+
+def file_stamp(path: Path) -> Hashable:
+    """Changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path
+    return path, status.st_size, status.st_mtime_ns, status.st_ino
+
+
+@lru_cache(4)
+def _items_of(folder: Path, _stamp: Hashable) -> "ItemSource":
+    from assay.stores.record_items import RecordItems
+
+    return RecordItems(Record(folder))

@@ -2,21 +2,23 @@
 
 import heapq
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, lru_cache
 from operator import attrgetter
 from os.path import isdir, isfile
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 
 from assay.config import Project, current_project
-from assay.core.errors import ConfigError, RecordError
+from assay.core.errors import AssayError, ConfigError, RecordError
 from assay.core.experiments import Experiment
 from assay.stores import ExperimentFilter, ScoreStore, download, open_store
 from assay.stores.record import RUN_FILE, Record
+from assay.stores.record_writer import RecordWriter
 from assay.workflows.catalog.current import current_run
-from assay.workflows.catalog.run import Run
+from assay.workflows.catalog.run import Run, file_stamp
 from assay.workflows.project.discovery import load_evals
 
 RunReference = Run | Record | str | Path
@@ -24,6 +26,8 @@ RunSource = Callable[[ExperimentFilter], Iterator[Experiment]]
 
 _FOLDER_NAME = re.compile(r"\w[\w .\-]{0,199}")
 _STARTED = attrgetter("started_at")
+_PROBING = Lock()
+"""Or one look at a record's lock would take another for its writer."""
 
 
 class RunCatalog:
@@ -122,15 +126,25 @@ class RunCatalog:
 
     def current(self, eval: str) -> Experiment | None:
         """The run that stands for the eval, among the records here."""
-        return current_run(self.local(eval))
+        run = current_run(self.local(eval))
+        # An experiment's run here is only a copy, and the store may have a newer one.
+        return None if run is not None and run.origin == "langfuse" else run
+
+    def is_live(self, run: Experiment) -> bool | None:
+        """Whether a process is writing an unfinished run. None if its record cannot tell."""
+        if run.status != "running" or (folder := self.find_folder(run.run_id)) is None:
+            return None
+        try:
+            with _PROBING, closing(RecordWriter(folder, new=False)):
+                return False if Record(folder).experiment.status == "running" else None
+        except AssayError as error:
+            return None if error.__cause__ else True
 
     def find(self, reference: RunReference) -> Record:
         """The record of a run however it was given. An eval's name means its current run."""
         if not isinstance(reference, str | Path):
             return reference if isinstance(reference, Record) else reference.record
         run = self.current(str(reference))
-        # An experiment's run here is only a copy, and the store may have a newer one.
-        run = None if run is not None and run.origin == "langfuse" else run
         if run is not None and not (self.project.root / reference / RUN_FILE).exists():
             return self.record_of(run)
         try:
@@ -204,15 +218,6 @@ def scores_of(eval: str, given: object = None) -> Any:
     """An eval's `scores` setting, if any. A `Run` that is `given` knows it; else the project."""
     known = given.scores if isinstance(given, Run) else None
     return known or _own_stores(current_project()).get(eval)
-
-
-def file_stamp(path: Path) -> Hashable:
-    """Changes when the file does."""
-    try:
-        status = path.stat()
-    except OSError:
-        return path
-    return path, status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def _own_stores(project: Project) -> dict[str, Any]:

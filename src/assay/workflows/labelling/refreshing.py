@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from assay.core.errors import AssayError
+from assay.core.errors import AssayError, ConfigError, StoreError
 from assay.core.experiments import Experiment
 from assay.core.redaction import redact
 from assay.stores import ScoreStore
 from assay.workflows.catalog.run import Run
+from assay.workflows.catalog.run_catalog import score_store, scores_of
 from assay.workflows.labelling.labels import labelled_sample, labels_on
 from assay.workflows.runs.judge_summaries import with_alignment
 
@@ -21,6 +22,17 @@ def refresh_judges(run: Experiment, store: ScoreStore) -> Experiment:
             judge = replace(judge, corrected=sample.corrected)
         judges[name] = judge
     return replace(run, judges=judges)
+
+
+def with_current_judges(run: Experiment) -> Experiment:
+    """`refresh_judges` on the eval's own store, which may be down."""
+    if not run.judges:
+        return run
+    try:
+        with score_store(scores_of(run.eval)) as store:
+            return refresh_judges(run, store)
+    except (StoreError, ConfigError) as error:
+        return with_stale_judges(run, error)
 
 
 def with_stale_judges(run: Experiment, cause: AssayError) -> Experiment:

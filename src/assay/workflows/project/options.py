@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from assay.core.arguments import option
 from assay.core.errors import UsageError, did_you_mean
+from assay.core.experiments import SELECTING_OPTIONS
 from assay.core.policy import Gate, Tolerance
 from assay.runner.interrupt import Interrupt
 
 MAX_LABEL = 200
 _PASSING = ("resume", "max_cost", "executor", "progress", "interrupt")
-_SELECTING = ("split", "tags", "ids", "sample")
 _RULING = ("baseline", "tolerance", "strict", "stop_early", "confirm", "settle")
 
 
@@ -69,12 +69,12 @@ def checked_options(options: RunOptions) -> RunOptions:
 
 
 def selecting_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return _given(options, _SELECTING)
+    return _given(options, SELECTING_OPTIONS)
 
 
 def plan_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that decide which trials a run has."""
-    return _given(options, ("repeats", *_SELECTING))
+    return _given(options, ("repeats", *SELECTING_OPTIONS))
 
 
 def lasting_options(options: Mapping[str, Any]) -> dict[str, Any]:
