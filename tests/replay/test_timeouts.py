@@ -1,5 +1,8 @@
 """A reply is not replayed to a client that would have given up on it."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
@@ -23,3 +26,44 @@ def test_a_shorter_timeout_is_not_hidden_by_replay(server, client):
     live = run(30)
     assert run(20, replay=live).cost.system.replayed == 1
     assert run(0.05, replay=live).gate.exit_code == 3
+
+
+@pytest.mark.parametrize("way", ["wait_for", "two calls", "httpx", "to_thread", "pool"])
+def test_a_shorter_deadline_of_the_application_is_not_hidden_by_replay(server, way):
+    model = llm(model="m", base_url=server.url)
+
+    def run(deadline, **options):
+        async def ask(text):
+            if way == "httpx":
+                body = {"model": "m", "messages": [{"role": "user", "content": text}]}
+                async with httpx.AsyncClient(verify=False) as client:
+                    return (await client.post(f"{server.url}/chat/completions", json=body)).text
+            if way == "two calls":
+                return await model(text) + await model(text)
+            return await (model(text) if way == "wait_for" else asyncio.to_thread(model.sync, text))
+
+        async def waiting(text):
+            return await asyncio.wait_for(ask(text), deadline)
+
+        def pooling(text):
+            with ThreadPoolExecutor() as pool:
+                return pool.submit(model.sync, text).result(deadline)
+
+        target = pooling if way == "pool" else waiting
+        return Eval("app", target, [{"input": "Hi"}], [lambda output: True]).run_sync(**options)
+
+    server.script(lambda _: Say("Hello", delay=0.2))
+    live = run(30)
+    calls = len(server.requests)
+    assert run(20, replay=live).cost.system.replayed == calls
+    assert run(0.15 * calls, replay=live).summary.passed == 0
+    assert len(server.requests) == calls
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_without_a_deadline_no_reply_is_held_back(server, is_async):
+    model = llm(model="m", base_url=server.url)
+    eval = Eval("app", model if is_async else model.sync, [{"input": "Hi"}], [lambda output: True])
+    [trial] = eval.run_sync(replay=eval.run_sync()).trials()
+    [recording] = [span.recording for span in trial.spans if span.recording]
+    assert recording.waited and not recording.paced

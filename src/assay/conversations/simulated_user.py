@@ -98,7 +98,8 @@ class SimulatedUser:
         """Its calls go in a trace of their own. Its failure is in the result, and is not raised."""
         outer = capture_var.get()
         capture = Capture(cue.case, cue.repeat)
-        capture.replies = outer.replies if outer else None
+        if outer and outer.replies:
+            capture.replies, capture.began_on = outer.replies, outer.began_on
         ending: Ending | None
         infrastructure = False
         try:

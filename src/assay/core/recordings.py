@@ -38,6 +38,8 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """Only if it was replayed: when the live call began, and how many seconds it took."""
     spelt_out: dict[str, Any] | None = None
     """What `settings` stands for. Only the first of a run's calls with those settings has it."""
+    paced: bool = False
+    """Whether it was replayed in the time that it took live, since a deadline may have been set."""
 
 
 def pack(body: bytes) -> bytes:
@@ -58,7 +60,9 @@ def unpack(reply: bytes) -> bytes | None:
 def seconds_saved(recordings: Iterable[Recording | None]) -> float:
     """How long the replayed ones took when they were live. Calls that overlapped count once."""
     total = reached = 0.0
-    for start, seconds in sorted(each.waited for each in recordings if each and each.waited):
+    for start, seconds in sorted(
+        each.waited for each in recordings if each and each.waited and not each.paced
+    ):
         total += max(start + seconds - max(start, reached), 0)
         reached = max(reached, start + seconds)
     return total

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
 from assay.core.errors import UsageError
@@ -21,6 +21,8 @@ _THREAD_NAME = "assay-models"
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 """By process id, because a forked child does not inherit the thread."""
+waiting_thread: ContextVar[int | None] = ContextVar("assay_waiting_thread", default=None)
+"""In work on the background loop, the thread that is blocked until it ends."""
 
 
 def _loop() -> asyncio.AbstractEventLoop:
@@ -45,7 +47,9 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
     if threading.current_thread().name == _THREAD_NAME:
         work.close()
         raise UsageError("A model's own function must await other models, not block on them.")
+    token = waiting_thread.set(threading.get_ident())
     future = asyncio.run_coroutine_threadsafe(work, _loop())
+    waiting_thread.reset(token)
     try:
         return future.result()
     finally:

@@ -221,6 +221,8 @@ class Endpoint:
                 return Reply(finish_reason="refusal", usage=Usage(calls=1), model=model)
             streamed = "text/event-stream" in response.headers.get("content-type", "")
             raw, chunks = RawReply(response.body, streamed), response.chunks
+        else:
+            await exchange.pace()
         try:
             reply = exchange.read(raw, chunks)
         except (ValueError, RecursionError) as error:

@@ -1,5 +1,7 @@
 """One request to a model and its reply: the point that every client's calls pass through."""
 
+import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -11,6 +13,7 @@ from assay.core.recordings import Recording, unpack
 from assay.core.spans import Usage
 from assay.models import background
 from assay.models.apis import Api
+from assay.models.deadlines import seconds_to_deadline
 from assay.models.recorder import RequestIdentity
 from assay.models.replies import Reply
 from assay.models.session import ModelSession, Terms
@@ -49,7 +52,8 @@ class RawReply(Struct, frozen=True, gc=False):
 
 
 class Exchange:
-    """A client sends nothing if there is an `answer`. Else it waits for `admit` before each try.
+    """A client sends nothing if there is an `answer`, and waits for `pace`. Else it waits for
+    `admit` before each try.
 
     Either way, it gives the reply to `read`. With a `capture`, the call is recorded, and may be
     answered with a reply that its trial is replaying.
@@ -66,6 +70,7 @@ class Exchange:
         self.request = request
         self.step: ModelCall | None = None
         self.answer: RawReply | None = None
+        self._delay = 0.0
         self.complete = True
         self.first_token_at: float | None = None
         self._terms = terms
@@ -81,11 +86,26 @@ class Exchange:
         assert capture.replies is not None
         with suppress(LookupError):  # Taking one is atomic, so no two threads get the same.
             earlier = capture.replies[recording.request].popleft()
-            if timeout and earlier.waited and earlier.waited[1] > timeout:
+            taken = earlier.waited[1] if earlier.waited else 0.0
+            deadline = seconds_to_deadline(capture)
+            # A deadline may be for a stream's first part, whose time is not recorded.
+            limits = (timeout, deadline if earlier.streamed else None)
+            if any(limit and taken > limit for limit in limits):
                 return  # This client might not have waited for that reply.
             if (body := unpack(earlier.reply)) is not None:
                 self.answer = RawReply(body, earlier.streamed)
-                self._recording = replace(earlier, spelt_out=recording.spelt_out)
+                paced = deadline is not None
+                self._delay = taken if paced else 0.0
+                self._recording = replace(earlier, spelt_out=recording.spelt_out, paced=paced)
+
+    async def pace(self) -> None:
+        """Take as long as the live call did, where the application may give up on it."""
+        if self._delay:
+            await asyncio.sleep(self._delay)
+
+    def pace_sync(self) -> None:
+        if self._delay:
+            time.sleep(self._delay)
 
     def trace_in(self, step: ModelCall) -> None:
         """Name the call's step, before `read`."""

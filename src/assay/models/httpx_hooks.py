@@ -28,6 +28,8 @@ def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: A
     capture, exchange, prompt = found
     if exchange.answer is None:
         exchange.admit_sync()
+    else:
+        exchange.pace_sync()
     call = ObservedCall(capture, exchange, prompt)
     if exchange.answer is not None:
         return _answer(httpx, request, exchange.answer, call)
@@ -49,6 +51,8 @@ async def send_observed_async(
     capture, exchange, prompt = found
     if exchange.answer is None:
         await exchange.admit()
+    else:
+        await exchange.pace()
     call = ObservedCall(capture, exchange, prompt)
     if exchange.answer is not None:
         return _answer(httpx, request, exchange.answer, call)

@@ -1,8 +1,10 @@
 """Gives a trial the replies that an earlier one got, for the requests that it sends again."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from threading import get_ident
 from typing import Any, Self
 
 from msgspec import Struct
@@ -52,7 +54,7 @@ def _call(
 ) -> Any:
     capture = current_capture()
     assert capture is not None
-    capture.replies = {}
+    capture.replies, capture.began_on = {}, (get_ident(), asyncio._get_running_loop())
     for recording in recordings:
         capture.replies.setdefault(recording.request, deque()).append(recording)
     return function(*args, **keywords)

@@ -1,6 +1,6 @@
 """Collects the spans of one trace."""
 
-from asyncio import Task
+from asyncio import AbstractEventLoop, Task
 from collections import deque
 from contextvars import ContextVar
 from operator import attrgetter
@@ -48,6 +48,7 @@ class Capture:
 
     __slots__ = (
         "_clock",
+        "began_on",
         "case",
         "first_token_at",
         "repeat",
@@ -58,6 +59,8 @@ class Capture:
         "turns",
         "unread",
     )
+    began_on: "tuple[int, AbstractEventLoop | None]"
+    """The thread and the loop of its first line. It is set along with `replies`."""
 
     def __init__(self, case: str, repeat: int) -> None:
         self.case = case
