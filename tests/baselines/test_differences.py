@@ -75,3 +75,8 @@ def test_changed_files_cover_commits_and_uncommitted_edits(sandbox):
     (sandbox.root / "deleted").unlink()
     files = run(baseline=first.run_id).comparison.differences.files
     assert files == ("committed", "deleted", "edited twice", "new", "undone")
+
+
+def test_outside_git_a_report_does_not_say_that_nothing_differs(sandbox):
+    report = str(run(abs, baseline=run(int)))
+    assert "What differs from the baseline\n  files  unknown\n" in report

@@ -14,7 +14,7 @@ def difference_sections(run: Experiment) -> Iterator[Section]:
     if not found:
         return
     rows = [(Text(label, "quiet"), literal(text)) for label, text in _rows(found)]
-    if found.files is None and run.fingerprint.code_version:
+    if found.files is None:
         rows.append((Text("files", "quiet"), Text("unknown")))
     nothing = [(Text("nothing", "quiet"), Text("that Assay records"))]
     yield Section("What differs from the baseline", [Facts(rows or nothing)])
