@@ -51,7 +51,7 @@ def monitor(name: str, once: bool, backfill: str | None, accept: bool, status: b
     if result.gathered:
         print_line(
             f"  Added {counted(result.gathered, 'failure')} to the dataset {found.failures_to}, "
-            "archived until you accept them."
+            "archived until accepted."
         )
     raise SystemExit(exit_code(result.state) if once else 0)
 
