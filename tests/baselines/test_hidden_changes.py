@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from tests.baselines.test_layouts import EVALS, FLAGS, PRELUDE, RUNS
 from tests.support.model_server import ModelServer, verdict
 from tests.support.projects import finish, numbered
 
+LENIENT = EVALS.replace("0.03", "0.2")
 READS_INDEX = 'LIMIT = len(open("{}").read())'
 
 
@@ -67,6 +69,32 @@ def test_the_old_code_does_not_get_the_branchs_build(sandbox, name):
     sandbox.write(built, text)
     assert "built from" in sandbox.assay("run", "e", *FLAGS, exit=2)
     assert "built from" in sandbox.assay("run", "e", *FLAGS, exit=2), "no baseline was kept"
+
+
+def test_a_small_file_that_may_be_a_build_or_a_setting_keeps_a_run_from_passing(sandbox):
+    branch(sandbox, READS_INDEX.format("a.index"), {"docs/a.txt": "Be kind."}, EDIT, LENIENT)
+    sandbox.write("a.index", "7" * 20)
+    for flags in (FLAGS, FLAGS[:2]):
+        gate = sandbox.run(*flags)["gate"]
+        assert gate["verdict"] == "inconclusive" and "a.index" in gate["reasons"][0]
+    sandbox.write("assay.toml", 'shared_files = ["a.index"]')
+    sandbox.git("add", "assay.toml")
+    assert sandbox.run(*FLAGS)["gate"]["verdict"] == "pass"
+
+
+CACHES = """
+if not (cache := Path("a.index")).exists():
+    cache.write_text("7" * 20 * ("Brief" in open("docs/a.txt").read()))
+LIMIT = len(cache.read_text())
+"""
+
+
+def test_a_small_file_that_the_branchs_code_wrote_is_a_build(sandbox):
+    branch(sandbox, CACHES, {"docs/a.txt": "Be kind."}, EDIT)
+    assert "built from" in sandbox.assay("run", "e", *FLAGS, exit=2)
+    (sandbox.root / "a.index").unlink()
+    sandbox.assay("run", "e", exit=1)
+    assert "built from" in sandbox.assay("run", "e", *FLAGS, exit=2), "an earlier run wrote it"
 
 
 def test_switching_branches_does_not_make_a_build_look_old(sandbox):
@@ -122,6 +150,29 @@ def test_the_applications_server_that_speaks_a_models_api(sandbox):
             port = int(server.stdout.readline())
             sandbox.env["URL"] = f"http://127.0.0.1:{port}/v1/chat/completions"
             assert "server.py" in sandbox.assay("run", "e", *FLAGS, exit=2)
+        finally:
+            server.kill()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux shows who listens.")
+@pytest.mark.parametrize("started", ["from a copy of the tree", "in the tree, from elsewhere"])
+def test_such_a_server_that_runs_no_file_of_the_tree(sandbox, tmp_path_factory, started):
+    limits = 'import urllib.request\nLIMIT = urllib.request.urlopen(os.environ["URL"]).read()'
+    files = {"server.py": SERVER, "prompt.txt": "0"}
+    branch(sandbox, limits, files, {"prompt.txt": "20"}, LENIENT)
+    copy = shutil.copytree(sandbox.root, tmp_path_factory.mktemp("image") / "app")
+    is_copy = started == "from a copy of the tree"
+    command = [sys.executable, "server.py" if is_copy else copy / "server.py"]
+    folder = copy if is_copy else sandbox.root
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
+        try:
+            address = f"127.0.0.1:{int(server.stdout.readline())}"
+            sandbox.env["URL"] = f"http://{address}/v1/chat/completions"
+            if is_copy:
+                assert "server.py" in sandbox.assay("run", "e", *FLAGS, exit=2)
+            else:
+                gate = sandbox.run(*FLAGS)["gate"]
+                assert gate["verdict"] == "inconclusive" and address in gate["reasons"][0]
         finally:
             server.kill()
 
@@ -186,6 +237,8 @@ def answer(number):
 CHECKS = {
     "as it runs": "def short(output):\n"
     '    return len(output.text) < int(open("most.txt").read())\n',
+    "in a variable": "import os\ndef short(output):\n"
+    '    return len(output.text) < int(os.environ.get("MOST", 20))\n',
     "at import": 'MOST = int(open("most.txt").read())\n'
     "def short(output):\n    return len(output.text) < MOST\n",
 }
@@ -216,6 +269,7 @@ def loosen(sandbox, check, run, kind="Reply"):
     sandbox.git("checkout", "-q", "feature")
     sandbox.write("app.py", APP.format(kind, "number + 20"))
     sandbox.write("most.txt", "40")
+    sandbox.env["MOST"] = "40"
     sandbox.commit()
     return first
 
@@ -235,14 +289,48 @@ def test_a_loosened_check_on_outputs_that_json_cannot_rebuild(sandbox, check):
     sandbox.run("--baseline", "main", exit=1)
 
 
-def test_a_test_session_refuses_a_check_that_a_file_loosened(sandbox):
+@pytest.mark.parametrize(
+    ("check", "read"), [("as it runs", "most.txt"), ("in a variable", "$MOST")]
+)
+def test_a_test_session_refuses_a_check_that_was_loosened(sandbox, check, read):
     def session(exit=0):
         sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         gate = ("--assay-baseline=main", "--assay-tolerance=0.03", "--assay-threshold=0.1")
         return python(sandbox, "-m", "pytest", "-p", "assay.pytest_plugin", *gate, exit=exit)
 
-    loosen(sandbox, "as it runs", session)
-    assert "most.txt" in session(exit=2)
+    loosen(sandbox, check, session)
+    assert read in session(exit=2)
+
+
+HELD = """
+import sqlite3
+from assay import Eval, Gate
+from limits import LIMIT
+
+database = sqlite3.connect("build", check_same_thread=False, isolation_level=None)
+database.executescript("pragma synchronous = off; create table if not exists t (n primary key, v)")
+
+def answer(n):
+    database.execute("replace into t values (?, ?)", (n, n >= LIMIT))
+    return n
+
+def saved(output):
+    return database.execute("select v from t where n = ?", (output,)).fetchone()[0] == 1
+
+e = Eval("e", answer, "dataset:cases", [saved], gate=Gate(tolerance=0.03), concurrency=1)
+"""
+
+
+def test_the_merge_base_is_run_where_an_edited_check_marks_a_stored_baseline_down(sandbox):
+    evals = HELD.replace('"build"', repr(str(sandbox.root.parent / f"{sandbox.root.name}.db")))
+    # The old code's database is the one that this branch's check reads.
+    after = {"limits.py": "LIMIT = 20", "evals.py": evals.replace("== 1", "> 0")}
+    branch(sandbox, "LIMIT = 0", {}, after, evals)
+    sandbox.git("checkout", "-q", "main")
+    sandbox.run()
+    sandbox.git("checkout", "-q", "feature")
+    sandbox.run(exit=1)
+    assert sandbox.run(*FLAGS, exit=1)["comparison"]["metrics"]["pass"]["diff"] == -0.5
 
 
 def test_a_check_may_read_an_unchanged_file_and_what_the_target_wrote(sandbox):

@@ -5,13 +5,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from assay.workflows.workers.watch.listeners import file_serving, search_ahead
+from assay.workflows.workers.watch.listeners import listener_at, search_ahead
 
 
 class SlowLayout:
     """Counts the searches, and keeps each going until the other threads have asked too."""
 
     searches = 0
+    repository = "/nowhere"
 
     @contextmanager
     def looking(self):
@@ -22,12 +23,15 @@ class SlowLayout:
     def locate(self, path):
         return None, None
 
+    def mentions(self, text):
+        return []
+
 
 def test_trials_that_start_together_share_one_search():
     layout = SlowLayout()
     with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(8) as pool:
-        found = set(pool.map(file_serving, [layout] * 8, [server.getsockname()[1]] * 8))
-    assert (found, layout.searches) == ({None}, 2)  # For the listener, and then for its file.
+        found = set(pool.map(listener_at, [layout] * 8, [server.getsockname()[1]] * 8))
+    assert ({each.file for each in found}, layout.searches) == ({None}, 1)
 
 
 def test_a_server_that_is_already_up_costs_a_trial_no_search():
@@ -35,4 +39,5 @@ def test_a_server_that_is_already_up_costs_a_trial_no_search():
     with socket.create_server(("127.0.0.1", 0)) as server:
         search_ahead(layout)
         ahead = layout.searches
-        assert (file_serving(layout, server.getsockname()[1]), layout.searches) == (None, ahead)
+        found = listener_at(layout, server.getsockname()[1])
+        assert (found.file, layout.searches) == (None, ahead)

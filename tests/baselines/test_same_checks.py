@@ -3,7 +3,11 @@
 import dataclasses
 import enum
 import json
+import os
+import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pydantic
@@ -12,6 +16,7 @@ import pytest
 from assay import Eval, Gate, budget, contains, exact, graph, judge, llm, op, trajectory
 from assay.core.errors import BaselineError
 from assay.core.redaction import register_secret
+from assay.stores.record import Record
 from assay.workflows.baselines.comparing import compare_runs
 from tests.support.model_server import ModelServer, verdict
 from tests.support.projects import numbered
@@ -117,6 +122,84 @@ async def test_a_check_of_live_state_cannot_flatter(edit):
     else:
         await run(saves_from(80), [today])
     assert rates(await run(saves_from(80), [today], old)) == ("regressed", 1, 0.6)
+
+
+def store(way, number, value=None):
+    """Saves a value outside the process, or reads it back."""
+    if way == "database":
+        with closing(sqlite3.connect("state.db")) as database, database:
+            database.execute("pragma synchronous = off")
+            database.execute("create table if not exists t (n primary key, v)")
+            if value:
+                database.execute("replace into t values (?, ?)", (number, value))
+            return database.execute("select v from t where n = ?", (number,)).fetchone()[0]
+    file = Path(f"{number}.txt")
+    if value:
+        return file.write_text(value)
+    if way == "server":
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            socket.create_connection(server.getsockname()).close()
+        return "yes" if file.stat().st_size == 3 else "no"
+    return file.read_text() if way == "file" else subprocess.getoutput(f"cat {file}")
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+@pytest.mark.parametrize("way", ["file", "database", "server", "program"])
+async def test_an_edited_check_of_outside_state_takes_no_pass_away(way, stop_early):
+    def saves_from(first):
+        return lambda number: store(way, number, "yes" if number >= first else "no") and number
+
+    def saved(output):
+        return store(way, output) == "yes"
+
+    def edited(output):
+        return store(way, output).startswith("y")
+
+    edited.__name__, cases = "saved", numbered(30)
+    old = await run(saves_from(0), [saved], cases=cases, concurrency=1)
+    await run(saves_from(15), [edited], cases=cases, concurrency=1)
+    new = await run(saves_from(15), [edited], old, cases, concurrency=1, stop_early=stop_early)
+    assert rates(new) == ("regressed", 1, 0.5)
+    assert said(new, "'saved'", "a run")
+
+
+async def test_a_new_check_of_a_file_that_stays_as_it_is_counts():
+    old = await run(int, [exact()])
+    Path("limit.txt").write_text("100")
+    assert rates(await run(int, [exact(), under_the_file], old)) == ("pass", 0.5, 0.5)
+
+
+async def test_compare_refuses_a_check_that_a_variable_loosened(monkeypatch):
+    def small(output):
+        return dict(os.environ) and output < int(os.getenv("LIMIT", "100"))
+
+    old = await run(int, [small])
+    monkeypatch.setenv("UNREAD", "1")
+    same = await run(int, [small])
+    assert compare_runs(old.record, same.record, tolerance=0.05).gate.verdict == "pass"
+    monkeypatch.setenv("LIMIT", "1100")
+    worse = await run(lambda number: number + 1000, [small])
+    with pytest.raises(BaselineError, match=r"'small' reads \$LIMIT"):
+        compare_runs(old.record, worse.record, tolerance=0.05)
+
+
+async def test_compare_refuses_an_earlier_releases_failures_that_could_hide_a_drop():
+    cases = [{"id": f"c{n}", "input": n, "expected": "yes"} for n in range(100)]
+    old, same = [
+        await run(lambda n: "no" if n % 2 else "yes", [exact()], cases=cases) for _ in "ab"
+    ]
+    better = await run(lambda n: "yes", [exact()], cases=cases)
+    described = old.path / "run.json"
+    described.write_text(described.read_text().replace('"hash_revision"', '"unknown"'))
+    for new in (same, better):
+        assert compare_runs(Record(old.path), new.record, tolerance=0.05).gate.verdict == "pass"
+    # That release failed an answer that follows the model's thinking.
+    journal = old.path / "trials.jsonl"
+    journal.write_text(
+        journal.read_text().replace('"output":"no"', '"output":"<think>.</think>yes"')
+    )
+    with pytest.raises(BaselineError, match="another release"):
+        compare_runs(Record(old.path), same.record, tolerance=0.05)
 
 
 async def test_the_side_effects_of_scoring_the_baseline_do_not_reach_the_candidate():

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-Use = Literal["read", "write", "database", "program"]
-"""A database may be read or written. A program's own files cannot be seen, so it has no path."""
+Use = Literal["read", "write", "database", "program", "server"]
+"""A database may be read or written. A program or a server has no path: its files are unseen."""
 
 Listener = Callable[[Use, str], object]
 
@@ -22,6 +22,7 @@ _EVENTS = frozenset(
         "subprocess.Popen",
         "os.system",
         "os.fork",
+        "socket.connect",
     }
 )
 _listeners: list[Listener] = []
@@ -48,7 +49,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         # What fails here would be raised in the user's code.
         try:
             for use, given in _uses(event, arguments):
-                path = "" if use == "program" else _absolute(os.fsdecode(given))
+                path = "" if use in ("program", "server") else _absolute(os.fsdecode(given))
                 for listener in tuple(_listeners):
                     listener(use, path)
         except (OSError, TypeError, ValueError):
@@ -76,7 +77,7 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
     elif event == "sqlite3.connect":
         yield "database", os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
     else:
-        yield "program", ""
+        yield "server" if event == "socket.connect" else "program", ""
 
 
 def printed_to() -> list[Path]:

@@ -33,6 +33,8 @@ class Baseline(Struct, frozen=True):
     """The ids that are archived in today's dataset."""
     unselected: Collection[str] = ()
     """The ids that are still in the dataset, but outside this run's selection."""
+    doubts: Collection[str] = ()
+    """Why it may hold some of the candidate's change. It can show a drop, and not rule one out."""
 
 
 class ExtraEvidence(Struct, frozen=True):

@@ -8,8 +8,8 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from types import FrameType
@@ -17,22 +17,27 @@ from typing import Any
 
 from assay.core.experiments import Experiment
 from assay.core.file_activity import Use, observing_files
+from assay.core.jsonform import digest
+from assay.core.redaction import mask_secrets
 from assay.core.sources import is_project_file
 from assay.core.text import valid_text
+from assay.core.variable_activity import observing_variables
 from assay.evaluators.adapt import FunctionEvaluator
 from assay.evaluators.evaluator import Evaluator
 from assay.workflows.project.tree import is_never_source
 from assay.workflows.project.uncommitted import short_hash
 
 Inputs = dict[str, dict[str, str]]
-"""For each check, a hash of each file by its path from the project's root, and of its globals."""
+"""For each check, a hash of its globals, of each file by its path from the project's root, and of
+each environment variable as $NAME."""
 
 _GLOBALS = ""
+_VARIABLE = "$"
 _MOST_FILES = 1000
 
 
 class InputWatch:
-    """Notes the project's files that are opened from within a check."""
+    """Notes the project's files and the variables that are read from within a check."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -44,8 +49,11 @@ class InputWatch:
         self._globals: dict[str, str] = {}
         self._read: dict[str, set[str]] = {}
         self._written: set[str] = set()
+        self._variables: dict[str, set[str]] = {}
+        self._environment = dict(os.environ)
 
-    def watching(self, checks: Mapping[str, Evaluator]) -> AbstractContextManager[None]:
+    @contextmanager
+    def watching(self, checks: Mapping[str, Evaluator]) -> Iterator[None]:
         for name, check in checks.items():
             if check.versioning == "partial":
                 function = inspect.unwrap(getattr(check.function, "func", check.function))
@@ -54,23 +62,34 @@ class InputWatch:
                 self._checks.setdefault(id(getattr(function, "__code__", None)), set()).add(name)
                 if isinstance(check, FunctionEvaluator) and not check.counts_global_values:
                     self._globals[name] = check.version_with_values
-        return observing_files(self._note)
+        if not self._checks:
+            yield
+            return
+        with observing_files(self._note), observing_variables(self._note_variable):
+            yield
 
     def _note(self, use: Use, path: str) -> None:
-        if not (self._checks and path.startswith(self._top)) or path.endswith((".py", ".pyc")):
+        if not path.startswith(self._top) or path.endswith((".py", ".pyc")):
             return
         if use == "write":
             self._written.add(path)
             return
+        for name in self._running_checks():
+            if len(files := self._read.setdefault(name, set())) < _MOST_FILES:
+                files.add(path)
+
+    def _note_variable(self, variable: str) -> None:
+        for name in self._running_checks():
+            self._variables.setdefault(name, set()).add(variable)
+
+    def _running_checks(self) -> Iterator[str]:
         frame: FrameType | None = sys._getframe()
         while frame is not None:
-            for name in self._checks.get(id(frame.f_code), ()):
-                if len(files := self._read.setdefault(name, set())) < _MOST_FILES:
-                    files.add(path)
+            yield from self._checks.get(id(frame.f_code), ())
             frame = frame.f_back
 
     def inputs(self) -> Inputs:
-        """A file that changed meanwhile is the application's state, and is left out."""
+        """What changed meanwhile is the application's state, and is left out."""
         found = {name: {_GLOBALS: version} for name, version in self._globals.items()}
         for check, files in list(self._read.items()):
             for file in filter(is_project_file, sorted(files - self._written)):
@@ -79,7 +98,20 @@ class InputWatch:
                     if not is_never_source(name) and Path(file).stat().st_mtime_ns < self._began:
                         hashes = found.setdefault(check, {})
                         hashes[valid_text(name.as_posix())] = short_hash(Path(file))
+        for check, variables in list(self._variables.items()):
+            for variable in sorted(variables):
+                if os.environ.get(variable) == self._environment.get(variable):
+                    key = _VARIABLE + valid_text(variable)
+                    found.setdefault(check, {})[key] = _hash_of(key, self._root)
         return found
+
+
+def _hash_of(name: str, root: Path) -> str:
+    """Of a file or a variable. Every credential has the same."""
+    if not name.startswith(_VARIABLE):
+        return short_hash(root / name)
+    value = os.environ.get(name.removeprefix(_VARIABLE))
+    return digest(value and valid_text(mask_secrets(value)))
 
 
 def merged(inputs: Inputs, more: Inputs) -> Inputs:
@@ -93,7 +125,7 @@ def has_other_inputs(recorded: Mapping[str, str], check: Evaluator, root: Path) 
 
 
 def has_other_files(recorded: Mapping[str, str], root: Path) -> bool:
-    return any(was != short_hash(root / name) for name, was in recorded.items() if name != _GLOBALS)
+    return any(was != _hash_of(name, root) for name, was in recorded.items() if name != _GLOBALS)
 
 
 def names_a_newer_file(output: Any, ended: float) -> bool:

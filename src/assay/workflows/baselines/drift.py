@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from math import sqrt
 
+from assay.core.experiments import Fingerprint
 from assay.core.jsonform import digest
 from assay.core.text import counted
 from assay.core.trials import Trial
@@ -42,6 +43,39 @@ def why_drifted(baseline: Record, trials: Iterable[Trial], checks: Collection[st
                 "changed, or its verdicts vary by nature, give it a `version`."
             )
     return None
+
+
+def why_stricter_then(baseline: Record, trials: Iterable[Trial], today: Fingerprint) -> str | None:
+    """A sentence on a baseline of another release, if its failures could hide a drop.
+
+    A built-in check keeps its version where it learns to read more outputs, so each of those
+    failures may be a pass today. One that this run repeats to the letter is not.
+    """
+    then = baseline.experiment.fingerprint
+    if (then.assay_version, then.hash_revision) == (today.assay_version, today.hash_revision):
+        return None
+    before = {
+        (trial.case, trial.repeat): (_identity(trial), _failed_checks(trial))
+        for trial in baseline.trials()
+        if trial.checks
+    }
+    hidden = gained = lost = False
+    for trial in trials:
+        if trial.checks and (earlier := before.get((trial.case, trial.repeat))):
+            failed, fails = earlier[1], _failed_checks(trial)
+            hidden |= bool(failed & fails) and earlier[0] != _identity(trial)
+            gained |= bool(failed - fails)
+            lost |= bool(fails - failed)
+    if not (hidden or (gained and lost)):
+        return None
+    return (
+        f"Run {baseline.experiment.run_id} was made by another release of Assay, which may have "
+        "failed outputs that the same checks pass today. Run the baseline again with this release."
+    )
+
+
+def _failed_checks(trial: Trial) -> set[str]:
+    return {name for name, verdict in trial.checks.items() if verdict.status == "fail"}
 
 
 def _identity(trial: Trial) -> str:

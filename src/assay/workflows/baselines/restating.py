@@ -51,6 +51,8 @@ class Restatement:
         self._answers: dict[str, dict[tuple[str, int], _Answer]] = {name: {} for name in sources}
         self._passed_some: set[str] = set()
         self.new_hashes = new_hashes or {}
+        self.reading_state: dict[str, str] = {}
+        """Changed checks that take no pass away after all, with a few words on what each reads."""
 
     def add(
         self, trial: Trial, check: str, new: Verdict, *, faithful: bool, edited: bool = False
@@ -80,6 +82,16 @@ class Restatement:
         for trial in record.attempts():
             tally.add(positions[trial.case], self._restated(trial) if trial.checks else trial)
         return tally
+
+    def marks_down(self, check: str) -> bool:
+        """Whether today's check rates any trial lower than the record does."""
+        return any(
+            answer.new.status == "fail"
+            if answer.old is None
+            else (answer.new.passed, answer.new.score or 0)
+            < (answer.old.passed, answer.old.score or 0)
+            for answer in self._answers[check].values()
+        )
 
     def notes(self) -> Iterator[str]:
         """A few sentences on each check that moved the record's verdicts, or would have."""
@@ -114,7 +126,9 @@ class Restatement:
         old, new = answer.old, answer.new
         changed, was = answer.changed, old.status if old is not None else None
         # A check that passes none of the outputs may be looking for something besides them.
-        is_evidence = answer.faithful and name in self._passed_some
+        is_evidence = (
+            answer.faithful and name in self._passed_some and name not in self.reading_state
+        )
         if changed and is_evidence and new.status in ("pass", "fail"):
             return new
         in_doubt = changed and not answer.faithful and was == "fail"
@@ -160,7 +174,14 @@ class Restatement:
             how = "is new" if self.sources[name] is None else "has changed"
             if moved:
                 yield f"The check {name!r} {how}, and {moved} of {run}."
-            if kept:
+            if kept and (state := self.reading_state.get(name)):
+                yield (
+                    f"The check {name!r} {how}, and {state}. So its answer on "
+                    f"{counted(kept, 'trial')} of {run} is not counted against the baseline, which "
+                    "may make this run look worse than it is. A new baseline settles that, as "
+                    "does --run-baseline."
+                )
+            elif kept:
                 yield (
                     f"The check {name!r} {how}, but its answer on {counted(kept, 'trial')} of "
                     f"{run} is no evidence: it errored, it passed none of them, or the record does "

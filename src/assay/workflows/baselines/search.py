@@ -54,7 +54,8 @@ def as_baseline(record: Record, roster: Roster, dataset: Dataset | None) -> Base
             if case.id in absent:
                 (archived if case.status == "archived" else unselected).add(case.id)
     run = record.experiment
-    return Baseline(run.run_id, record.tally, run.fingerprint.evaluators, archived, unselected)
+    versions = run.fingerprint.evaluators
+    return Baseline(run.run_id, record.tally, versions, archived, unselected, run.doubts)
 
 
 def recorded_baseline(

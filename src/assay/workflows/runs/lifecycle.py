@@ -116,6 +116,9 @@ class OpenRun:
         self.extra: ExtraEvidence | None = None
         self.race: Race | None = None
         """That of a variant and its siblings, if beaten ones are to be dropped."""
+        self.rests_on_own_checks = False
+        """Whether a changed check of the user's has, or may have, marked the baseline down."""
+        self._baseline_notes: list[str] = []
         self._early_stop: EarlyStop | None = None
         self._replayed: TrialIndex | None = None
         self._store_timeout = StoreTimeout(self.spec.scores_timeout)
@@ -126,6 +129,7 @@ class OpenRun:
 
     def compare_with(self, chosen: ChosenBaseline) -> None:
         self.chosen = chosen
+        self.warnings[:] = [said for said in self.warnings if said not in self._baseline_notes]
         if chosen.record is not None:
             self.experiment = replace(self.experiment, baseline=chosen.record.experiment.run_id)
 
@@ -179,12 +183,18 @@ class OpenRun:
         if self.experiment.rules.stop_early:  # The decision to stop needs the whole baseline.
             first, last = first + last, []
         await self._restate_baseline(scorer, first)
+        # The decision to stop cannot wait to see which files this run writes.
+        ended = self.chosen.record.experiment.finished_at or 0
+        if self.experiment.rules.stop_early and scorer.allow_for_state(ended):
+            await self._restate_baseline(scorer, [])
         if self.cut_short is None:
             await self._run_trials()
-        if self.cut_short is None and last:
+        if self.cut_short is None and (scorer.allow_for_state(self.experiment.started_at) or last):
             await self._restate_baseline(scorer, last)
         if self.cut_short is None:
-            self.warnings += scorer.restatement.notes()
+            self._baseline_notes = list(scorer.restatement.notes())
+            self.warnings += self._baseline_notes
+            self.rests_on_own_checks = scorer.rests_on_own_checks
 
     async def tally_of(self, record: Record) -> Tally:
         """Any record's tally under this run's checks, extra trials included.
@@ -193,6 +203,8 @@ class OpenRun:
         """
         scorer = self._scorer_of(record)
         tally = await self._score(scorer, scorer.changed + scorer.unchanged)
+        if scorer.allow_for_state(self.experiment.started_at):
+            tally = scorer.restatement.tally()
         self.warnings += scorer.restatement.notes()
         return tally
 

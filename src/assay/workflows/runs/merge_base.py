@@ -23,6 +23,7 @@ from assay.workflows.project.fingerprint import System
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.project.tree import TreeState
 from assay.workflows.runs.lifecycle import OpenRun, open_run
+from assay.workflows.runs.same_tree import files_written
 from assay.workflows.runs.spec import RunSpec
 from assay.workflows.workers.assignment import Assignment, UserTerms
 from assay.workflows.workers.old_environment import old_environment
@@ -56,7 +57,10 @@ class OldSystem:
             is_alike = earlier is not None and replace(earlier, watched=False) == timing
             watched = self.layout.had_subprocess or bool(earlier and earlier.watched)
             timing = replace(timing, watched=watched) if is_alike else None
-        run.experiment = replace(run.experiment, measures=replace(measures, timing=timing))
+        doubts = self.layout.doubts().union(stored.experiment.doubts if stored else ())
+        run.experiment = replace(
+            run.experiment, measures=replace(measures, timing=timing), doubts=tuple(sorted(doubts))
+        )
 
     def spec_like(self, run: OpenRun) -> RunSpec:
         """A new run of this system, on the cases and with the checks of `run`."""
@@ -92,7 +96,8 @@ async def old_system(
     talk = next(iter(loaded.conversations), None)
     repository = Path(git_text(project.root, "rev-parse", "--show-toplevel")).resolve()
     folder = project.root.relative_to(repository)
-    with checked_out(repository, commit, project.root, project.settings) as layout:
+    written = files_written(project, repository)
+    with checked_out(repository, commit, project.root, project.settings, written) as layout:
         if not (root := Path(layout.worktree, folder)).is_dir():
             raise BaselineError(f"The merge-base {commit[:10]} has no folder {folder} to run.")
         variables, doubtful = old_environment(layout, commit)

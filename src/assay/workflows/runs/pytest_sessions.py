@@ -23,7 +23,7 @@ from assay.gate import Baseline, check_cases, check_rules, why_not_comparable
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
 from assay.workflows.baselines.check_inputs import Inputs, merged, why_inputs_differ
-from assay.workflows.baselines.drift import why_drifted
+from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
 from assay.workflows.catalog.run import Run
@@ -225,10 +225,9 @@ class SessionRun:
         search = _TestRunSearch(self._catalog, run.experiment, run.tally.roster, self._late_checks)
         try:
             chosen = search.find(self._commit)
-            self._spool.seek(0)
-            trials = (found.trial for found in map(_decode, self._spool))
             drift = chosen.record and (
-                why_drifted(chosen.record, trials, self._may_drift)
+                why_drifted(chosen.record, self._trials(), self._may_drift)
+                or why_stricter_then(chosen.record, self._trials(), run.experiment.fingerprint)
                 or why_inputs_differ(chosen.record.experiment, self._check_inputs)
             )
             if drift:
@@ -240,6 +239,10 @@ class SessionRun:
             self.problem = error if is_latest else BaselineError(search.objection or str(error))
             return f"The baseline cannot be used. {self.problem}"
         return None
+
+    def _trials(self) -> Iterator[Trial]:
+        self._spool.seek(0)
+        yield from (found.trial for found in map(_decode, self._spool))
 
     def _cases(self, planned: Sequence[str]) -> Iterator[Case]:
         """Tests of one dataset case tend to fail together, so they make a cluster."""

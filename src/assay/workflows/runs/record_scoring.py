@@ -25,6 +25,7 @@ from assay.workflows.baselines.check_inputs import (
     has_other_inputs,
     names_a_newer_file,
 )
+from assay.workflows.baselines.outside_state import StateWatch
 from assay.workflows.baselines.restating import Restatement
 from assay.workflows.runs.context import RunContext
 
@@ -97,6 +98,29 @@ class RecordScorer:
         )
         self.judgements: list[tuple[str, Verdict]] = []
         """The paid verdicts that the caller has yet to account for."""
+        self._judges = set(self._paid)
+        self._watches = {
+            name: StateWatch(root) for name in edited if checks[name].versioning != "complete"
+        }
+        """Those of the user's own checks that can take a pass away."""
+
+    @property
+    def rests_on_own_checks(self) -> bool:
+        """Whether the restated results could be wrong if a user's changed check reads state."""
+        restated = self.restatement
+        return any(
+            name in restated.reading_state or restated.marks_down(name) for name in self._watches
+        )
+
+    def allow_for_state(self, since: float) -> bool:
+        """Keep the passes that a check took if it read what was written after `since`, or may be.
+
+        Returns whether there is such a check.
+        """
+        for name, watch in self._watches.items():
+            if state := watch.state_read(since, is_judge=name in self._judges):
+                self.restatement.reading_state[name] = state
+        return bool(self.restatement.reading_state)
 
     def _is_settled(self, name: str) -> bool:
         versioning = self._checks[name].versioning
@@ -107,6 +131,13 @@ class RecordScorer:
 
     async def ask(self, names: Collection[str]) -> str | None:
         """Run these checks on the recorded outputs. Returns why not all were scored, if so."""
+        for name in filter(self._watches.__contains__, names):
+            with self._watches[name].watching():
+                if problem := await self._ask([name]):
+                    return problem
+        return await self._ask([name for name in names if name not in self._watches])
+
+    async def _ask(self, names: Collection[str]) -> str | None:
         if not names:
             return None
         context, is_paid = self._context, not self._paid.isdisjoint(names)
@@ -183,6 +214,7 @@ class RecordScorer:
             edited = edited or (not faithful and name in self._reading_changes)
             self.restatement.add(pending.recorded, name, verdict, faithful=faithful, edited=edited)
             if verdict.judged:
+                self._judges.add(name)
                 self.judgements.append((name, replace(verdict, reason=None, spans=())))
 
 

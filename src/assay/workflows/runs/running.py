@@ -191,7 +191,10 @@ def _cases(loaded: LoadedEval, dataset: Dataset) -> Iterator[Case]:
 
 
 async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
-    """Some models show only in a run's calls. A stored git baseline may have used others."""
+    """Some models show only in a run's calls. A stored git baseline may have used others.
+
+    And only on a live run is it sure that a changed check reads nothing that has moved since.
+    """
     mine, stored = run.experiment, run.chosen.record.experiment if run.chosen.record else None
     if stored is None or run.cut_short or not is_git_reference(mine.rules.baseline):
         return
@@ -200,8 +203,17 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
     if not is_fresh and is_another_environment(stored.fingerprint, seen):
         run.experiment = replace(mine, fingerprint=seen)
         run.compare_with(await _choose_baseline(run, loaded, dataset, before_calls=False))
-        if mine.rules.stop_early:
-            await run.run_plan()  # It stopped on the evidence of the other baseline.
+    elif run.rests_on_own_checks and mine.runs_baseline and (at := stored.fingerprint.code_version):
+        search = BaselineSearch(run.context.catalog, mine, run.tally.roster, dataset)
+        try:
+            run.compare_with(search.named(await _run_baseline(run, loaded, at, None)))
+        except (BaselineError, InfrastructureError) as problem:
+            run.warnings.append(f"The stored baseline was not run with today's checks. {problem}")
+            return
+    else:
+        return
+    if mine.rules.stop_early:
+        await run.run_plan()  # It stopped on the evidence of the other baseline.
 
 
 def _has_opaque_user(loaded: LoadedEval) -> bool:
@@ -230,6 +242,8 @@ async def _choose_baseline(
         if chosen.record is not None and loaded.options.get("run_baseline"):
             if _has_opaque_user(loaded):
                 raise MissingGitBaselineError("Its user may have changed unseen.", "Run it again.")
+            if commit and before_calls and chosen.record.experiment.doubts:
+                raise MissingGitBaselineError("It was in doubt.", "Run it again.")
             theirs, mine = chosen.record.experiment.fingerprint, run.experiment.fingerprint
             if is_another_environment(theirs, mine, before_calls=before_calls):
                 raise MissingGitBaselineError("It used other models or endpoints.", "Run it again.")

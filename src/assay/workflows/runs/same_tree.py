@@ -31,6 +31,7 @@ _TICK_NS = 20_000_000
 """How far the clock that stamps files may lag."""
 _ENDED = "ended"
 _NAMED = 5
+_RECENT_RUNS = 100
 _DATABASE_PARTS = ("-wal", "-shm", "-journal")
 
 
@@ -75,6 +76,17 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
             note(_ENDED, "")
             written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
             note_outputs(project.root, *filter(Path.is_file, written))
+
+
+def files_written(project: Project, top: Path) -> set[Path]:
+    """Those that the project's code wrote as it was imported, or in one of its recent runs."""
+    written = {Path(path) for use, path in files_used_by_imports if use == "write"}
+    noted = sorted(project.runs_dir.glob(f"*/*/{USES_FILE}"), key=lambda x: x.parent.name)
+    for notes in noted[-_RECENT_RUNS:]:
+        with suppress(OSError):
+            uses = (os.fsdecode(line).partition(" ") for line in notes.read_bytes().splitlines())
+            written.update(top / name for use, _, name in uses if use == "write")
+    return written
 
 
 def edits_since(

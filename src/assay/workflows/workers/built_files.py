@@ -1,8 +1,9 @@
 """Tells which ignored files may have been built from this branch's changes.
 
 The old code needs ignored settings, and must not get this branch's build. Nothing records where
-a file came from, so each one that is newer than the work on the branch is doubted, unless it is
-like settings: a short text that is in no ignored folder, and shows none of the changes.
+a file came from, so each one that is newer than the work on the branch is taken for a build. One
+that is like settings, a short text in no ignored folder that shows none of the changes, is only
+doubted. A list of variables is not even that, since both sides share the shell's too.
 """
 
 import re
@@ -10,6 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from assay.core.git import GitError, git_text
 
@@ -18,6 +20,12 @@ _LARGEST_SETTINGS = 32 << 10
 _TELLING_LINE = 16
 _WORD = re.compile(rb"\w+")
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[nrt])")
+_VARIABLE = re.compile(rb"(?:export )?\w+=.*|#.*|")
+
+
+class Source(NamedTuple):
+    name: str
+    is_likely: bool
 
 
 class BranchChanges:
@@ -33,8 +41,11 @@ class BranchChanges:
         self._tracked = [_Change(name, worktree, repository, began) for name in sorted(tracked)]
         self._untracked = [_Change(name, worktree, repository, None) for name in sorted(untracked)]
 
-    def source_of(self, file: Path, *, is_in_ignored_folder: bool) -> str | None:
-        """The changed file that `file` may have been built from."""
+    def source_of(self, file: Path, *, is_made: bool) -> Source | None:
+        """The changed file that `file` may have been built from.
+
+        `is_made` says that it is in an ignored folder, or that this branch's code wrote it.
+        """
         status = file.stat()
         tracked, untracked = (
             [change for change in changes if change.written <= status.st_mtime_ns]
@@ -47,10 +58,11 @@ class BranchChanges:
             lines = {line.strip() for line in text.splitlines()}
             for change in (*tracked, *untracked):
                 if change.shows_in(words, lines):
-                    return change.name
-            if status.st_size <= _LARGEST_SETTINGS and not is_in_ignored_folder:
-                return None
-        return tracked[0].name if tracked else None
+                    return Source(change.name, is_likely=True)
+            if status.st_size <= _LARGEST_SETTINGS and not is_made:
+                is_shared = not tracked or all(map(_VARIABLE.fullmatch, lines))
+                return None if is_shared else Source(tracked[0].name, is_likely=False)
+        return Source(tracked[0].name, is_likely=True) if tracked else None
 
 
 def _work_began(repository: Path, commit: str) -> int | None:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -28,8 +28,13 @@ _ALL_COPIES = 1 << 30
 
 
 @contextmanager
-def checked_out(repository: Path, commit: str, root: Path, settings: Settings) -> Iterator[Layout]:
-    """A temporary checkout. The user's repository keeps no trace of it, however this ends."""
+def checked_out(
+    repository: Path, commit: str, root: Path, settings: Settings, written: Collection[Path] = ()
+) -> Iterator[Layout]:
+    """A temporary checkout. The user's repository keeps no trace of it, however this ends.
+
+    `written` has the files that the project's code was seen to write.
+    """
     remove_abandoned()
     scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     try:
@@ -38,7 +43,7 @@ def checked_out(repository: Path, commit: str, root: Path, settings: Settings) -
             checkout = _Checkout(repository, worktree)
             checkout.add(Path(), commit)
             shared = [os.path.normpath(root / pattern) for pattern in settings.shared_files]
-            checkout.copy_ignored(commit, shared)
+            checkout.copy_ignored(commit, shared, written)
             _link_neighbours(repository, worktree)
             # Assay and its packages may be kept in the repository, and are not the application.
             tools = [
@@ -56,6 +61,7 @@ def checked_out(repository: Path, commit: str, root: Path, settings: Settings) -
                 "changed": sorted(checkout.changed | checkout.untracked),
                 "untracked": sorted(checkout.untracked),
                 "built": checkout.built,
+                "like_settings": checkout.like_settings,
                 "shared": [*map(str, (*tools, *checkout.environments))],
                 "shared_services": settings.shared_services,
             }
@@ -86,6 +92,7 @@ class _Checkout:
         self.changed: set[str] = set()
         self.untracked: set[str] = set()
         self.built: dict[str, str] = {}
+        self.like_settings: list[str] = []
         self.environments: list[Path] = []
 
     def add(self, folder: Path, commit: str) -> None:
@@ -117,7 +124,7 @@ class _Checkout:
                         f"run the eval on the merge-base and store the result. {error}"
                     ) from error
 
-    def copy_ignored(self, commit: str, shared: Iterable[str]) -> None:
+    def copy_ignored(self, commit: str, shared: Iterable[str], written: Collection[Path]) -> None:
         """Copies, so that what the old code writes to a cache cannot reach this branch's run."""
         changes = BranchChanges(
             self._repository, self._worktree, commit, self.changed, self.untracked
@@ -144,9 +151,10 @@ class _Checkout:
                     self._copy(name)
                     if any(fnmatchcase(f"{new}/", f"{pattern}/*") for pattern in patterns):
                         continue
-                    is_inside = not listed.isdisjoint(name.parents)
-                    if source := changes.source_of(new, is_in_ignored_folder=is_inside):
-                        self.built[str(name)] = source
+                    is_made = new in written or not listed.isdisjoint(name.parents)
+                    if source := changes.source_of(new, is_made=is_made):
+                        self.built[str(name)] = source.name
+                        self.like_settings += [] if source.is_likely else [str(name)]
                         # The system moves this time when any program reads the file.
                         os.utime(old, ns=(0, new.stat().st_mtime_ns), follow_symlinks=False)
 

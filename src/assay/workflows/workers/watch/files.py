@@ -56,30 +56,32 @@ def require_old(layout: Layout, path: str) -> None:
             both = filter(os.path.exists, (path, os.path.join(layout.repository, name)))
             is_rebuilt = len(set(map(os.path.getmtime, both))) > 1 or not os.path.exists(path)
         if not is_rebuilt:
-            raise _built_refusal(layout, name)
+            _object_to_build(layout, name)
 
 
 def require_builds_unread(layout: Layout) -> None:
     """Native code and other programs raise no event, but leave a time of access on the copy."""
     with layout.looking():
         for name in layout.built:
+            was_read = False
             with suppress(OSError):
                 copy = os.lstat(layout.twin(name))
                 own = os.stat(os.path.join(layout.repository, name))
-                if copy.st_atime_ns and copy.st_mtime_ns == own.st_mtime_ns:
-                    break
-        else:
-            return
-    raise _built_refusal(layout, name)
+                was_read = bool(copy.st_atime_ns) and copy.st_mtime_ns == own.st_mtime_ns
+            if was_read:
+                _object_to_build(layout, name)
 
 
-def _built_refusal(layout: Layout, name: str) -> Exception:
-    return layout.refuse(
+def _object_to_build(layout: Layout, name: str) -> None:
+    problem = (
         f"The old code read the ignored file {name}, which may have been built from this branch's "
         f"{layout.built[name]}. Have the application build it when it starts, or commit it. If "
         "nothing in the repository goes into it, list it or its folder in assay.toml's "
         "shared_files."
     )
+    if name not in layout.like_settings:
+        raise layout.refuse(problem)
+    layout.doubt(problem)
 
 
 def require_not_missed(layout: Layout, name: str | None) -> None:

@@ -17,6 +17,7 @@ LAYOUT_FILE = "layout.json"
 SITE_FOLDER = "site"
 _PROBLEM_FILE = "problem"
 _SUBPROCESS_FILE = "subprocess"
+_DOUBTS_FILE = "doubts"
 _MOST_REMEMBERED = 20_000
 _RELINKING = ("os.chdir", "os.symlink", "os.rename", "subprocess.Popen", "os.system")
 
@@ -46,6 +47,8 @@ class Layout:
         self.untracked = frozenset[str](facts["untracked"])
         self.built: dict[str, str] = facts["built"]
         """Ignored files that may have been built on this branch, each with its likely source."""
+        self.like_settings = frozenset[str](facts["like_settings"])
+        """Those of `built` that may just as well be settings, which both sides need."""
         self.shared_services = frozenset[str](facts["shared_services"])
         self._shared = tuple(folder + os.sep for folder in facts["shared"])
         self._changed_folders = {str(up) for name in self.changed for up in Path(name).parents}
@@ -55,6 +58,7 @@ class Layout:
         self.harmless: set[object] = set()
         """Paths, as they were given, that the watch has no need to look at again."""
         self._listeners: dict[str, list[Listener]] = {}
+        self._doubted: set[str] = set()
         self.seconds_spent = 0.0
         """The processor time that the watch has taken in this process."""
 
@@ -167,6 +171,19 @@ class Layout:
             os.write(file, os.fsencode(problem))
             os.close(file)
         return RefusedError(problem)
+
+    def doubt(self, reason: str) -> None:
+        """Let the old code use something that may be this branch's, or may well be shared."""
+        if reason not in self._doubted:
+            self._doubted.add(reason)
+            with self.looking(), open(self.scratch / _DOUBTS_FILE, "ab") as file:
+                file.write(json.dumps(reason).encode() + b"\n")
+
+    def doubts(self) -> set[str]:
+        """Those of every watched process."""
+        with self.looking(), suppress(FileNotFoundError):
+            return set(map(json.loads, (self.scratch / _DOUBTS_FILE).read_bytes().splitlines()))
+        return set()
 
     def problem(self) -> str | None:
         """The first thing that any watched process was refused."""

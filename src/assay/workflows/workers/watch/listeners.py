@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from .layout import Layout
 
@@ -17,27 +18,32 @@ _MODULE_FILES = [
     for folder in ("", "src/")
     for file in ("{}.py", "{}/__main__.py", "{}/__init__.py")
 ]
-_found: dict[tuple[Layout, int], str | None] = {}
+
+
+class Listener(NamedTuple):
+    """What can be seen of the processes that listen at a port."""
+
+    file: str | None
+    """One of the user's tree on a command line. It may read others, so it need not have changed."""
+    is_unrelated: bool
+    """Whether they can be seen, which a container's cannot, and were started outside the tree."""
+
+
+_found: dict[tuple[Layout, int], Listener] = {}
 
 
 def search_ahead(layout: Layout) -> None:
     """Look at the servers that are up now, so that the time does not count as a trial's latency."""
     with layout.looking():
-        listeners = _listeners()
-    for port, processes in listeners.items():
-        _found[layout, port] = _file_of(layout, processes)
+        for port, processes in _listeners().items():
+            _found[layout, port] = _inspect(layout, processes)
 
 
-def file_serving(layout: Layout, port: int) -> str | None:
-    """A file of the user's tree on the command line of the process that listens at a port.
-
-    It need not have changed itself, since what it goes on to read cannot be seen.
-    """
+def listener_at(layout: Layout, port: int) -> Listener:
     with _turn(os.getpid()):
         if (layout, port) not in _found:
             with layout.looking():
-                processes = _listeners().get(port, [])
-            _found[layout, port] = _file_of(layout, processes) if processes else None
+                _found[layout, port] = _inspect(layout, _listeners().get(port, []))
         return _found[layout, port]
 
 
@@ -50,17 +56,39 @@ def _turn(_process: int) -> threading.Lock:
     return threading.Lock()
 
 
-def _file_of(layout: Layout, processes: list[Path]) -> str | None:
+def _inspect(layout: Layout, processes: list[Path]) -> Listener:
+    is_unrelated = bool(processes)
     for process in processes:
-        with layout.looking(), suppress(OSError):
+        try:
             folder = os.readlink(process / "cwd")
-            for word in os.fsdecode((process / "cmdline").read_bytes()).split("\0"):
-                module = word.partition(":")[0].replace(".", "/")
-                for file in (word, *(form.format(module) for form in _MODULE_FILES)):
-                    path = os.path.join(folder, file)
-                    if os.path.isfile(path) and (name := layout.locate(path)[0]):
-                        return name
-    return None
+            words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
+        except OSError:
+            is_unrelated = False
+            continue
+        for word in words:
+            module = word.partition(":")[0].replace(".", "/")
+            for file in (word, *(form.format(module) for form in _MODULE_FILES)):
+                if os.path.isfile(path := os.path.join(folder, file)):
+                    # One that has the same name in another folder is a copy of the tree's.
+                    own = os.path.join(layout.repository, file)
+                    for place in filter(os.path.isfile, (path, own)):
+                        if name := layout.locate(place)[0]:
+                            return Listener(name, is_unrelated=False)
+        # What started this run is in the tree for that reason.
+        if process not in _ancestors() and (
+            layout.locate(folder)[0] or layout.mentions(" ".join(words[1:]))
+        ):
+            is_unrelated = False
+    return Listener(None, is_unrelated)
+
+
+def _ancestors() -> Iterator[Path]:
+    process = Path("/proc", str(os.getpid()))
+    with suppress(OSError):
+        while True:
+            yield process
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            process = process.with_name(parent.decode())
 
 
 def _listeners() -> dict[int, list[Path]]:

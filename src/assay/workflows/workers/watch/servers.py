@@ -1,6 +1,7 @@
 """Refuses a server that may be running this branch's code, by the first bytes sent to it.
 
-A model's API, a server that the old code started and one of `shared_services` are let through.
+A server that the old code started and one of `shared_services` are let through. So is a model's
+API, which is doubted where it is near enough to be the application's own.
 """
 
 from __future__ import annotations
@@ -9,14 +10,15 @@ import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import cache, wraps
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from .layout import Layout
-from .listeners import file_serving
+from .listeners import listener_at
 
 _HEAD_BYTES = 8192
 _TLS_HANDSHAKE = b"\x16\x03"
@@ -120,12 +122,37 @@ def require_no_application(layout: Layout, url: str, *, is_model: bool = False) 
         return
     if not (is_model or _MODEL_PATH.search(path) or path.endswith("/v1") or port == _OLLAMA_PORT):
         raise _refusal(layout, host, port)
-    if port and host in _LOCAL_HOSTS and (file := file_serving(layout, port)):
-        raise layout.refuse(
-            f"The old code called {host}:{port}, which is served by this branch's {file}. "
-            "Have the application start that server itself, on a free port. If it is the same for "
-            f'both sides, add shared_services = ["{host}:{port}"] to assay.toml.'
+    server = host if port is None else f"{host}:{port}"
+    fix = (
+        "Have the application start that server itself, on a free port. If it is the same for "
+        f'both sides, add shared_services = ["{server}"] to assay.toml.'
+    )
+    if host in _LOCAL_HOSTS:
+        listener = listener_at(layout, port or (443 if url.startswith("https:") else 80))
+        if listener.file:
+            raise layout.refuse(
+                f"The old code called {server}, which is served by this branch's "
+                f"{listener.file}. {fix}"
+            )
+        may_be_own = not listener.is_unrelated
+    else:
+        with layout.looking():
+            may_be_own = _is_private(host)
+    if may_be_own and port != _OLLAMA_PORT:
+        layout.doubt(
+            f"The old code called {server}, which speaks a model's API but may be running this "
+            f"branch's code. {fix}"
         )
+
+
+@cache
+def _is_private(host: str) -> bool:
+    """Whether it is on this machine or its network, as a container is and a provider is not."""
+    with suppress(OSError, ValueError):
+        return not all(
+            ip_address(found[4][0]).is_global for found in socket.getaddrinfo(host, None)
+        )
+    return False  # Only a proxy can reach it.
 
 
 def _require_model(layout: Layout, method: str, target: str, head: bytes) -> None:
