@@ -78,9 +78,9 @@ def test_an_exported_sample_hides_verdicts_holds_no_formula_and_reads_back(judge
     path = sandbox.root / "s.csv"
     text = path.read_text("utf-8-sig")
     assert not re.search("PASS|FAIL|it seemed so", text)
-    assert not re.search(r'(^|[,;\t\n])[ "]*[=+\-@]', text)
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
+    assert not any(re.match(r'[\s"]*[=+\-@]', cell) for row in rows for cell in row.values())
     assert max(len(row["output"]) for row in rows) < 32_767
     with path.open("w", encoding="cp1252", newline="") as file:
         table = csv.DictWriter(file, rows[0], delimiter=";")

@@ -78,3 +78,22 @@ def test_steps_sit_under_their_parents_and_to_scale():
 def test_a_huge_trace_whose_parents_loop_is_cut():
     fall = lay_out([step(str(n), n, 1, str((n + 1) % 5)) for n in range(5000)], 1000)
     assert (len(fall.steps), fall.total) == (MAX_STEPS, 5000)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "marked"),
+    [
+        (
+            "您的订单已经发货了" * 20 + "明天到达",
+            "您的订单已经发货了" * 20 + "后天到达",
+            (["明"], ["后"]),
+        ),
+        ("我今天去北京开会", "我明天去上海开会", (["今", "北京"], ["明", "上海"])),
+        ("注文は3日に届きます", "注文は5日に届きます", (["3"], ["5"])),
+        ("ฉันกินข้าว", "ฉันกินข่าว", (["ข้"], ["ข่"])),
+    ],
+)
+def test_text_without_spaces_has_only_its_changed_characters_marked(old, new, marked):
+    found = diff(old, new)
+    sides = found.old, found.new
+    assert tuple([p.text for p in side if p.kind == "changed"] for side in sides) == marked

@@ -11,14 +11,13 @@ from assay.reports.report import Report
 from assay.reports.text import clip
 
 MAX_CELL = 30_000
-# Where the list separator is not a comma, a spreadsheet ignores the quotes and starts a new cell
-# at each semicolon, tab and line break.
-_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+_FORMULA = re.compile(r"""[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20]""")
 
 
 def spreadsheet_cell(text: str) -> str:
-    """The text with an apostrophe wherever a spreadsheet could start a formula."""
-    return _FORMULA.sub("'", clip(text.replace("\0", ""), MAX_CELL))
+    """The text, after an apostrophe if a spreadsheet would take it for a formula."""
+    text = clip(text.replace("\0", ""), MAX_CELL)
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def write_csv(report: Report, out: BinaryIO) -> None:

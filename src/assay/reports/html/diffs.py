@@ -1,7 +1,8 @@
-"""Marks what changed between two outputs, word by word."""
+"""Marks the words that changed between two outputs, or the characters where no space parts them."""
 
 import re
 from typing import Any, Literal
+from unicodedata import category
 
 from msgspec import Struct
 from rapidfuzz.distance import Indel, Postfix, Prefix
@@ -13,11 +14,15 @@ MAX_COMPARED = 4000
 """Characters of each side, from just before the first difference."""
 
 _CONTEXT = 300
-_TOKENS = re.compile(r"\w+|\s+|.")
+_UNSPACED = (
+    r"\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+)
+"""Thai to Burmese, Khmer, and the scripts of Chinese and Japanese."""
+_TOKENS = re.compile(rf"[^\W{_UNSPACED}]+|\s+|.")
 _LEAST_SHARED = 0.2
 _LEAST_REWRITTEN = 100
 _CHANCE_MATCH = 3
-"""Between two changes, a match this short is a coincidence, and would only chop them up."""
+"""Between two changes, a match of so few bytes is a coincidence, and would only chop them up."""
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -71,8 +76,17 @@ def _framed(pieces: list[Piece], before: int, size: int) -> list[Piece]:
     return [*head, *pieces, *tail]
 
 
+def _tokens(text: str) -> list[str]:
+    """An accent or a vowel sign stays with its letter, since it cannot be drawn alone."""
+    tokens: list[str] = []
+    for token in _TOKENS.findall(text):
+        is_sign = tokens and category(token[0]).startswith("M")
+        tokens.append(tokens.pop() + token if is_sign else token)
+    return tokens
+
+
 def _marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
-    old_tokens, new_tokens = _TOKENS.findall(old), _TOKENS.findall(new)
+    old_tokens, new_tokens = _tokens(old), _tokens(new)
     left: list[Piece] = []
     right: list[Piece] = []
     steps = list(Indel.opcodes(old_tokens, new_tokens))
@@ -80,7 +94,8 @@ def _marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
         gone = "".join(old_tokens[step.src_start : step.src_end])
         come = "".join(new_tokens[step.dest_start : step.dest_end])
         inner = 0 < place < len(steps) - 1
-        by_chance = inner and len(gone.strip()) <= _CHANCE_MATCH and "\n" not in gone
+        size = len(gone.strip().encode(errors="replace"))
+        by_chance = inner and size <= _CHANCE_MATCH and "\n" not in gone
         same = step.tag == "equal" and not by_chance
         _extend(left, gone, same)
         _extend(right, come, same)

@@ -20,8 +20,6 @@ from assay.reports.csv_report import spreadsheet_cell
 from assay.stores import Item
 from assay.workflows.labelling.labels import Review, new_label
 
-"""Excel keeps 32,767 characters of a cell."""
-
 _SHOWN = ("input", "expected", "output")
 _SUBJECTS = ("trial", "trace_id", "case", "id")
 _LABELS = ("label", "passed", "value")
@@ -52,9 +50,9 @@ def write_sample(path: Path, items: Iterable[Item]) -> None:
 
 
 def _trial_cell(item: Item) -> str:
-    """It must come back as it was, so an id that a cell would change is percent-encoded."""
+    """It must come back as it was, so an id that a cell might change is percent-encoded."""
     name = item.trace_id
-    if name.isprintable() and spreadsheet_cell(name) == name:
+    if name.isprintable() and ";" not in name and spreadsheet_cell(name) == name:
         return name
     return f"{item.run_id}/%:{quote(item.case.id, safe='')}:{item.trial.repeat}"
 
