@@ -19,6 +19,6 @@ def test_the_reference_shows_every_route_and_loads_nothing(service):
 
     links = set(re.findall(r'(?:href|src)="([^"]*)"', page.text))
     anchors = {f"#{id}" for id in re.findall(r' id="([^"]*)"', page.text)}
-    assert links - anchors == {"openapi.json", "data:,"}
+    assert links - anchors == {"openapi.json", "ui/", "data:,"}
     assert "<script" not in page.text
     assert page.headers["content-security-policy"].startswith("default-src 'none'")

@@ -34,6 +34,8 @@ class Evaluator:
     grading: Grading | None = None
     """How to read its scores, unless they are from 0 to 1 and pass at 0.5."""
     aggregates: Mapping[str, AggregateFunction] = {}
+    categories: Mapping[str, bool] = {}
+    """For a judge that chooses among labels, whether each is a pass."""
     runs_case_checks = False
     """Whether editing a case's own checks changes what this one asks of that case."""
     reads_step_values = True
@@ -87,6 +89,11 @@ class Evaluator:
     @property
     def is_judge(self) -> bool:
         return bool(self.models)
+
+    @property
+    def rubric(self) -> str | None:
+        """What a judge is told to look for."""
+        return None
 
     def needs_steps(self, arguments: Mapping[str, Any]) -> bool:
         """Whether it reads the steps of the trial that has these other arguments."""
@@ -172,7 +179,11 @@ class CheckWrapper(Evaluator):
         super().__init__(function, name=name, mode=check.mode)
         self.needs_expected = check.needs_expected
         self.grading, self.measures = check.grading, check.measures
-        self.aggregates = check.aggregates
+        self.aggregates, self.categories = check.aggregates, check.categories
+
+    @property
+    def rubric(self) -> str | None:
+        return self._check.rubric
 
     @property
     def versioning(self) -> Versioning:

@@ -31,6 +31,7 @@ from assay.reports.metric_sections import (
 from assay.reports.replay import replay_sections
 from assay.reports.report import Result
 from assay.reports.slice_sections import moved_sections, standing_sections
+from assay.stores.derive import annotation
 
 
 def leading_sections(report: Result, limit: int) -> Iterator[Section]:
@@ -79,6 +80,9 @@ def provenance(run: Experiment) -> list[tuple[Text, Text]]:
     rows = [(Text("run", "quiet"), literal(run.run_id))]
     if run.label:
         rows.append((Text("label", "quiet"), literal(run.label)))
+    for label, key in (("name", "run_name"), ("model", "model")):
+        if given := annotation(run, key):
+            rows.append((Text(label, "quiet"), literal(given)))
     if run.variant:
         rows.append((Text("variant", "quiet"), literal(run.variant.name)))
     if run.rescored_from:

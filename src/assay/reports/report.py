@@ -1,5 +1,6 @@
 """A run to report on."""
 
+import json
 from collections.abc import Iterator
 from functools import cached_property
 from shlex import join
@@ -10,6 +11,7 @@ from assay.core.experiments import Experiment
 from assay.core.trials import Trial
 from assay.reports.changes import worsened
 from assay.reports.findings import Findings, find
+from assay.stores.derive import annotation
 from assay.stores.record import Record
 
 
@@ -27,6 +29,11 @@ class Result:
 
 
 def resume_command(run: Experiment) -> str:
+    """For a run that the service made, a request to its API."""
+    if run.origin == "service":
+        body = {"dataset": run.dataset, "model": annotation(run, "model")}
+        same = {"runName": annotation(run, "run_name"), "resume": True}
+        return f"POST /v1/evals/runs {json.dumps(body | same, ensure_ascii=False)}"
     return join(
         [
             "assay",

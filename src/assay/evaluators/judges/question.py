@@ -1,5 +1,6 @@
 """One question that a model is asked about many outputs: its prompt, its version, its answers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -25,12 +26,15 @@ from assay.evaluators.reading import answer_of
 from assay.models.errors import RequestError
 from assay.models.model import ModelSource, llm
 from assay.models.replies import Message
-from assay.tracing.capture import current_capture
+from assay.tracing.capture import Step, current_capture
 
 REVISION = 1
-"""Raise it when the same reply could be read as another verdict, or a cache entry changes form."""
+"""Raise it when a judge should count as another, so that its labels and verdicts all lapse."""
+_ENTRY_FORMAT = 2
+"""Of the cache. In format 1, a score passed an output that the judge had failed in other words."""
 
 _ANSWER_FIELDS = ("reason", "verdict", "score", "passed")
+_PART = re.compile(r"<(\w+)-([0-9a-f]{16})>\n(.*?)\n</\1-\2>", re.DOTALL)
 
 
 @cache
@@ -51,6 +55,13 @@ def present(material: Mapping[str, Any]) -> str:
     texts = {name: valid_text(as_text(v)) for name, v in material.items() if v is not UNSET}
     code = blake2b(encode(texts), digest_size=8).hexdigest()
     return "\n\n".join(f"<{name}-{code}>\n{text}\n</{name}-{code}>" for name, text in texts.items())
+
+
+def presented(text: str) -> dict[str, str]:
+    """The parts that `present` made this text of. Any other text has none."""
+    if (first := _PART.match(text)) is None:
+        return {}
+    return {name: part for name, code, part in _PART.findall(text) if code == first[2]}
 
 
 class _Prepared(Struct, frozen=True):
@@ -83,7 +94,13 @@ class Question:
     def version(self) -> str:
         return self._version(self._briefing())
 
-    async def ask(self, material: Mapping[str, Any]) -> Verdict:
+    @property
+    def categories(self) -> dict[str, bool]:
+        """Whether each label that the model may give is a pass."""
+        return {label: self._scale.read({"verdict": label}).passed for label in self._scale.labels}
+
+    async def ask(self, material: Mapping[str, Any], *, keep: bool = False) -> Verdict:
+        """With `keep`, the judge's trace has the material even if the cache answers."""
         exhibits = Exhibits(
             {k: answer_of(part) if k.startswith("output") else part for k, part in material.items()}
         )
@@ -98,12 +115,16 @@ class Question:
         capture = current_capture()
         repeat = capture.repeat if capture else 0
         key = blake2b(encode((prepared.scope, repeat, shown)), digest_size=20).hexdigest()
-        return await session.once(
+        verdict = await session.once(
             key,
             lambda: self._ask_model(prepared.briefing, shown, exhibits),
             self._store,
             self._recall,
         )
+        if keep and capture and verdict.cached:
+            asked = {"messages": [{"role": "user", "content": shown}]}
+            Step(capture, "judge cache", "op", asked).succeed(self._scale.write(verdict))
+        return verdict
 
     async def _ask_model(self, briefing: list[Message], shown: str, exhibits: Exhibits) -> Verdict:
         content = shown
@@ -133,11 +154,13 @@ class Question:
         return reply.text
 
     def _store(self, verdict: Verdict) -> bytes:
-        return encode({"format": REVISION, **self._scale.write(verdict)})
+        return encode({"format": _ENTRY_FORMAT, **self._scale.write(verdict)})
 
     def _recall(self, entry: bytes) -> Verdict | None:
         with suppress(ValueError, TypeError, AttributeError, UnreadableError):
-            return replace(self._scale.read(decode(entry)), cached=True)
+            answer = decode(entry)
+            if not (answer.get("format") == 1 and answer.get("passed")):
+                return replace(self._scale.read(answer), cached=True)
         return None
 
     def _prepare(self) -> _Prepared:

@@ -37,6 +37,7 @@ class Judge(Evaluator):
         self._question = question
         self._parts = tuple(parts)
         self._field = field
+        self.categories = question.categories
 
     @property
     def version(self) -> str:
@@ -63,7 +64,9 @@ class Judge(Evaluator):
             if material["output"] is UNSET:
                 worst = (self.grading or Grading()).scale[0]
                 return Verdict("fail", worst, f"The output has no field {self._field!r}.")
-        return await self._question.ask(material)
+        # The record has the usual parts already, and whoever labels it needs any others too.
+        is_usual = self._parts == DEFAULT_PARTS and self._field is None
+        return await self._question.ask(material, keep=not is_usual)
 
     async def _material(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return {part: arguments.get(part, UNSET) for part in self._parts}

@@ -12,7 +12,9 @@ from assay.stores import Item, ItemFilter, ScoreStore
 
 class Run(Dated):
     id: str
-    experiment_id: str = Field(description="Its id in the score store.")
+    experiment_id: str = Field(
+        description="Its id in the score store. Its page is `/ui/runs/` and this id."
+    )
     status: Status
     dataset: str
     run_name: str

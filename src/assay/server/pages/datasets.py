@@ -14,12 +14,12 @@ from assay.server.problems import ProblemError
 _DATASETS_ON_A_PAGE = 50
 _LONGEST_DESCRIPTION = 2000
 _DONE = {
-    "add": "Added. `assay dataset pull` brings it into a project.",
+    "add": "Added.",
     "save": "Saved.",
-    "accept": "Accepted. New runs include it.",
+    "accept": "Accepted.",
     "dismiss": "Dismissed. It stays archived, so that it is not proposed again.",
-    "archive": "Archived. New runs leave it out.",
-    "restore": "Restored. New runs include it.",
+    "archive": "Archived.",
+    "restore": "Restored.",
 }
 
 
@@ -62,14 +62,14 @@ def one_dataset(page_request: PageRequest) -> Response:
         filters=filters,
         found=found,
         cursor=page_request.cursor,
-        done=_DONE.get(page_request.query.get("done", "")),
+        done=_done(page_request, name),
     )
 
 
 def show_case(page_request: PageRequest) -> Response:
     """Without an id, the form for a new one."""
     name, case = _named_case(page_request)
-    done = _DONE.get(page_request.query.get("done", ""))
+    done = _done(page_request, name)
     drafts = drafts_of(case.row if case else {})
     return _case_page(page_request, name, case, drafts, ("pass", done) if done else None)
 
@@ -92,6 +92,13 @@ def save_case(page_request: PageRequest) -> Response:
         view = page_request.filters("q", "state", "cursor")
         return see_other(page_request.links.dataset(name, **view, done=action))
     return see_other(page_request.links.dataset_case(name, id, done=action))
+
+
+def _done(page_request: PageRequest, name: str) -> str | None:
+    done = _DONE.get(action := page_request.query.get("done", ""))
+    if done is None or action == "dismiss":
+        return done
+    return f"{done} `assay dataset pull {name}` brings the change into a project."
 
 
 def _after(action: str, case: StoredCase) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from msgspec import UNSET, Struct
 
 from assay.core.errors import UsageError
 from assay.core.jsonform import decode, nests_too_deeply
+from assay.core.redaction import mask_secrets
+from assay.reports.html.values import conversation
 from assay.reports.text import visible
 from assay.server.pages.page_request import one_of
 
@@ -15,16 +17,19 @@ MAX_EDITED = 100_000
 
 
 class Draft(Struct, frozen=True):
-    """One value in a text box."""
+    """One value in a text box. It is shown unaltered, so that it comes back as it was."""
 
     text: str
     form: str
     """One of text, json and none."""
 
     @classmethod
-    def of(cls, value: Any) -> "Draft":
+    def of(cls, value: Any, like: Any = None) -> "Draft":
+        """With no value, it is ready for one of the type of `like`."""
         if value is UNSET:
-            return cls("", "text")
+            is_text = like is None or isinstance(like, str) or conversation(like)
+            return cls("", "text" if is_text else "json")
+        value = mask_secrets(value)
         # A form would change hidden characters and carriage returns; JSON's escapes keep them.
         if isinstance(value, str) and visible(value) == value:
             return cls(value, "text")
@@ -50,19 +55,21 @@ class Draft(Struct, frozen=True):
             raise UsageError(f"That is not valid JSON ({error}). Fix it, or choose Text.") from None
 
 
-def drafts_of(row: Mapping[str, Any]) -> dict[str, Draft]:
+def drafts_of(row: Mapping[str, Any], output: Any = None) -> dict[str, Draft]:
     tags = row.get("tags") or ()
     return {
         "input": Draft.of(row.get("input", UNSET)),
-        "expected": Draft.of(row.get("expected", UNSET)),
+        "expected": Draft.of(row.get("expected", UNSET), like=output),
         "tags": Draft(visible(tags if isinstance(tags, str) else ", ".join(tags)), "text"),
         "note": Draft(visible(row.get("note") or ""), "text"),
     }
 
 
-def drafts_in(form: Mapping[str, str], row: Mapping[str, Any]) -> dict[str, Draft]:
+def drafts_in(
+    form: Mapping[str, str], row: Mapping[str, Any], output: Any = None
+) -> dict[str, Draft]:
     """What was typed, and the row's own where the form has no such box."""
-    drafts = drafts_of(row)
+    drafts = drafts_of(row, output)
     for name in drafts.keys() & form.keys():
         kind = one_of({"form": form.get(f"{name}_form", "text")}, "form", "text", "json")
         drafts[name] = Draft.typed(form[name], kind)

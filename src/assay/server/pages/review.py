@@ -1,13 +1,11 @@
 """Labelling a judge's cases, one key each."""
 
 from functools import partial
-from typing import Any
 
 from starlette.responses import Response
 
-from assay.core.trials import Verdict
 from assay.server.pages.page_request import PageRequest, one_of, see_other
-from assay.workflows.browsing.cases import find_item
+from assay.workflows.browsing.judged_material import material_of
 from assay.workflows.browsing.reviewing import give_label, open_desk
 from assay.workflows.labelling.agreement import MIN_KAPPA, MIN_LABELS, MIN_PER_CLASS
 from assay.workflows.labelling.labels import MIN_SAMPLE
@@ -23,18 +21,17 @@ def show(page_request: PageRequest) -> Response:
         return page_request.page("review.html", run=run, judge=None, desk=None)
     chosen = page_request.trial() if "id" in page_request.query else None
     desk = open_desk(page_request.results, opened, judge, page_request.viewer.name, chosen)
-    item = find_item(opened, *desk.trial) if desk.trial else None
     return page_request.page(
         "review.html",
         run=run,
         judge=judge,
         desk=desk,
-        item=item,
-        rubric=page_request.results.rubric(run, judge),
-        asked=_first_prompt(item.trial.checks[judge]) if item else None,
+        item=desk.item,
+        rubric=run.judges[judge].rubric or page_request.results.rubric(run, judge),
+        material=desk.item and material_of(desk.item, judge),
         whole=partial(page_request.links.download, run.run_id, *desk.trial) if desk.trial else None,
         needs=_NEEDS,
-        unpublished=opened.copied is not None,
+        unpublished=not page_request.results.is_published(opened),
     )
 
 
@@ -45,10 +42,3 @@ def label(page_request: PageRequest) -> Response:
         page_request.results, opened, judge, page_request.trial(), passed, page_request.viewer.name
     )
     return see_other(page_request.links.review(opened.experiment.run_id, judge))
-
-
-def _first_prompt(verdict: Verdict) -> Any:
-    """Only the first, since a later one may quote the judge's answer."""
-    calls = (span for span in verdict.spans if span.usage is not None)
-    first = min(calls, key=lambda span: span.start, default=None)
-    return first.inputs if first else None

@@ -86,7 +86,7 @@ class Site(ABC):
 
     @abstractmethod
     async def admit(self, request: Request) -> Viewer | Response:
-        """Who is looking, or else what to answer instead."""
+        """Who is looking, or else what to answer instead. Only a writer may send a form."""
 
     @abstractmethod
     def explain(self, error: Exception) -> ProblemError:
@@ -121,13 +121,16 @@ class Site(ABC):
         return response
 
     async def _visit(self, handler: Handler, request: Request) -> Response:
+        form = {}
+        if request.method == "POST":
+            # Read first, so that whatever goes wrong can offer to send it again.
+            form = keep_unsaved(request, await read_form(request))
         viewer = await self.admit(request)
         if isinstance(viewer, Response):
             return viewer
         request.state.viewer = viewer
-        if request.method == "POST" and not viewer.can_write:
-            raise ProblemError(403, "This key can only read. Sign in with one that can write.")
-        form = await read_form(request) if request.method == "POST" else {}
+        if request.method == "POST":
+            viewer.results.reconnect()
         page_request = PageRequest(
             viewer, links_of(request), request.path_params, request.query_params, form
         )
@@ -138,9 +141,11 @@ class Site(ABC):
         missing = isinstance(error, NotFoundError)
         problem = ProblemError(404, str(error)) if missing else self.explain(error)
         title = _TITLES.get(problem.status) or HTTPStatus(problem.status).phrase
-        response = bare_page(
-            request, "problem.html", problem.status, title=title, detail=str(problem)
-        )
+        if hasattr(request.state, "unsaved"):
+            # A store that fails may have taken the write first.
+            title = "Your change may not be saved" if problem.status >= 500 else "Nothing was saved"
+        context = {"title": title, "detail": str(problem), "here": address_of(request)}
+        response = bare_page(request, "problem.html", problem.status, **context)
         response.headers.update(problem.headers)
         return response
 
@@ -152,7 +157,19 @@ def links_of(request: Request) -> Links:
 def bare_page(request: Request, template: str, status: int, **context: object) -> Response:
     """A page that shows no results."""
     viewer = getattr(request.state, "viewer", None)
-    return html_page(template, status, links_of(request), viewer, context | {"status": status})
+    shared = {"status": status, "unsaved": getattr(request.state, "unsaved", None)}
+    return html_page(template, status, links_of(request), viewer, context | shared)
+
+
+def keep_unsaved(request: Request, form: dict[str, str]) -> dict[str, str]:
+    """Notes the form for `bare_page`, without the fields of a sign-in that passed it on."""
+    kept = {name: value for name, value in form.items() if name not in ("credential", "resend")}
+    request.state.unsaved = kept
+    return kept
+
+
+def address_of(request: Request) -> str:
+    return request.url.path + (f"?{request.url.query}" if request.url.query else "")
 
 
 async def read_form(request: Request) -> dict[str, str]:

@@ -1,12 +1,20 @@
 """`assay serve`: each org's pages, behind sign-in."""
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from assay.core.errors import BaselineError
+from assay.core.errors import BaselineError, InfrastructureError, StoreError
 from assay.server.pages.org_results import OrgResults
 from assay.server.pages.page_request import Viewer, see_other
-from assay.server.pages.site import Endpoint, Site, bare_page, links_of, read_form
+from assay.server.pages.site import (
+    Endpoint,
+    Site,
+    address_of,
+    bare_page,
+    keep_unsaved,
+    links_of,
+    read_form,
+)
 from assay.server.problems import ProblemError, as_problem
 from assay.server.service import Service
 
@@ -26,13 +34,15 @@ class TeamSite(Site):
         credential = request.cookies.get(_COOKIE)
         principal = await self._service.authenticate(credential) if credential else None
         if principal is None:
-            here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
             lapsed = "Your key was revoked, or your token has expired." if credential else None
-            return _sign_in_page(request, here, lapsed)
+            return _sign_in_page(request, address_of(request), lapsed)
+        if request.method == "POST" and not principal.can_write:
+            refusal = "This key can only read. Sign in with one that can write."
+            return _sign_in_page(request, address_of(request), refusal, 403)
         tenant = self._service.tenant(principal.org)
         tenant.requests.count()
         author = principal.author or principal.name
-        if request.method == "POST" and principal.can_write:
+        if request.method == "POST":
             await tenant.storage.admit(int(request.headers.get("content-length", 0)))
         results = OrgResults(tenant)
         return Viewer(
@@ -52,12 +62,20 @@ class TeamSite(Site):
         # Only one of these pages may follow, so that a link cannot send anyone elsewhere.
         if not destination.startswith(home) or destination.startswith(f"{home}sign-"):
             destination = home
-        credential = (await read_form(request)).get("credential", "").strip()
+        form = await read_form(request)
+        credential, resend = form.get("credential", "").strip(), "resend" in form
+        if resend:
+            keep_unsaved(request, form)
         if len(credential) > _MAX_CREDENTIAL:
             return _sign_in_page(request, destination, "That is too long to keep. Use an API key.")
-        if not credential or await self._service.authenticate(credential) is None:
+        try:
+            is_valid = bool(credential and await self._service.authenticate(credential))
+        except (StoreError, InfrastructureError) as error:
+            return _sign_in_page(request, destination, str(as_problem(error)), 503)
+        if not is_valid:
             return _sign_in_page(request, destination, "That key or token is not valid.")
-        response = see_other(destination)
+        # After a 307, the browser sends the form that was waiting to where it was going.
+        response = RedirectResponse(destination, 307 if resend else 303)
         # The browser's own word for the scheme holds behind any proxy.
         secure = request.headers.get("origin", str(request.url)).startswith("https:")
         response.set_cookie(_COOKIE, credential, path=home, secure=secure, httponly=True)
@@ -76,7 +94,9 @@ async def _sign_out(request: Request) -> Response:
     return response
 
 
-def _sign_in_page(request: Request, destination: str, refusal: str | None) -> Response:
-    response = bare_page(request, "sign_in.html", 401, destination=destination, refusal=refusal)
+def _sign_in_page(
+    request: Request, destination: str, refusal: str | None, status: int = 401
+) -> Response:
+    response = bare_page(request, "sign_in.html", status, destination=destination, refusal=refusal)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response

@@ -94,7 +94,7 @@ def _trace_page(page_request: PageRequest, trace: Trace, refusals: dict[str, str
         scores=sorted(scores, key=lambda each: (each.passed is not False, each.name, each.source)),
         has_more_scores=scores.next_cursor is not None,
         datasets=list(dict.fromkeys(names)),
-        drafts=drafts_in(page_request.form, _given(trace)),
+        drafts=drafts_in(page_request.form, _given(trace), served_in(trace).output),
         typed=page_request.form,
         refusals=refusals,
         whole=partial(page_request.links.trace_download, trace.trace_id),

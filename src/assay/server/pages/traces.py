@@ -9,6 +9,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from assay.conversations.transcripts import messages_of
 from assay.core.errors import UsageError
 from assay.reports.html.transcripts import exchange
 from assay.server.pages.page_request import PageRequest, one_of
@@ -45,7 +46,8 @@ def session(page_request: PageRequest) -> Response:
         # One at a time, since a trace with its spans may be large.
         trace = store.get_trace(summary.trace.trace_id) or summary.trace
         served, failed = served_in(trace), any(score.passed is False for score in summary.scores)
-        turns.append((summary, exchange(served.input, served.output, trace.spans, failed)))
+        turn = exchange(served.input, served.output, trace.spans, failed)
+        turns.append((summary, turn, len(messages_of(served.input))))
     if not turns:
         raise NotFoundError(f"There is no session {id[:200]!r}.")
     return page_request.page(

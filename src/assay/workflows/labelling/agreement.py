@@ -13,7 +13,7 @@ from assay.core.scores import Alignment, Score
 from assay.stats import Agreement, agreement
 from assay.stores import ExperimentFilter, Item, ScoreStore
 from assay.workflows.catalog.run import Run, TrialKey
-from assay.workflows.labelling.labels import labels_by_run, people_pass, review_of
+from assay.workflows.labelling.labels import Vote, labels_by_run, people_pass, review_of, votes_in
 from assay.workflows.labelling.trace_labels import judged_traces, labels_by_trace
 
 MIN_KAPPA = 0.6
@@ -104,19 +104,43 @@ class AlignmentResult(Struct, frozen=True, kw_only=True):
         )
 
 
-class _Output(Struct):
+class Labelled(Struct):
     """One distinct output, with the first verdict met on it and the labels of all its copies."""
 
     item: Item
     scores: list[Score]
     categories: Mapping[str, bool]
 
+    @property
+    def votes(self) -> list[Vote]:
+        return votes_in(self.scores, self.categories)
+
+    @property
+    def passed(self) -> bool:
+        return bool(people_pass(self.scores, self.categories))
+
+    @property
+    def is_disputed(self) -> bool:
+        return len({vote.passed for vote in self.votes}) > 1
+
+
+def output_key(item: Item) -> str:
+    """What the copies of an output share."""
+    return digest([item.case.input, item.case.row().get("expected"), item.trial.output])
+
 
 def measure_alignment(store: ScoreStore, judge: str, version: str) -> AlignmentResult:
     """An output counts once, however often it was judged and labelled, in runs or traces."""
-    outputs: dict[str, _Output] = {}
+    return pair_labels(store, judge, version)[0]
+
+
+def pair_labels(
+    store: ScoreStore, judge: str, version: str
+) -> tuple[AlignmentResult, dict[str, Labelled]]:
+    """The alignment, and the outputs that it was measured on, by `output_key`."""
+    outputs: dict[str, Labelled] = {}
     on_traces = labels_by_trace(store, judge)
-    pairs: list[_Output] = []
+    pairs: list[Labelled] = []
     unjudged, labelled = [], len(on_traces)
     for source, labels in sorted(labels_by_run(store, judge).items()):
         labelled += len(labels)
@@ -130,13 +154,11 @@ def measure_alignment(store: ScoreStore, judge: str, version: str) -> AlignmentR
         pairs += _verdicts_on(labels, runs, judge)
     pairs += _verdicts_on_traces(on_traces, store, judge, version)
     for found in pairs:
-        case = found.item.case
-        key = digest([case.input, case.row().get("expected"), found.item.trial.output])
-        if outputs.setdefault(key, found) is not found:
-            outputs[key].scores += found.scores
+        if (first := outputs.setdefault(output_key(found.item), found)) is not found:
+            first.scores += found.scores
     said = [output.item.trial.checks[judge].passed for output in outputs.values()]
-    people = [bool(people_pass(output.scores, output.categories)) for output in outputs.values()]
-    return AlignmentResult(
+    people = [output.passed for output in outputs.values()]
+    result = AlignmentResult(
         judge=judge,
         version=version,
         agreement=agreement(said, people) if outputs else None,
@@ -149,6 +171,7 @@ def measure_alignment(store: ScoreStore, judge: str, version: str) -> AlignmentR
         unpaired=labelled - len(pairs),
         unjudged_runs=tuple(unjudged),
     )
+    return result, outputs
 
 
 def _family(store: ScoreStore, source: str) -> list[Experiment]:
@@ -160,7 +183,7 @@ def _family(store: ScoreStore, source: str) -> list[Experiment]:
 
 def _verdicts_on(
     labels: Mapping[TrialKey, list[Score]], runs: list[Run], judge: str
-) -> Iterator[_Output]:
+) -> Iterator[Labelled]:
     waiting = dict(sorted(labels.items()))
     for run in runs:
         if not waiting:
@@ -170,20 +193,20 @@ def _verdicts_on(
             verdict = item.trial.checks.get(judge)
             settled = verdict is not None and verdict.status in ("pass", "fail")
             if settled and people_pass(waiting[trial], categories) is not None:
-                yield _Output(item, waiting.pop(trial), categories)
+                yield Labelled(item, waiting.pop(trial), categories)
 
 
 def _verdicts_on_traces(
     labels: Mapping[str, list[Score]], store: ScoreStore, judge: str, version: str
-) -> list[_Output]:
+) -> list[Labelled]:
     items = list(judged_traces(store, sorted(labels), judge, version))
     verdicts = (item.trial.checks[judge] for item in items)
     categories = {v.label.strip().casefold(): v.passed for v in verdicts if v.label is not None}
-    outputs = (_Output(item, labels[item.trace_id], categories) for item in items)
+    outputs = (Labelled(item, labels[item.trace_id], categories) for item in items)
     return [output for output in outputs if people_pass(output.scores, categories) is not None]
 
 
-def _disagreement(output: _Output, judge: str) -> Disagreement:
+def _disagreement(output: Labelled, judge: str) -> Disagreement:
     verdict = output.item.trial.checks[judge]
     comment = next((score.comment for score in output.scores if score.comment), None)
     return Disagreement(output.item, verdict.passed, verdict.reason, comment)

@@ -85,14 +85,28 @@ def _word_passes(word: str, categories: Mapping[str, bool]) -> bool | None:
     return categories.get(word, _WORDS.get(word))
 
 
-def people_pass(scores: Iterable[Score], categories: Mapping[str, bool]) -> bool | None:
-    """The majority of each person's latest label. The latest of all breaks a tie."""
-    votes: dict[str | None, bool] = {}
+class Vote(Struct, frozen=True):
+    """One person's latest label."""
+
+    author: str | None
+    passed: bool
+    comment: str | None
+
+
+def votes_in(scores: Iterable[Score], categories: Mapping[str, bool]) -> list[Vote]:
+    """Newest first."""
+    votes: dict[str | None, Vote] = {}
     for score in sorted(scores, key=lambda score: -score.timestamp):
         if (passed := _passes(score, categories)) is not None:
-            votes.setdefault(score.author, passed)
-    lead = 2 * sum(votes.values()) - len(votes)
-    return lead > 0 if lead else next(iter(votes.values()), None)
+            votes.setdefault(score.author, Vote(score.author, passed, score.comment))
+    return list(votes.values())
+
+
+def people_pass(scores: Iterable[Score], categories: Mapping[str, bool]) -> bool | None:
+    """The majority of each person's latest label. The latest of all breaks a tie."""
+    votes = [vote.passed for vote in votes_in(scores, categories)]
+    lead = 2 * sum(votes) - len(votes)
+    return lead > 0 if lead else next(iter(votes), None)
 
 
 def _passes(score: Score, categories: Mapping[str, bool]) -> bool | None:

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from assay.core.errors import AssayError
 from assay.core.experiments import Experiment, JudgeSummary
+from assay.core.redaction import mask_secrets
 from assay.core.scores import Alignment
 from assay.core.spans import Usage
 from assay.core.spending import Spending
@@ -41,6 +43,8 @@ def summarize_judges(
             models=tuple(sorted(configured or seen)),
             cache_hits=spending.cache_hits.get(name, 0),
             usage=spending.judges.get(name, Usage()),
+            rubric=_rubric(evaluator, version),
+            categories=dict(evaluator.categories) if evaluator else {},
         )
         warnings += self_preference(name, configured | seen, run.fingerprint.models)
     if judges and store is not None:
@@ -52,6 +56,14 @@ def summarize_judges(
         else:
             judges = {name: with_alignment(judge, found[name]) for name, judge in judges.items()}
     return judges, warnings
+
+
+def _rubric(judge: Evaluator | None, version: str) -> str | None:
+    """None if its file has been edited or removed since the run began."""
+    with suppress(AssayError):
+        if judge and (rubric := judge.rubric) and judge.version == version:
+            return mask_secrets(rubric)
+    return None
 
 
 def self_preference(judge: str, models: set[str], system_models: Iterable[str]) -> list[str]:

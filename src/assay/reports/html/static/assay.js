@@ -1,17 +1,25 @@
 // Shortcuts and local times. Every page works without this file.
 "use strict";
 
-let sent = false;
-
-addEventListener("pageshow", () => {
-  sent = false;
-});
-
 // A second key press must not relabel a case while its first label is on the way.
+let sending = null;
+const release = () => (sending = null);
+
 addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
-  if (sent) event.preventDefault();
-  sent = true;
+  if (sending) return event.preventDefault();
+  sending = event.target;
+  // Without the Navigation API, nothing tells that the person has stopped the request.
+  if (!window.navigation) setTimeout(release, 2000);
+});
+addEventListener("pageshow", release);
+window.navigation?.addEventListener("navigateerror", release);
+
+addEventListener("beforeunload", (event) => {
+  const isLost = (box) => box.form !== sending && box.value !== box.defaultValue;
+  if (![...document.querySelectorAll("textarea")].some(isLost)) return;
+  event.preventDefault();
+  release();
 });
 
 addEventListener("keydown", (event) => {
