@@ -1,3 +1,5 @@
+import shutil
+
 from tests.support.pages import project_pages, words
 from tests.support.projects import Sandbox
 
@@ -28,3 +30,14 @@ def test_the_full_run_stays_current_in_the_terminal_the_reports_and_the_pages(tm
     assert history.xpath("//a[. = 'Open the current run']/@href") == [f"/runs/{full}"]
     assert "Threshold: 90.0%" in words(history)
     assert len(history.xpath("//tbody/tr")) == 6
+
+
+def test_a_newer_run_in_a_shared_store_is_not_current_in_the_pages_alone(sandbox):
+    sandbox.write("evals.py", EVALS.replace("gate=", 'scores={"path": "../shared"}, gate='))
+    mine = sandbox.run(exit=1)["run_id"]
+    theirs = sandbox.run(exit=1)["run_id"]
+    shutil.rmtree(sandbox.records()[-1])
+    assert mine in sandbox.assay("list")
+    with project_pages(sandbox) as pages:
+        assert pages.page("/").xpath("//tbody//td[1]/a/@href") == [f"/runs/{mine}"]
+        assert theirs in pages.text("/evals/e")

@@ -24,6 +24,7 @@ def test_variants_are_plotted_and_have_a_column_each(sandbox):
         page = pages.page("/evals/e")
         assert "style=plain is best" in words(page)
         assert page.xpath("//svg[@class='tradeoff']//text[@class='number']/text()") == ["2", "1"]
+        assert "Quality against mean latency" in words(page)  # Neither variant costs anything.
         [table] = page.xpath("//table[@class='side-by-side']")
         assert table.xpath("thead//a/text()") == ["style=plain", "style=<b>bold</b>"]
         first = table.xpath("tbody/tr[1]/*")

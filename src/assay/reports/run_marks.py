@@ -22,13 +22,17 @@ class RunMark(Struct, frozen=True):
 
     @property
     def status(self) -> str:
-        """What its colour and shape stand for. Only a full run's pass is green."""
+        """What its colour and shape stand for.
+
+        Only a full run's pass is green. A selection that fails is as red as a full run.
+        """
         if "running" in self.notes:
             return "running"
         if "killed" in self.notes:
             return "error"
-        is_aside = not {"selection", *_KINDS.values()}.isdisjoint(self.notes)
-        return "none" if self.verdict == "pass" and is_aside else self.verdict
+        is_aside = not set(_KINDS.values()).isdisjoint(self.notes)
+        is_partial_pass = self.verdict == "pass" and "selection" in self.notes
+        return "none" if is_aside or is_partial_pass else self.verdict
 
 
 def mark_of(run: Experiment, is_live: bool | None = None) -> RunMark:

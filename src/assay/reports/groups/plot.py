@@ -31,7 +31,7 @@ class Plot(Struct, frozen=True):
 
 
 def quality_plot(group: GroupReport, ranking: Ranking) -> Plot | None:
-    """Against latency where the costs are not all known, and None where neither is."""
+    """Against latency where the costs are not all known or are all zero. None if neither serves."""
     measured = {n: one for n, one in enumerate(ranking.variants, 1) if one.quality}
     runs = {n: group.by_run_id[one.run_id].experiment for n, one in measured.items()}
     choices: list[tuple[str, str, Callable[[float], str]]] = [
@@ -41,7 +41,8 @@ def quality_plot(group: GroupReport, ranking: Ranking) -> Plot | None:
     for metric, title, written in choices:
         if runs and all(metric in run.metrics for run in runs.values()):
             amounts = {n: run.metrics[metric].mean for n, run in runs.items()}
-            return _plot(measured, amounts, title, written)
+            if any(amounts.values()):
+                return _plot(measured, amounts, title, written)
     return None
 
 
@@ -52,7 +53,7 @@ def _plot(
     written: Callable[[float], str],
 ) -> Plot:
     qualities = {n: one.quality for n, one in variants.items() if one.quality}
-    most = max(amounts.values()) or 1.0
+    most = max(amounts.values())
     across, up = Axis.around([0.0, most * 1.05], most), rate_axis(qualities.values())
     is_share = all(quality.unit == "share" for quality in qualities.values())
     points = [
