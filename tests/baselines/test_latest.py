@@ -1,6 +1,7 @@
 """`latest` holds its level, follows lasting gains and new cases, and moves when asked."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,16 +13,14 @@ from tests.support.projects import numbered
 
 
 class App:
-    """One unchanging target, whose wrong answers are set from outside."""
+    """One unchanging target, whose wrong answers are set from outside the project."""
 
-    def __init__(self, sandbox):
-        self.wrong = sandbox.root / "wrong.txt"
+    def __init__(self):
         self.cases = numbered(400)
         self.check = exact()
 
     def run(self, wrong=(), baseline="latest", **options):
-        self.wrong.write_text(" ".join(map(str, wrong)))
-        WRONG.clear()
+        WRONG[:] = [set(wrong)]
         gate = Gate(threshold=0.4, baseline=baseline, tolerance=0.03)
         eval = Eval("e", answer, self.cases, [self.check], gate=gate)
         return eval.run_sync(**options)
@@ -31,15 +30,12 @@ WRONG = []
 
 
 def answer(number):
-    if not WRONG:
-        with open("wrong.txt") as file:  # noqa: PTH123
-            WRONG.append(set(map(int, file.read().split())))
-    return None if int(number) in WRONG[0] else int(number)
+    return None if int(number) in globals()["WRONG"][0] else int(number)
 
 
 @pytest.fixture
 def app(sandbox):
-    return App(sandbox)
+    return App()
 
 
 def level(run):
@@ -75,6 +71,37 @@ def test_an_edited_check_neither_resets_it_nor_passes_for_a_gain(app):
 def test_a_lucky_run_does_not_raise_it_and_a_lasting_gain_does(app):
     runs = [app.run(range(wrong)) for wrong in (40, 0, 40, 20, 10, 15, 15)][1:]
     assert list(map(level, runs)) == [0.9] * 5 + [0.9625]
+
+
+def prompted(number):
+    first, last = map(int, Path("prompt.txt").read_text().split())
+    return {"first": number >= first, "last": number < 400 - last}
+
+
+def run_prompt(first, last, checks=("first", "last"), **options):
+    """The prompt says how many cases each of two checks fails."""
+    Path("prompt.txt").write_text(f"{first} {last}")
+    cases = [{"id": f"c{n}", "input": n, "expected": True} for n in range(400)]
+    gate = Gate(baseline="latest", tolerance=0.03, metrics=checks[:2])
+    evaluators = [exact(name, name=name) for name in checks]
+    return Eval("e", prompted, cases, evaluators, gate=gate).run_sync(**options)
+
+
+def test_outside_git_one_run_of_an_edited_prompt_raises_it(sandbox):
+    verdicts = [run_prompt(first, 0).gate.verdict for first in (100, 0, 100)]
+    assert verdicts[1:] == ["pass", "regressed"]
+
+
+def test_a_gain_is_held_although_another_metric_dipped_and_so_is_that_metric(sandbox):
+    start, gained = run_prompt(100, 0), run_prompt(0, 4)
+    assert [gained.gate.exit_code, run_prompt(0, 4).gate.exit_code] == [0, 0]
+    for options in ({}, {}, {"resume": True}, {"stop_early": True}):
+        back = run_prompt(100, 0, **options)
+        assert back.gate.verdict == "regressed" and gained.run_id in back.gate.reasons[0]
+    slid = run_prompt(0, 14)
+    assert (slid.gate.verdict, slid.comparison.baseline) == ("regressed", start.run_id)
+    assay.accept(back)
+    assert run_prompt(100, 0).gate.verdict == "pass"
 
 
 def test_a_small_steady_gain_is_held_too(app):

@@ -1,11 +1,16 @@
 """Finding which file a local server was started from."""
 
+import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
+
+from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout
 from assay.workflows.workers.watch.listeners import listener_at, search_ahead
+from assay.workflows.workers.watch.servers import require_no_application
 
 
 class SlowLayout:
@@ -41,3 +46,23 @@ def test_a_server_that_is_already_up_costs_a_trial_no_search():
         ahead = layout.searches
         found = listener_at(layout, server.getsockname()[1])
         assert (found.file, layout.searches) == (None, ahead)
+
+
+@pytest.mark.parametrize(
+    ("server", "is_doubted"),
+    [
+        ("172.18.0.2:4000", True),
+        ("172.18.0.3:4000", False),
+        ("localhost:9", True),
+        ("1.2.3.4", False),
+    ],
+    ids=["a container", "a shared one", "an unseen process", "a public address"],
+)
+def test_a_models_api_that_may_be_the_applications_own_is_doubted(tmp_path, server, is_doubted):
+    """Only the address is judged. Nothing is sent to it."""
+    lists = ("changed", "untracked", "built", "like_settings", "shared")
+    facts = {"repository": "/new", "worktree": "/old", "shared_services": ["172.18.0.3"]}
+    (tmp_path / LAYOUT_FILE).write_text(json.dumps(dict.fromkeys(lists, ()) | facts))
+    layout = Layout(tmp_path)
+    require_no_application(layout, f"http://{server}/v1/chat/completions")
+    assert [server in doubt for doubt in layout.doubts()] == [True] * is_doubted

@@ -50,6 +50,13 @@ def test_the_old_target_meets_this_branchs_cases_and_checks(branch):
     assert len(branch.lines("calls.log")) == 900
 
 
+def test_a_change_of_packages_that_both_sides_got_is_no_pass(branch):
+    branch.write("requirements.txt", "requests")
+    branch.commit()
+    gate = branch.run(*FLAGS)["gate"]
+    assert gate["verdict"] == "inconclusive" and "this branch's packages" in gate["reasons"][0]
+
+
 def gate_latency(branch, start):
     branch.edit("evals.py", "tolerance=0.03", 'tolerance={"pass": 0.03, "latency_ms": 10_000}')
     branch.edit(

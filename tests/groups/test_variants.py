@@ -117,11 +117,20 @@ def test_stopping_early_drops_the_beaten_and_finishes_the_best():
     assert [run.summary.trials for run in again] == [run.summary.trials for run in group]
 
 
-def test_a_dropped_variant_does_not_pass_a_threshold_on_too_few_cases():
-    group = rates(0.99, 0.5, cases=500, threshold=0.48).run_sync(stop_early=True)
-    assert group["rate=0.5"].experiment.stopped_early is not None
-    dropped = group["rate=0.5"]
-    assert (dropped.gate.verdict == "pass") == (dropped.metrics["pass"].ci_lo >= 0.48)
+def test_a_beaten_variant_goes_on_until_it_is_clear_whether_it_meets_its_threshold():
+    async def target(input, rate):
+        return input if input % 100 < rate else -1
+
+    eval = rates(100, 49, cases=300, target=target, threshold=0.5)
+    groups = [eval.run_sync(stop_early=True) for _ in range(12)]
+    # A variant's interval may clear the threshold by chance, a few times in a hundred.
+    assert sum(group.gate.exit_code == 1 for group in groups) >= 10
+    assert "inconclusive" not in {group.gate.verdict for group in groups}
+
+
+def test_a_beaten_variant_runs_to_the_end_for_a_threshold_that_has_no_such_interval():
+    group = rates(0.99, 0.5, threshold={"latency_ms.p95": 1e6}).run_sync(stop_early=True)
+    assert [run.summary.trials for run in group] == [200, 200]
 
 
 def test_being_beaten_does_not_hide_a_regression():

@@ -57,6 +57,16 @@ async def test_a_second_run_makes_no_call_and_the_store_is_used_in_batches_off_t
     assert threading.current_thread() not in store.threads
 
 
+async def test_a_pass_that_the_release_may_have_misread_is_asked_for_again():
+    store, fake = Memory(), FakeModel({"score": 0.6, "pass": False})
+    await run(store, llm_judge(fake, "Good."), "a")
+    for passed, calls in [(b"false", 1), (b"true", 2)]:
+        entry = b'{"format": 1, "reason": "", "score": 0.6, "passed": %s}' % passed
+        store.entries = dict.fromkeys(store.entries, entry)
+        [again] = await run(store, llm_judge(fake, "Good."), "a")
+        assert (again.status, len(fake.calls)) == ("fail", calls)
+
+
 async def test_a_function_is_asked_every_time_unless_it_declares_a_version(tmp_path):
     async def instructed(messages):
         return verdict((tmp_path / "instructions.txt").read_text())

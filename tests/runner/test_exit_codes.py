@@ -37,6 +37,18 @@ def project(sandbox):
     return doing
 
 
+@pytest.mark.parametrize(
+    ("in_trial", "exit"),
+    [("os._exit(0)", 3), ("os.waitpid(os.fork() or os._exit(0), 0)[1] and os._exit(9)", 0)],
+    ids=["the process", "a fork of it"],
+)
+def test_a_users_script_does_not_exit_0_part_way(project, in_trial, exit):
+    box = project(in_trial)
+    script = [box.python, "-c", "import evals, os; evals.e.run_sync(); os._exit(0)"]
+    done = subprocess.run(script, cwd=box.root, env=box.env, capture_output=True, text=True)
+    assert (done.returncode, "no verdict" in done.stderr) == (exit, bool(exit))
+
+
 def assert_resumes(box):
     box.env["CALM"] = "1"
     assert "4 of 4" in box.assay("run", "--resume")

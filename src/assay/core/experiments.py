@@ -134,6 +134,8 @@ class Experiment(Struct, frozen=True, kw_only=True):
     fingerprint: Fingerprint = Fingerprint()
     baseline: str | None = None
     """The run id that `rules.baseline` led to."""
+    held_gains: dict[str, str] = {}
+    """By metric, a run that `latest` holds beside the baseline, since it did better on that one."""
     baseline_judging: dict[str, Usage] = {}
     """What each judge used on the baseline's outputs. It is part of `cost`, and in no journal."""
     runs_baseline: bool = False

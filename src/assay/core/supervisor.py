@@ -8,7 +8,8 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from assay.core import heartbeat
@@ -17,6 +18,9 @@ from assay.core.heartbeat import BEAT_S, BEATS, LONGEST_CALL_S, NO_VERDICT, TERM
 _UNKNOWN = 3
 _SILENCE_S = 5.0
 _AFTER_SIGTERM_S = 30.0
+_exit = os._exit
+_unfinished: list[int] = []
+"""The process's id, once for each run that is going on in it."""
 
 
 def supervise(advice: str, *, trust_failure: bool = False) -> None:
@@ -48,6 +52,28 @@ def supervise(advice: str, *, trust_failure: bool = False) -> None:
     faulthandler.register(signal.SIGXCPU, stacks_written, chain=True)
     heartbeat.start_beating(numbers)  # Its thread keeps the signals blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+@contextmanager
+def guarding_exit() -> Iterator[None]:
+    """For a process that cannot be supervised, as a user's script: `os._exit(0)` gives 3."""
+    _unfinished.append(process := os.getpid())
+    if os._exit is _exit and not heartbeat.is_supervised():
+        os._exit = _exit_without_verdict
+    try:
+        yield
+    finally:
+        _unfinished.remove(process)
+        if not _unfinished and os._exit is _exit_without_verdict:
+            os._exit = _exit
+
+
+def _exit_without_verdict(status: int) -> NoReturn:
+    if status % 256 == 0 and os.getpid() in _unfinished:
+        with suppress(OSError):
+            os.write(2, b"Error: The project's code called os._exit. There is no verdict.\n")
+        status = _UNKNOWN
+    _exit(status)
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -137,6 +137,18 @@ def check_thresholds(
         )
 
 
+def foresee_thresholds(gate: Gate, figures: Figures) -> GateVerdict:
+    """What the intervals of a run's first cases say of the thresholds on its means."""
+    verdicts: list[GateVerdict] = []
+    for name, floor in gate.thresholds.items():
+        found = figures.metrics.get(name)
+        if found is None or not found.higher_is_better or found.ci_lo < floor <= found.ci_hi:
+            verdicts.append("inconclusive")
+        else:
+            verdicts.append("pass" if found.ci_lo >= floor else "failed")
+    return worst(verdicts or ["inconclusive"])
+
+
 def check_critical(tally: Tally, gate: Gate, before: Mapping[int, float]) -> Iterator[Finding]:
     """`before` has the baseline's pass share of the critical cases, by position."""
     groups: dict[tuple[GateVerdict, str], list[str]] = {}

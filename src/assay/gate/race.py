@@ -6,10 +6,13 @@ import numpy as np
 from msgspec import Struct
 
 from assay.core.policy import Gate
-from assay.core.tally import ERROR, NOT_RUN, Tally
+from assay.core.tally import ERROR, FAIL, NOT_RUN, Tally
 from assay.gate.columns import case_means, clusters_of
+from assay.gate.findings import foresee_thresholds
 from assay.gate.ranking import quality_metric
+from assay.gate.run_metrics import metrics_of
 from assay.gate.stopping import shuffle_cases
+from assay.gate.summary import estimate_figures
 from assay.stats.bounded import Values
 from assay.stats.racing import Bets
 
@@ -17,6 +20,8 @@ _SHORTEST_STEP = 5
 _LONGEST_STEP = 1000
 _GROWTH = 0.04
 """Each look is this much further on, in units: clusters, or cases that have none."""
+_PATIENCE = 1.5
+"""A beaten variant whose own gate is open is looked at again after this many times its trials."""
 
 
 class Defeat(Struct, frozen=True):
@@ -35,6 +40,8 @@ class Race:
     def __init__(self, tallies: Mapping[str, Tally], gate: Gate, seed: int) -> None:
         self._names, self._tallies = list(tallies), list(tallies.values())
         first = self._tallies[0]
+        self._gate = gate
+        self._due = dict.fromkeys(tallies, 0.0)
         self._metric = quality_metric(first, gate)
         self._order, unit_ends = shuffle_cases(first, clusters_of(first.roster), seed)
         self.order: Sequence[int] = self._order.tolist()
@@ -50,6 +57,18 @@ class Race:
         while len(self._running) > 1 and self._look():
             pass
         return self._defeats.get(name)
+
+    def is_gate_clear(self, name: str) -> bool:
+        """Whether a beaten variant with no baseline has run enough to show how it would end."""
+        tally, gate = self._tallies[self._names.index(name)], self._gate
+        if not gate.thresholds:
+            return FAIL in tally.statuses
+        if tally.completed < self._due[name]:
+            return False
+        figures = estimate_figures(tally, metrics_of(tally, gate), {})
+        is_clear = foresee_thresholds(gate, figures) != "inconclusive"
+        self._due[name] = 0 if is_clear else tally.completed * _PATIENCE
+        return is_clear
 
     def withdraw(self, name: str) -> None:
         """The others no longer wait for this variant, whose run was cut short."""

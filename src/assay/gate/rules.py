@@ -35,6 +35,8 @@ class Baseline(Struct, frozen=True):
     """The ids that are still in the dataset, but outside this run's selection."""
     doubts: Collection[str] = ()
     """Why it may hold some of the candidate's change. It can show a drop, and not rule one out."""
+    held_gains: Mapping[str, "Baseline"] = {}
+    """By metric, another run that did better on it, and that the candidate is held to as well."""
 
 
 class ExtraEvidence(Struct, frozen=True):

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 
 class Racing(InOrder):
-    """One that has a baseline goes on until its own verdict is all but certain too.
+    """It goes on until its own verdict is all but certain too.
 
-    Otherwise losing to a sibling would hide its regression.
+    Otherwise losing to a sibling would hide its regression, or a threshold that it misses.
     """
 
     def __init__(
@@ -45,7 +45,9 @@ class Racing(InOrder):
         return replace(self._decision, trials_saved=saved) if self._decision and saved else None
 
     def take(self, most: int) -> Iterable[PendingTrial]:
-        if self._decision is None and self._tally.retries >= self._retries_due:
+        # The trials in flight may yet bring a threshold back into doubt.
+        is_final = self._decision is not None and self._gate is not None
+        if not is_final and self._tally.retries >= self._retries_due:
             self._decision = self._look()
         return () if self._decision else super().take(most)
 
@@ -53,5 +55,7 @@ class Racing(InOrder):
         if (defeat := self._race.defeat_of(self._name)) is None:
             return None
         stop = EarlyStop(verdict="inconclusive", cases_decided_on=defeat.cases, trials_saved=0)
+        if self._gate is None and not self._race.is_gate_clear(self._name):
+            return None
         decided = self._gate.look() if self._gate else stop
         return decided and replace(decided, beaten_by=defeat.winner)

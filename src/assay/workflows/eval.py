@@ -24,13 +24,16 @@ class Eval(EvalDefinition):
 
     async def run(self, **options: "Unpack[RunOptions]") -> "Run | Any":
         """Run every case and gate the result. A failed gate is in the result; it is not raised."""
-        if self.grid or options.get("variant"):
-            from assay.workflows.groups.running import run_with_variants
+        from assay.core.supervisor import guarding_exit
 
-            return await run_with_variants(self, options)
-        from assay.workflows.runs.running import run_eval
+        with guarding_exit():
+            if self.grid or options.get("variant"):
+                from assay.workflows.groups.running import run_with_variants
 
-        return await run_eval(self, options)
+                return await run_with_variants(self, options)
+            from assay.workflows.runs.running import run_eval
+
+            return await run_eval(self, options)
 
     def run_sync(self, **options: "Unpack[RunOptions]") -> "Run | Any":
         """`run` for code that cannot await. It also works in a notebook."""

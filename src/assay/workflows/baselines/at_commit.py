@@ -31,6 +31,7 @@ def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment
             theirs.evaluators_hash != mine.evaluators_hash,
             -(run.summary.cases if run.summary else 0),
             run.repeats < today.repeats,
+            run.origin == "run-baseline",  # It had the packages of a branch.
         )
 
     live = (run for run in runs if is_usable(run) and run.rescored_from is None)

@@ -24,14 +24,21 @@ _NEWEST_FOLLOWED = 10
 
 def find_latest(catalog: RunCatalog, today: Experiment) -> Record | None:
     """The record that the run `today` is compared with. None before the eval's first run."""
+    return find_latest_and_gains(catalog, today)[0]
+
+
+def find_latest_and_gains(
+    catalog: RunCatalog, today: Experiment
+) -> tuple[Record | None, dict[str, Record]]:
+    """That record, and by metric any other that did better on it."""
     with current_level(catalog, today) as level:
         if level is None:
-            return None
+            return None, {}
         if level.record.folder.parent.name.startswith(_SCRATCH):
             level.record = keep(catalog, level.record)
             with suppress(StoreError):  # Teammates then work it out from the runs before.
                 share(catalog, level.record)
-        return level.record
+        return level.record, level.held_gains
 
 
 @contextmanager
@@ -44,6 +51,7 @@ def current_level(catalog: RunCatalog, today: Experiment) -> Iterator[Level | No
     catalog.project.runs_dir.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=catalog.project.runs_dir, prefix=_SCRATCH) as scratch:
         level = Level(catalog, history.start, today, Path(scratch))
+        level.held_gains = history.held_gains
         for recent in history.steps():
             level.follow(recent)
         yield level
@@ -55,7 +63,8 @@ def runs_behind_latest(catalog: RunCatalog, eval: str) -> list[str]:
     if history.start is None:
         return []
     runs = chain([history.start.experiment], history.lead_in(), *history.steps())
-    return [run.run_id for run in runs]
+    held = (record.experiment for record in history.held_gains.values())
+    return [run.run_id for run in chain(runs, held)]
 
 
 def keep(catalog: RunCatalog, record: Record) -> Record:
@@ -84,6 +93,7 @@ class _History:
     def __init__(self, catalog: RunCatalog, eval: str) -> None:
         self._catalog = catalog
         self._gone: set[str] = set()
+        self.held_gains: dict[str, Record] = {}
         accepted_at, accepted = last_acceptance(catalog, eval) or (0.0, None)
         self.start = self._record(accepted)
         runs = self._live_runs(eval, since=accepted_at if self.start else 0.0)
@@ -93,6 +103,8 @@ class _History:
             since.append(run)
             if record := self._latest_of(run):
                 self.start, before = record, list(islice(runs, STEADY_RUNS - 1))
+                held = {metric: self._record(id) for metric, id in run.held_gains.items()}
+                self.held_gains = {metric: best for metric, best in held.items() if best}
                 break
         while self.start is None and since:
             first = since.pop()

@@ -19,6 +19,7 @@ from assay.workflows.baselines import gains
 from assay.workflows.baselines.combining import combine
 from assay.workflows.baselines.users import why_another_user
 from assay.workflows.catalog.run_catalog import RunCatalog
+from assay.workflows.project.snapshot import files_only_read
 
 _STREAKS = (gains.SIGNIFICANT_RUNS, gains.STEADY_RUNS)
 
@@ -26,13 +27,22 @@ _STREAKS = (gains.SIGNIFICANT_RUNS, gains.STEADY_RUNS)
 class Level:
     """A record that later runs may raise, or add cases to, and never lower.
 
-    `today` is the run that needs it. Combined records are drafted in `scratch`.
+    `today` is the run that needs it. Combined records are drafted in `scratch`. With `only`, it
+    heeds that metric alone.
     """
 
     def __init__(
-        self, catalog: RunCatalog, record: Record, today: Experiment, scratch: Path
+        self,
+        catalog: RunCatalog,
+        record: Record,
+        today: Experiment,
+        scratch: Path,
+        only: str | None = None,
     ) -> None:
         self.record = record
+        self.held_gains: dict[str, Record] = {}
+        """By metric, a run that raised it and could not be the level, since another dipped."""
+        self._only = only
         self._catalog = catalog
         self._today = today
         self._scratch = scratch
@@ -41,12 +51,34 @@ class Level:
     def follow(self, recent: Sequence[Experiment]) -> None:
         """Take account of the last of `recent`, which are consecutive runs, oldest first."""
         run = recent[-1]
-        if run.run_id == self.record.experiment.run_id or self._is_plainly_worse(run):
+        if run.run_id == self.record.experiment.run_id:
             return
-        if (better := self._better_run(recent)) and self._held_up(better):
-            self.replace_with(self._catalog.record_of(better))
-        if run.run_id != self.record.experiment.run_id and self._held_up(run):
-            self._take_from(run)
+        if not self._is_plainly_worse(run):
+            if (better := self._better_run(recent)) and self._held_up(better):
+                self.replace_with(self._catalog.record_of(better))
+            if run.run_id != self.record.experiment.run_id and self._held_up(run):
+                self._take_from(run)
+        if not was_red_against_baseline(run):
+            self._hold_gains(recent)
+
+    def _hold_gains(self, recent: Sequence[Experiment]) -> None:
+        run, level, rules = recent[-1], self.record.experiment, self._today.rules
+        # Mean scores are gated by default.
+        gated = [
+            name for name, x in run.metrics.items() if name in rules.compared or x.unit == "score"
+        ]
+        for metric in gated if len(gated) > 1 or rules.slices else ():
+            best = self.held_gains.get(metric, self.record)
+            if run.run_id != level.run_id and _may_beat(run, best.experiment, metric):
+                alone = Level(self._catalog, best, self._today, self._scratch, only=metric)
+                alone._comparisons = self._comparisons
+                if (better := alone._better_run(recent)) and self._held_up(better):
+                    self.held_gains[metric] = self._catalog.record_of(better)
+        self.held_gains = {
+            metric: best
+            for metric, best in self.held_gains.items()
+            if _may_beat(best.experiment, level, metric)
+        }
 
     def replace_with(self, record: Record) -> None:
         """Take a run's results for all of its cases. The other cases keep theirs."""
@@ -62,21 +94,17 @@ class Level:
             return True  # Its results say nothing of the level, until someone accepts it.
         if run.repeats < min(level.repeats, self._today.repeats):
             return True  # A quick run is too rough to stand for a careful one.
-        same = (run.fingerprint.dataset_version, run.fingerprint.evaluators_hash) == (
-            level.fingerprint.dataset_version,
-            level.fingerprint.evaluators_hash,
-        )
-        if not same or _errored(level) or "pass" not in rules.metrics:
+        same = _have_same_test(run, level)
+        if not same or _errored(level) or "pass" not in rules.metrics or self._only:
             return False
         return run.metrics["pass"].mean < level.metrics["pass"].mean
 
     def _better_run(self, recent: Sequence[Experiment]) -> Experiment | None:
-        run, level = recent[-1], self.record.experiment
+        run = recent[-1]
         if not self._has_gained(run):
             return None
         newest = self._compare(run)
-        changed = _system(run) != _system(level)
-        if changed and gains.is_beyond_luck(newest) and gains.lost_nothing(newest):
+        if gains.is_beyond_luck(newest) and gains.lost_nothing(newest) and self._has_changed(run):
             return run
         streak = list(takewhile(self._has_gained, reversed(recent)))
         for runs in (streak[:count] for count in _STREAKS if count <= len(streak)):
@@ -86,6 +114,13 @@ class Level:
                 middle = runs[results.index(median_low(results))]
                 return middle if gains.lost_nothing(self._compare(middle)) else None
         return None
+
+    def _has_changed(self, run: Experiment) -> bool:
+        """Whether the system visibly differs. Outside git, a prompt is a file that it read."""
+        if _system(run) != _system(self.record.experiment):
+            return True
+        then, now = map(files_only_read, (self.record.folder, self._catalog.record_of(run).folder))
+        return any(then.get(name, digest) != digest for name, digest in now.items())
 
     def _has_gained(self, run: Experiment) -> bool:
         if self._is_plainly_worse(run) or not self._on_same_checks(run):
@@ -156,6 +191,14 @@ class Level:
         return {case for case, move in moves.items() if move < 0}
 
     def _compare(self, run: Experiment) -> Comparison:
+        whole = self._compare_all(run)
+        if self._only is None:
+            return whole
+        change = whole.metrics.get(self._only)
+        metrics = {self._only: change} if change and change.comparable else {}
+        return replace(whole, metrics=metrics, slices={})
+
+    def _compare_all(self, run: Experiment) -> Comparison:
         level, rules = self.record.experiment, self._today.rules
         if own := self._own_comparison(run):
             return own
@@ -175,6 +218,20 @@ class Level:
 
 def was_red_against_baseline(run: Experiment) -> bool:
     return run.gate is not None and (run.gate.verdict == "regressed" or run.gate.exit_code == 2)
+
+
+def _may_beat(run: Experiment, other: Experiment, metric: str) -> bool:
+    """Whether the summaries leave room for a run to be better than another on a metric."""
+    mine, theirs = run.metrics.get(metric), other.metrics.get(metric)
+    if mine is None or theirs is None or not _have_same_test(run, other):
+        return mine is not None
+    return mine.mean > theirs.mean if mine.higher_is_better else mine.mean < theirs.mean
+
+
+def _have_same_test(run: Experiment, other: Experiment) -> bool:
+    mine, theirs = run.fingerprint, other.fingerprint
+    same_cases = mine.dataset_version == theirs.dataset_version
+    return same_cases and mine.evaluators_hash == theirs.evaluators_hash
 
 
 def _system(run: Experiment) -> tuple[object, ...]:

@@ -1,9 +1,10 @@
 """Chooses the run to compare with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from assay.core.arguments import option
 from assay.core.errors import BaselineError, RecordError
@@ -28,6 +29,13 @@ class ChosenBaseline(Struct, frozen=True):
     record: Record | None = None
     baseline: Baseline | None = None
     is_merge_base: bool = False
+    held_gains: Mapping[str, Record] = {}
+    """The records of the baseline's `held_gains`."""
+
+    def holding(self, gains: Mapping[str, Record], roster: Roster) -> "ChosenBaseline":
+        assert self.baseline is not None
+        held = {metric: as_baseline(record, roster, None) for metric, record in gains.items()}
+        return replace(self, baseline=replace(self.baseline, held_gains=held), held_gains=gains)
 
 
 NO_BASELINE = ChosenBaseline()
@@ -70,7 +78,8 @@ def recorded_baseline(
         record = catalog.record(run.rules.baseline or run.baseline, run.eval)
         if record.experiment.run_id != run.baseline:
             raise
-    return ChosenBaseline(record, as_baseline(record, roster, dataset))
+    held = {metric: catalog.record(id) for metric, id in run.held_gains.items()}
+    return ChosenBaseline(record, as_baseline(record, roster, dataset)).holding(held, roster)
 
 
 class BaselineSearch:
@@ -145,13 +154,13 @@ class BaselineSearch:
         )
 
     def _latest(self) -> ChosenBaseline:
-        from assay.workflows.baselines.latest import find_latest
+        from assay.workflows.baselines.latest import find_latest_and_gains
 
-        record = find_latest(self._catalog, self._run)
+        record, gains = find_latest_and_gains(self._catalog, self._run)
         if record is None or self._is_unrelated(record):
             return NO_BASELINE
         if chosen := self._comparable(record):
-            return chosen
+            return chosen.holding(gains, self._roster)
         raise BaselineError(
             f"{self.objection} To move `latest` on, make a run without a baseline, and give its "
             "id to `assay accept`."

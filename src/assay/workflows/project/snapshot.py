@@ -13,10 +13,14 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from assay.core.git import GitError, git, git_names
 from assay.workflows.project.tree import TreeState, is_never_source, is_tools_folder
+
+SNAPSHOT_FILE = "tree.json"
+USES_FILE = "tree-uses.txt"
+"""A line for each use of a file. Its time is the last at which the run was known to be alive."""
 
 _LISTED_FILES = 1000
 _HASHED_BYTES = 4 << 20
@@ -70,6 +74,25 @@ def take_snapshot(top: Path, tree: TreeState) -> Snapshot:
                 state = _state(name, (top / name).read_bytes())
         files[os.fsencode(name)] = state
     return Snapshot(tree.commit, files, unlisted)
+
+
+def files_used(record: Path) -> Iterator[tuple[str, str]]:
+    """Each use that a run made of a file, and the file's name."""
+    for line in (record / USES_FILE).read_bytes().splitlines():
+        use, _, name = os.fsdecode(line).partition(" ")
+        yield use, name
+
+
+def files_only_read(record: Path) -> dict[str, str]:
+    """A hash of each file that a run read and did not write, of those that git did not have."""
+    try:
+        files = json.decode((record / SNAPSHOT_FILE).read_bytes(), type=Snapshot).files
+        uses = set(files_used(record))
+    except (OSError, ValueError):
+        return {}
+    read = (name for use, name in uses if use == "read" and ("write", name) not in uses)
+    states = {name: files.get(os.fsencode(name)) for name in read}
+    return {name: state.digest for name, state in states.items() if state and state.digest}
 
 
 def changes_since(then: Snapshot, taken_at: int, top: Path, tree: TreeState) -> Iterator[Change]:

@@ -70,6 +70,8 @@ async def _follow_up(run: OpenRun, loaded: LoadedEval, follow_up: "FollowUp") ->
                 await _run_round(run, wanted.candidate, counterpart)
             if run.cut_short:
                 break
+    extensions = [record.experiment for record in kept.values()] + ([old.experiment] if old else [])
+    run.doubt_baseline(doubt for extension in extensions for doubt in extension.doubts)
     run.extra = follow_up.outcome()
     run.warnings += follow_up.warnings
 
@@ -125,6 +127,7 @@ async def _open_extension(run: OpenRun, system: "OldSystem", stack: AsyncExitSta
         open_run(run.context, dataclasses.replace(spec, experiment=experiment))
     )
     await stack.enter_async_context(old.recording())
+    stack.callback(system.vouch_for, old, None)
     return old
 
 

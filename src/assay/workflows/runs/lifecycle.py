@@ -8,7 +8,7 @@ with open_run(context, spec) as run:      # Nothing is visible yet, so it can st
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -131,7 +131,15 @@ class OpenRun:
         self.chosen = chosen
         self.warnings[:] = [said for said in self.warnings if said not in self._baseline_notes]
         if chosen.record is not None:
-            self.experiment = replace(self.experiment, baseline=chosen.record.experiment.run_id)
+            held = {metric: best.experiment.run_id for metric, best in chosen.held_gains.items()}
+            baseline = chosen.record.experiment.run_id
+            self.experiment = replace(self.experiment, baseline=baseline, held_gains=held)
+
+    def doubt_baseline(self, reasons: Iterable[str]) -> None:
+        """The baseline can still show a drop, but no longer rule one out."""
+        if (baseline := self.chosen.baseline) is not None:
+            doubts = tuple(dict.fromkeys((*baseline.doubts, *reasons)))
+            self.chosen = replace(self.chosen, baseline=replace(baseline, doubts=doubts))
 
     def replay_from(self, source: Source) -> None:
         """Offer each planned trial the replies that the same trial of an earlier run got."""
@@ -195,6 +203,17 @@ class OpenRun:
             self._baseline_notes = list(scorer.restatement.notes())
             self.warnings += self._baseline_notes
             self.rests_on_own_checks = scorer.rests_on_own_checks
+            await self._restate_held_gains()
+
+    async def _restate_held_gains(self) -> None:
+        assert self.chosen.baseline is not None
+        held, versions = dict(self.chosen.baseline.held_gains), dict(self.spec.versions)
+        tally_of: dict[str, Tally] = {}
+        for metric, record in self.chosen.held_gains.items():
+            if (run_id := held[metric].run_id) not in tally_of:
+                tally_of[run_id] = await self.tally_of(record)
+            held[metric] = replace(held[metric], tally=tally_of[run_id], versions=versions)
+        self.chosen = replace(self.chosen, baseline=replace(self.chosen.baseline, held_gains=held))
 
     async def tally_of(self, record: Record) -> Tally:
         """Any record's tally under this run's checks, extra trials included.

@@ -47,6 +47,12 @@ from assay.workflows.runs.replaying import choose_source, recorded_source
 from assay.workflows.runs.resuming import record_to_resume
 from assay.workflows.runs.spec import RunSpec
 
+_OTHER_PACKAGES = "The dependency files differ from the merge-base's"
+_SAME_PACKAGES = (
+    "It ran with this branch's packages. Run the eval on the merge-base with its own, which "
+    "stores a baseline."
+)
+
 
 async def run_eval(eval: EvalDefinition, options: RunOptions) -> Run:
     """One run, with a budget and connections of its own."""
@@ -107,6 +113,8 @@ class OpenEval:
         async with run.recording():
             await run.run_plan()
             await _reconsider_baseline(run, loaded, self.dataset)
+            if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
+                run.doubt_baseline([_SAME_PACKAGES])
             _require_same_user(run, loaded)
             await run_extra_trials(run, loaded)
         run.result.scores = loaded.eval.scores or None
@@ -267,7 +275,7 @@ async def _choose_baseline(
     ran_old_code = chosen.record is not None and chosen.record.experiment.origin == "run-baseline"
     if commit and ran_old_code and (changed := changed_dependency_files(root, commit)):
         caveat = (
-            f"The dependency files differ from the merge-base's ({', '.join(changed)}). The "
+            f"{_OTHER_PACKAGES} ({', '.join(changed)}). The "
             "baseline ran the old code with the packages installed now, so their effect is not "
             "measured."
         )

@@ -18,12 +18,16 @@ from assay.core.files import replace_file
 from assay.core.git import GitError
 from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
-from assay.workflows.project.snapshot import Change, Snapshot, changes_since, take_snapshot
+from assay.workflows.project.snapshot import (
+    SNAPSHOT_FILE,
+    USES_FILE,
+    Change,
+    Snapshot,
+    changes_since,
+    files_used,
+    take_snapshot,
+)
 from assay.workflows.project.tree import TreeState, is_never_source, outputs_of
-
-SNAPSHOT_FILE = "tree.json"
-USES_FILE = "tree-uses.txt"
-"""A line for each use of a file. Its time is the last at which the run was known to be alive."""
 
 _HEARTBEAT_S = 0.5
 _AFTERLIFE_NS = 1_000_000_000
@@ -84,8 +88,7 @@ def files_written(project: Project, top: Path) -> set[Path]:
     noted = sorted(project.runs_dir.glob(f"*/*/{USES_FILE}"), key=lambda x: x.parent.name)
     for notes in noted[-_RECENT_RUNS:]:
         with suppress(OSError):
-            uses = (os.fsdecode(line).partition(" ") for line in notes.read_bytes().splitlines())
-            written.update(top / name for use, _, name in uses if use == "write")
+            written.update(top / name for use, name in files_used(notes.parent) if use == "write")
     return written
 
 
@@ -127,8 +130,7 @@ class _Activity:
         self._was_killed = True
         with suppress(FileNotFoundError):
             self._alive_until = (record / USES_FILE).stat().st_mtime_ns
-            for line in (record / USES_FILE).read_bytes().splitlines():
-                use, _, name = os.fsdecode(line).partition(" ")
+            for use, name in files_used(record):
                 self._uses[name].add(use)
                 self._was_killed = use != _ENDED
 
