@@ -11,7 +11,7 @@ from typing import Any
 from cachetools import LRUCache, cached
 
 from assay.config import Project, use_project
-from assay.core.errors import AssayError, ConfigError, StoreError, UsageError
+from assay.core.errors import AssayError, ConfigError, RecordError, StoreError, UsageError
 from assay.core.experiments import Experiment
 from assay.core.redaction import redact
 from assay.datasets import Dataset
@@ -148,6 +148,13 @@ class ProjectResults(Results):
 
     def trace_store(self) -> ScoreStore:
         return self._sources[0].store()
+
+    def view(self, run: Experiment, store: ScoreStore) -> Run:
+        with suppress(RecordError):
+            folder = self._catalog.find_folder(run.run_id)
+            if folder and (opened := Run.in_record(folder)).experiment == run:
+                return opened
+        return super().view(run, store)
 
     def is_published(self, run: Run) -> bool:
         stored = self._source_of(run.experiment).find

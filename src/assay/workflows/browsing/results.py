@@ -78,6 +78,10 @@ class Results(ABC):
         """Keep a person's label on an application's trace."""
         self.trace_store().put_scores([label])
 
+    def view(self, run: Experiment, store: ScoreStore) -> Run:
+        """A stored run, read from wherever that is quickest."""
+        return Run.in_store(run, store)
+
     def is_published(self, run: Run) -> bool:
         """Whether the store that keeps its labels has the run as it is."""
         return True

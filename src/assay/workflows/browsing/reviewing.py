@@ -67,7 +67,8 @@ def open_desk(
             own.pop(key, None)
             own[key] = passed
     earlier = takewhile(lambda key: key != trial, review.statuses)
-    alignment, outputs = pair_labels(store, judge, experiment.fingerprint.evaluators[judge])
+    version = experiment.fingerprint.evaluators[judge]
+    alignment, outputs = pair_labels(store, judge, version, results.view)
     given = None
     if item and trial in done:
         given = outputs.get(output_key(item)) or Labelled(item, labels[trial], review.categories)
@@ -104,7 +105,7 @@ def give_label(
     trial = _review(run, judge).trial(experiment, *trial)
     store = results.label_store(run, writing=True)
     store.put_scores([new_label(experiment, judge, trial, passed, author=author)])
-    found = measure_alignment(store, judge, experiment.fingerprint.evaluators[judge])
+    found = measure_alignment(store, judge, experiment.fingerprint.evaluators[judge], results.view)
     if record := found.as_record():
         store.put_alignment(record)
 

@@ -1,6 +1,6 @@
 """Pairs people's labels with one version of a judge's verdicts. It needs only a score store."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -104,6 +104,10 @@ class AlignmentResult(Struct, frozen=True, kw_only=True):
         )
 
 
+View = Callable[[Experiment, ScoreStore], Run]
+"""Opens one of a store's runs."""
+
+
 class Labelled(Struct):
     """One distinct output, with the first verdict met on it and the labels of all its copies."""
 
@@ -129,13 +133,15 @@ def output_key(item: Item) -> str:
     return digest([item.case.input, item.case.row().get("expected"), item.trial.output])
 
 
-def measure_alignment(store: ScoreStore, judge: str, version: str) -> AlignmentResult:
+def measure_alignment(
+    store: ScoreStore, judge: str, version: str, view: View = Run.in_store
+) -> AlignmentResult:
     """An output counts once, however often it was judged and labelled, in runs or traces."""
-    return pair_labels(store, judge, version)[0]
+    return pair_labels(store, judge, version, view)[0]
 
 
 def pair_labels(
-    store: ScoreStore, judge: str, version: str
+    store: ScoreStore, judge: str, version: str, view: View = Run.in_store
 ) -> tuple[AlignmentResult, dict[str, Labelled]]:
     """The alignment, and the outputs that it was measured on, by `output_key`."""
     outputs: dict[str, Labelled] = {}
@@ -145,7 +151,7 @@ def pair_labels(
     for source, labels in sorted(labels_by_run(store, judge).items()):
         labelled += len(labels)
         runs = [
-            Run.in_store(run, store)
+            view(run, store)
             for run in _family(store, source)
             if run.fingerprint.evaluators.get(judge) == version and run.status != "running"
         ]

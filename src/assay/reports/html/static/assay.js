@@ -33,6 +33,12 @@ addEventListener("keydown", (event) => {
   else target.click();
 });
 
+// A page kept for Back must show the filters of its list, and not those last typed.
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  for (const form of document.forms) if (form.method === "get") form.reset();
+});
+
 // Filters that are not in use stay out of the address.
 addEventListener("formdata", (event) => {
   if (event.target.method !== "get") return;
