@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -7,6 +8,17 @@ from assay.stores import open_store
 from tests.support.projects import Sandbox
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries that the tests import stay, and would slow every full garbage collection."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture
 def sandbox(tmp_path, monkeypatch):
     """An empty project that is the working directory. Its modules are forgotten afterwards."""
@@ -14,9 +26,12 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(box.root)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    loaded = set(sys.modules)
     yield box
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(box.root)):
+    for name in sys.modules.keys() - loaded:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(
+            str(box.root)
+        ):
             del sys.modules[name]
 
 

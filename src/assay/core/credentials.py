@@ -32,7 +32,7 @@ _LIST_ITEM = re.compile(r"[^\s,;\"'\[\]]+")
 _URL = re.compile(r"[\w+.:-]{1,40}://(?:([^/\s:@]*):([^/\s]+)@)?(\S*)")
 _AUTHORIZATION = re.compile(r"(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE)
 _SETTING = re.compile(r"(?<![\w-])([\w-]++)(?:=|\": ?)[\"']?((?:Bearer |Basic )?[^\s,;&\"')]+)")
-_LONGEST_SETTING = 16_384
+LONGEST_SETTING = 16_384
 
 
 def looks_generated(text: str) -> bool:
@@ -57,7 +57,7 @@ def credentials_in(name: str, value: str, *, under_any_name: bool = False) -> It
     its name says that it identifies something.
     """
     value, name = value.strip(), _snake_case(name)
-    if not MIN_SECRET_LENGTH <= len(value) <= _LONGEST_SETTING or _is_path(value):
+    if not MIN_SECRET_LENGTH <= len(value) <= LONGEST_SETTING or _is_path(value):
         return
     yield from _by_form(value)
     suspect = bool(_CREDENTIAL_NAME.search(name) or _AMBIGUOUS_NAME.search(name))
@@ -80,7 +80,7 @@ def credentials_in_data(value: Any, name: str = "") -> Iterator[str]:
     elif type(value) is list:
         for item in value:
             yield from credentials_in_data(item, name)
-    elif type(value) is str and MIN_SECRET_LENGTH <= len(value) <= _LONGEST_SETTING:
+    elif type(value) is str and MIN_SECRET_LENGTH <= len(value) <= LONGEST_SETTING:
         plain = _snake_case(name)
         if _CREDENTIAL_NAME.search(plain) or (
             _AMBIGUOUS_NAME.search(plain) and looks_generated(value)

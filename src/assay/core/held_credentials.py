@@ -3,14 +3,15 @@
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from assay.core.credentials import credentials_in
+from assay.core.credentials import LONGEST_SETTING, MIN_SECRET_LENGTH, credentials_in
 from assay.core.sources import is_project_file
 
 _DEPTH = 3
@@ -18,37 +19,40 @@ _MOST_ENTRIES = 200  # More than this is data, and not settings.
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(\S*))""", re.MULTILINE
 )
+_HOLD_NOTHING = frozenset({ModuleType, BuiltinFunctionType, int, float, bool, bytes, type(None)})
+_written_down: set[str] = set()
 
 
 def project_modules() -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and variables of each loaded module of the project, a notebook's too."""
     for name, module in sys.modules.copy().items():
         if type(module) is ModuleType:
-            file = vars(module).get("__file__")
+            file = module.__dict__.get("__file__")
             if name == "__main__" or (type(file) is str and is_project_file(file)):
                 yield name, vars(module)
 
 
-def credentials_in_module(variables: dict[str, Any]) -> Iterator[str]:
-    """In its variables, and in the settings, clients and closures that they hold."""
-    seen: set[int] = set()
-    for name, value in variables.copy().items():
-        if type(name) is str and not name.startswith("__"):
-            yield from _held(name, value, _DEPTH, seen)
-            if type(value) is str and " " not in value:
-                # A random value that is not written in the source was fetched, as keys are.
-                for found in credentials_in(name, value, under_any_name=True):
-                    if _source_of(variables) and not _is_written_down(found):
-                        yield found
+def credentials_in_modules(modules: Iterable[dict[str, Any]]) -> list[str]:
+    """In their variables, and in the settings, clients and closures that those hold."""
+    found: list[str] = []
+    seen: dict[int, int] = {}
+    unnamed: set[str] = set()
+    for variables in modules:
+        _add_held(variables, _DEPTH, seen, found)
+        for name, value in variables.copy().items():
+            is_word = type(value) is str and " " not in value and _is_own_name(name)
+            if is_word and (texts := _in_text(name, value, True)) and _source_of(variables):
+                unnamed.update(texts)
+    # A random value that is not written in the source was fetched, as keys are. It may be written
+    # in any of the modules, since a constant is often imported from another.
+    if unnamed := unnamed.difference(found, _written_down):
+        source = "".join(chain.from_iterable(_source_of(each) for _, each in project_modules()))
+        _written_down.update(text for text in unnamed if text in source)
+    return [*found, *(unnamed - _written_down)]
 
 
 def _source_of(variables: dict[str, Any]) -> list[str]:
     return linecache.getlines(str(variables.get("__file__")))
-
-
-def _is_written_down(text: str) -> bool:
-    """In any of the project's modules, since a constant is often imported from another."""
-    return any(text in line for _, module in project_modules() for line in _source_of(module))
 
 
 def credentials_in_dotenv(folder: Path) -> Iterator[str]:
@@ -59,21 +63,40 @@ def credentials_in_dotenv(folder: Path) -> Iterator[str]:
                 yield from credentials_in(name, "".join(values), under_any_name=True)
 
 
-def _held(name: str, value: Any, depth: int, seen: set[int]) -> Iterator[str]:
-    kind = type(value)
-    if kind is str:
-        yield from credentials_in(name, value)
-    elif kind in (list, tuple, set, frozenset):
-        # Lists of anything but text are left alone: they are cases more often than settings.
-        for item in tuple(value) if len(value) <= _MOST_ENTRIES else ():
-            if type(item) is str:
-                yield from credentials_in(name, item)
-    elif depth and id(value) not in seen:
-        seen.add(id(value))
-        if len(parts := _parts(value)) <= _MOST_ENTRIES:
-            for key, item in parts.copy().items():
-                if type(key) is str and not key.startswith("__"):
-                    yield from _held(key, item, depth - 1, seen)
+def _add_held(parts: dict[Any, Any], depth: int, seen: dict[int, int], found: list[str]) -> None:
+    """`seen` has the depth to which each object was searched, by its id."""
+    for name, value in parts.copy().items():
+        kind = type(value)
+        if kind in _HOLD_NOTHING or (kind is FunctionType and not value.__closure__):
+            continue
+        if not _is_own_name(name):
+            continue
+        if kind is str:
+            found += _in_text(name, value)
+        elif kind in (list, tuple, set, frozenset):
+            # Lists of anything but text are left alone: they are cases more often than settings.
+            for item in tuple(value) if len(value) <= _MOST_ENTRIES else ():
+                if type(item) is str:
+                    found += _in_text(name, item)
+        elif depth > seen.get(id(value), 0):
+            seen[id(value)] = depth
+            if 0 < len(inner := _parts(value)) <= _MOST_ENTRIES:
+                _add_held(inner, depth - 1, seen, found)
+
+
+def _is_own_name(name: object) -> bool:
+    return type(name) is str and name[:2] != "__"
+
+
+def _in_text(name: str, value: str, under_any_name: bool = False) -> tuple[str, ...]:
+    fits = MIN_SECRET_LENGTH <= len(value) <= LONGEST_SETTING
+    return _remembered(name, value, under_any_name) if fits else ()
+
+
+@lru_cache(maxsize=8192)
+def _remembered(name: str, value: str, under_any_name: bool) -> tuple[str, ...]:
+    """Every run searches the project again, and little of it has changed."""
+    return tuple(credentials_in(name, value, under_any_name=under_any_name))
 
 
 def _parts(value: Any) -> dict[Any, Any]:

@@ -12,7 +12,7 @@ from assay.core.credentials import MIN_SECRET_LENGTH as MIN_SECRET_LENGTH
 from assay.core.credentials import credentials_in
 from assay.core.held_credentials import (
     credentials_in_dotenv,
-    credentials_in_module,
+    credentials_in_modules,
     project_modules,
 )
 from assay.core.masks import MASK as MASK
@@ -84,13 +84,13 @@ def notice_new_variables() -> None:
         )
     if len(sys.modules) != _modules_loaded:
         _modules_loaded = len(sys.modules)
-        for name, variables in project_modules():
-            if name not in _modules_seen:
-                _register(credentials_in_module(variables))
-                if not getattr(variables.get("__spec__"), "_initializing", False):
-                    _modules_seen.add(name)
-                else:
-                    _modules_loaded = 0  # Its other variables are still to come.
+        new = {name: module for name, module in project_modules() if name not in _modules_seen}
+        _register(credentials_in_modules(new.values()))
+        for name, variables in new.items():
+            if getattr(variables.get("__spec__"), "_initializing", False):
+                _modules_loaded = 0  # Its other variables are still to come.
+            else:
+                _modules_seen.add(name)
 
 
 def never_mask(value: str) -> None:
