@@ -204,6 +204,8 @@ def test_every_view_agrees_on_the_current_run_the_verdict_and_the_counts(sandbox
         text = pages.text(f"/runs/{long}")
         assert f"--resume {long}" in text and f"{ran} of 120 trials ran" in text
         assert "no judge" not in words(story.row("e", long))
+        [offered] = pages.page(f"/runs/{red}/comparison").xpath("//option[@disabled]")
+        assert re.fullmatch(rf"{long} · unfinished · killed · change · \w+ \(dirty\)", offered.text)
 
         process = story.start_held("--repeats", "3")
         process.terminate()
