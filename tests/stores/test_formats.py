@@ -1,8 +1,10 @@
 """Every format that was ever written stays readable, and a newer one is left alone.
 
-The stores under formats/ all hold the same data. Add one for each new version; never edit one.
+The stores under formats/ all hold the same data, as far as their version can, and so do the
+service's catalogs. Add one for each new version; never edit one.
 """
 
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -11,11 +13,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 from assay import Score, ScoreFilter
 from assay.core.errors import StoreError
+from assay.datasets.items import item_version
+from assay.server.langfuse.tables import HeldExperiment
 from assay.stores import TraceFilter, download, open_store
 from assay.stores.arrivals import Arrival
+from tests.support.service import Org, service_in_thread
 from tests.support.stored_runs import START
 
 FORMATS = Path(__file__).with_name("formats")
@@ -44,8 +50,10 @@ def restore(name, request, tmp_path):
     return setting
 
 
-def check_contents(setting, folder):
+def check_contents(name, setting, folder):
     with open_store(setting) as store:
+        monitors = [(each.name, each.term, each.position.trace_id) for each in store.monitors()]
+        assert monitors == ([] if Path(name).stem.endswith("-1") else [("live", 3, "ingested")])
         [experiment] = store.list_experiments()
         assert (experiment.run_id, experiment.summary.pass_rate) == ("run-1", 0.5)
         assert [trial.output for trial in download(store, "run-1", folder).trials()] == [
@@ -75,7 +83,30 @@ def stored(*backends):
 
 @pytest.mark.parametrize("name", stored("files", "sqlite", "postgres"))
 def test_a_stored_format_opens(name, request, tmp_path):
-    check_contents(restore(name, request, tmp_path), tmp_path / "copy")
+    check_contents(name, restore(name, request, tmp_path), tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", stored("catalog"))
+def test_a_stored_catalog_opens(name, request, tmp_path):
+    sql, backend = (FORMATS / name).read_text(encoding="utf-8"), name.split("-")[1]
+    url = request.getfixturevalue("postgres_url") if backend == "postgres" else None
+    execute({"backend": backend, "url": url, "path": tmp_path / "service.db"}, sql)
+    with service_in_thread(tmp_path, database=url) as service:
+        org = Org(service.url, re.match(r"-- Its key: (\S+)", sql)[1])
+        pushed, old = org.rows("/datasets/faq/items")
+        assert (pushed["expectedOutput"], pushed["pushed"]) == ("É", item_version(pushed))
+        assert (old["status"], old.get("pushed")) == ("ARCHIVED", None)
+        assert [each["criteria"] for each in org.rows("/evaluators")] == ["It helps."]
+        org.post("/scores", {"name": "stars", "value": 6}, 400)
+        [run] = org.rows("/runs")
+        assert (run["runName"], run["status"], run["avgScore"]) == ("first", "finished", 1)
+
+        catalog = service.app.state.service.catalog
+        [(experiment,)] = catalog.read(sa.text("SELECT id FROM assay_service_experiments"))
+        with catalog.writing("acme") as connection:
+            held = HeldExperiment(connection, "acme", experiment)
+            assert [each.item.item_id for each in held.items()] == ["pushed"]
+            assert held.state().closed
 
 
 def test_a_newer_files_store_is_refused_and_untouched(request, tmp_path):
@@ -96,7 +127,7 @@ def test_a_newer_database_is_refused_and_untouched(name, request, tmp_path):
         open_store(setting)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == before
     execute(setting, "UPDATE assay_store_version SET version_num = '0001'")
-    check_contents(setting, tmp_path / "copy")
+    check_contents(name, setting, tmp_path / "copy")
 
 
 @pytest.mark.parametrize("name", stored("clickhouse"))
@@ -114,7 +145,7 @@ def check_clickhouse(name, folder):
     with closing(chdb.connect(f"{folder}/store")) as engine:
         for statement in (FORMATS / name).read_text(encoding="utf-8").split(";\n")[:-1]:
             engine.query(statement)
-        check_contents(setting, Path(folder, "copy"))
+        check_contents(name, setting, Path(folder, "copy"))
         engine.query("INSERT INTO assay_store_version VALUES (9999)")
         with pytest.raises(StoreError, match=r"9999.*Upgrade Assay"):
             open_store(setting)
