@@ -81,7 +81,19 @@ def test_a_first_expected_value_takes_the_outputs_type(desk, sandbox, service):
     team = Team(service)
     team.store.put_traces([Trace(trace_id="t", timestamp=1e9, input="2 * 3", output=5)])
     team.submit("/trace?id=t", "Save as a case", expected="6")
-    assert team.items("from-traces")[0]["expectedOutput"] == 6
+    team.submit("/dataset/case?name=from-traces", "Add the case", input="3 * 3", expected="9")
+    assert [item["expectedOutput"] for item in team.items("from-traces")] == [6, 9]
+
+
+def test_saving_over_a_colleagues_edit_keeps_the_boxes_that_only_they_changed(service):
+    team, path = Team(service), "/dataset/case?name=faq&id=i0"
+    team.org.dataset("faq", "old")
+    mine = team.pages.page(path)
+    team.submit(path, "Save", input="theirs", note="their note")
+    team.submit(team.submit(mine, "Save", 400, expected="mine"), "Save")
+    [item] = team.items("faq")
+    assert (item["input"], item["expectedOutput"]) == ("theirs", "mine")
+    assert item["metadata"]["assay"]["note"] == "their note"
 
 
 def test_a_masked_secret_is_not_saved_over_the_real_one(desk, sandbox, service):
@@ -124,6 +136,7 @@ def test_a_cancelled_run_has_its_name_its_model_and_a_request_that_resumes_it(se
     shown = team.pages.page(f"/runs/{run['experimentId']}")
     about = words(shown.xpath("//p[@class='meta']")[0])
     assert "nightly" in about and "small" in about and "assay run" not in words(shown)
+    assert "nightly · small" in team.pages.text("/evals/slow-runs")
     release.set()
     path, body = re.search(r"POST (\S+) (\{.*?\})", words(shown)).groups()
     resumed = team.org.post(path, json.loads(body), 200)

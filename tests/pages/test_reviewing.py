@@ -105,6 +105,7 @@ def test_a_disputed_output_shows_each_label_and_can_be_labelled_again(page, desk
         assay.add_labels("polite", {"c1": passed, "c2": not passed}, desk.last, author=author)
     page.goto(f"{desk.url}{run}/review")
     expect(page.locator(".labels")).to_have_count(0)
+    expect(page.get_by_text("of 4 random labels")).to_be_visible()
     page.get_by_text("People differ on 2 outputs").click()
     page.get_by_text("1 disagreement").click()
     follow(page, "c1")

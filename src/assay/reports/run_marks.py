@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from assay.core.experiments import Experiment
 from assay.reports.wording import percent
+from assay.stores.derive import annotation
 
 _KINDS = {
     "calibrate": "calibration",
@@ -54,8 +55,9 @@ def mark_of(run: Experiment, is_live: bool | None = None) -> RunMark:
 
 
 def about(run: Experiment) -> list[str]:
-    """Its label, branch and models. Any may be empty."""
-    return [run.label or "", run.fingerprint.branch or "", ", ".join(run.fingerprint.models)]
+    """Its label or name, branch and models. Any may be empty."""
+    models = ", ".join(run.fingerprint.models) or annotation(run, "model") or ""
+    return [run.label or annotation(run, "run_name") or "", run.fingerprint.branch or "", models]
 
 
 def commit(run: Experiment, length: int = 10) -> str:

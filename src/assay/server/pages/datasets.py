@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from assay.core.errors import UsageError
 from assay.core.jsonform import preview
-from assay.server.pages.drafts import Draft, drafts_in, drafts_of, edited
+from assay.server.pages.drafts import Draft, drafts_in, drafts_of, edited, marks_of
 from assay.server.pages.org_datasets import StoredCase
 from assay.server.pages.page_request import PageRequest, one_of, see_other
 from assay.server.problems import ProblemError
@@ -70,7 +70,8 @@ def show_case(page_request: PageRequest) -> Response:
     """Without an id, the form for a new one."""
     name, case = _named_case(page_request)
     done = _done(page_request, name)
-    drafts = drafts_of(case.row if case else {})
+    row = case.row if case else {}
+    drafts = drafts_of(row, None if "expected" in row else page_request.datasets.an_expected(name))
     return _case_page(page_request, name, case, drafts, ("pass", done) if done else None)
 
 
@@ -112,7 +113,8 @@ def _require_seen(case: StoredCase, version: str | None) -> None:
         expected = preview(case.row["expected"], 200) if "expected" in case.row else "nothing"
         raise UsageError(
             f"The case changed while you were looking at it. It is now {case.state}, has the input "
-            f"{preview(case.row['input'], 200)} and expects {expected}. Save again to replace that."
+            f"{preview(case.row['input'], 200)} and expects {expected}. Save again to keep the "
+            "boxes that you changed."
         )
 
 
@@ -135,6 +137,7 @@ def _case_page(
         name=name,
         case=case,
         drafts=drafts,
+        untouched=marks_of(drafts_of(case.row)) if case else "",
         outcome=outcome,
         typed=page_request.form,
     )

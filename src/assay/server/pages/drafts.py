@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import UNSET, Struct
 
 from assay.core.errors import UsageError
-from assay.core.jsonform import decode, nests_too_deeply
+from assay.core.jsonform import decode, digest, nests_too_deeply
 from assay.core.redaction import mask_secrets
 from assay.reports.html.values import conversation
 from assay.reports.text import visible
@@ -72,8 +72,20 @@ def drafts_in(
     drafts = drafts_of(row, output)
     for name in drafts.keys() & form.keys():
         kind = one_of({"form": form.get(f"{name}_form", "text")}, "form", "text", "json")
-        drafts[name] = Draft.typed(form[name], kind)
+        typed = Draft.typed(form[name], kind)
+        # A box that was left alone follows what someone else has saved in the meantime.
+        if _mark(name, typed) not in form.get("untouched", "").split():
+            drafts[name] = typed
     return drafts
+
+
+def marks_of(drafts: Mapping[str, Draft]) -> str:
+    """For the form's field `untouched`."""
+    return " ".join(_mark(name, draft) for name, draft in drafts.items())
+
+
+def _mark(name: str, draft: Draft) -> str:
+    return digest([name, draft.text, draft.form])
 
 
 def edited(row: Mapping[str, Any], drafts: Mapping[str, Draft]) -> dict[str, Any]:

@@ -110,6 +110,11 @@ class OrgDatasets:
             cursor,
         )
 
+    def an_expected(self, name: str) -> Any:
+        """What one of its first cases expects, as a guide to the type. None if none does."""
+        items = (entry.body for entry in self._definitions.items(name, 10, None))
+        return next((item["expectedOutput"] for item in items if "expectedOutput" in item), None)
+
     def case(self, name: str, id: str) -> StoredCase:
         return StoredCase.of(self._definitions.item(name, id))
 

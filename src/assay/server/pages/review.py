@@ -8,9 +8,8 @@ from assay.server.pages.page_request import PageRequest, one_of, see_other
 from assay.workflows.browsing.judged_material import material_of
 from assay.workflows.browsing.reviewing import give_label, open_desk
 from assay.workflows.labelling.agreement import MIN_KAPPA, MIN_LABELS, MIN_PER_CLASS
-from assay.workflows.labelling.labels import MIN_SAMPLE
 
-_NEEDS = {"labels": MIN_LABELS, "each": MIN_PER_CLASS, "kappa": MIN_KAPPA, "sample": MIN_SAMPLE}
+_NEEDS = {"labels": MIN_LABELS, "each": MIN_PER_CLASS, "kappa": MIN_KAPPA}
 
 
 def show(page_request: PageRequest) -> Response:

@@ -160,6 +160,7 @@ class Sample(Struct, frozen=True):
     """The unlabelled trial that the sample ends at."""
     others: int
     """The run's labels outside the sample."""
+    needed: int = MIN_SAMPLE
 
 
 def labelled_sample(run: Run, judge: str, labels: Mapping[TrialKey, list[Score]]) -> Sample:
@@ -169,8 +170,8 @@ def labelled_sample(run: Run, judge: str, labels: Mapping[TrialKey, list[Score]]
     first_round = list(review.statuses)[: review.cases]
     judged = [trial for trial in first_round if review.statuses[trial] != "error"]
     sample = list(takewhile(lambda trial: people.get(trial) is not None, judged))
-    corrected = None
-    if sample and len(sample) >= min(MIN_SAMPLE, len(judged)):
+    corrected, needed = None, min(MIN_SAMPLE, len(judged))
+    if sample and len(sample) >= needed:
         counts = run.summary.checks[judge]
         # An errored trial stays in the denominator as not passing, as in the raw rate.
         share = 1 - counts.errored / (counts.passed + counts.failed + counts.errored)
@@ -178,7 +179,7 @@ def labelled_sample(run: Run, judge: str, labels: Mapping[TrialKey, list[Score]]
         raw = _scaled(run.metrics[judge], 1 / share)
         corrected = _scaled(corrected_rate(said, [bool(people[t]) for t in sample], raw), share)
     following = judged[len(sample)] if len(sample) < len(judged) else None
-    return Sample(len(sample), corrected, following, len(labels) - len(sample))
+    return Sample(len(sample), corrected, following, len(labels) - len(sample), needed)
 
 
 def _scaled(rate: Estimate, by: float) -> Estimate:
