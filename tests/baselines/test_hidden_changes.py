@@ -321,8 +321,11 @@ e = Eval("e", answer, "dataset:cases", [saved], gate=Gate(tolerance=0.03), concu
 """
 
 
-def test_the_merge_base_is_run_where_an_edited_check_marks_a_stored_baseline_down(sandbox):
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_an_edited_check_of_an_open_database(sandbox, is_seen):
+    """Where the connection is not seen, only a new run of the merge-base shows the drop."""
     evals = HELD.replace('"build"', repr(str(sandbox.root.parent / f"{sandbox.root.name}.db")))
+    evals = evals if is_seen else evals.replace("return database", 'return eval("database")')
     # The old code's database is the one that this branch's check reads.
     after = {"limits.py": "LIMIT = 20", "evals.py": evals.replace("== 1", "> 0")}
     branch(sandbox, "LIMIT = 0", {}, after, evals)
@@ -330,7 +333,8 @@ def test_the_merge_base_is_run_where_an_edited_check_marks_a_stored_baseline_dow
     sandbox.run()
     sandbox.git("checkout", "-q", "feature")
     sandbox.run(exit=1)
-    assert sandbox.run(*FLAGS, exit=1)["comparison"]["metrics"]["pass"]["diff"] == -0.5
+    report = sandbox.run(*(FLAGS[:2] if is_seen else FLAGS), exit=1)
+    assert report["comparison"]["metrics"]["pass"]["diff"] == -0.5
 
 
 def test_a_check_may_read_an_unchanged_file_and_what_the_target_wrote(sandbox):

@@ -109,6 +109,11 @@ class CodeWalk:
         """The source files that were reached."""
         return list(map(Path, self._sources))
 
+    @property
+    def objects(self) -> list[Any]:
+        """The values that were reached, other than texts, numbers and tuples."""
+        return list(self._seen.values())
+
     def mentions(self, text: str) -> bool:
         """Whether the code that was reached holds this string."""
         return text in self._strings or any(

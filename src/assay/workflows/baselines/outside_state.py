@@ -1,10 +1,12 @@
 """Observes whether a check reads state that the system may have changed since a baseline ran."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
+from assay.core.codehash import CodeWalk
 from assay.core.file_activity import Use, observing_files
 from assay.core.sources import portable_path
 
@@ -15,7 +17,8 @@ _watching: ContextVar["StateWatch | None"] = ContextVar("assay_state_watch", def
 class StateWatch:
     """What one check used while it scored a baseline's outputs."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, check: Callable[..., Any], root: Path) -> None:
+        self._check = check
         self._root = root
         self._read: set[str] = set()
         self._written: set[str] = set()
@@ -46,9 +49,15 @@ class StateWatch:
                 return f"reads {portable_path(file, self._root)}, which a run may have changed"
         if "program" in self._others:
             return "starts a program, which may read what a run has changed"
-        if "server" in self._others and not is_judge:
-            return "calls a server, which may hold what a run has changed"
+        if not is_judge and ("server" in self._others or self._holds_connection()):
+            return "uses a connection, which may lead to what a run has changed"
         return None
+
+    def _holds_connection(self) -> bool:
+        """One that is open already, or is a C driver's, raises no event. But it can be closed."""
+        walk = CodeWalk(self._root, global_values=True)
+        walk.version(self._check)
+        return any(hasattr(type(held), "close") for held in walk.objects)
 
     def _has_moved(self, file: Path, since: float) -> bool:
         is_journal = file.name.endswith("-wal")

@@ -100,7 +100,9 @@ class RecordScorer:
         """The paid verdicts that the caller has yet to account for."""
         self._judges = set(self._paid)
         self._watches = {
-            name: StateWatch(root) for name in edited if checks[name].versioning != "complete"
+            name: StateWatch(checks[name].function, root)
+            for name in edited
+            if checks[name].versioning != "complete"
         }
         """Those of the user's own checks that can take a pass away."""
 
