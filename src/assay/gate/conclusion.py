@@ -66,7 +66,7 @@ def conclude(
     aggregates: Aggregates | None = None,
     extra: ExtraEvidence | None = None,
     can_repeat: bool = False,
-    may_fail_all: bool = False,
+    only_supplies_numbers: bool = False,
 ) -> Conclusion:
     """Summarise a run, compare it with its baseline, and hold it to the gate.
 
@@ -105,12 +105,13 @@ def conclude(
         critical_before = comparer.critical_before if comparer else {}
         found += [*measured, *findings.check_critical(tally, gate, critical_before)]
         found += _lost(comparer, tally, gate, changes)
+        found += _check_held_gains(tally, gate, baseline, versions, aggregates)
         found += findings.check_error_rate(summary, gate)
         found += findings.check_evidence(tally, gate, metrics, figures)
         found += _check_aggregates(tally, metrics, aggregates or {})
-        found += _check_baseline(gate, comparer, is_merge_base)
+        found += _check_baseline(gate, comparer, is_merge_base, only_supplies_numbers)
         compares = baseline is not None or gate.baseline is not None
-        if compares and not may_fail_all and not _is_red(found, or_blocked=False):
+        if compares and not only_supplies_numbers and not _is_red(found, or_blocked=False):
             found += findings.check_any_passed(summary, gate)
         if not is_foreseen and summary.errored and _is_red(found):
             # An outage must not be reported as a drop in quality.
@@ -124,6 +125,7 @@ def conclude(
                 [
                     *left,
                     *_lost(comparer, forgiven, gate, changes),
+                    *_check_held_gains(forgiven, gate, baseline, versions, aggregates),
                     *findings.check_critical(forgiven, gate, critical_before),
                 ]
             ):
@@ -181,12 +183,20 @@ def _check_aggregates(
 
 
 def _check_baseline(
-    gate: Gate, comparer: "Comparer | None", is_merge_base: bool
+    gate: Gate, comparer: "Comparer | None", is_merge_base: bool, only_supplies_numbers: bool
 ) -> Iterator[Finding]:
     if comparer is not None:
+        for doubt in comparer.baseline.doubts:
+            yield Finding("inconclusive", f"The baseline cannot rule out a drop. {doubt}")
         if problem := why_too_few_pair(comparer.pairing, comparer.baseline):
             verdict: GateVerdict = "inconclusive" if gate.baseline == "latest" else "error"
             yield Finding("pass" if gate.tolerance is None else verdict, problem)
+    elif only_supplies_numbers:
+        yield Finding(
+            "pass",
+            "This run only supplies numbers, as a baseline or for a calibration, so its quality "
+            "is not gated.",
+        )
     elif is_merge_base:
         yield Finding(
             "pass",
@@ -209,6 +219,19 @@ def _lost(
         from assay.gate.lost_evidence import check_lost_evidence
 
         yield from check_lost_evidence(comparer, tally, gate, changes)
+
+
+def _check_held_gains(
+    tally: Tally,
+    gate: Gate,
+    baseline: Baseline | None,
+    versions: Mapping[str, str] | None,
+    aggregates: Aggregates | None,
+) -> Iterator[Finding]:
+    if baseline is not None and baseline.held_gains:
+        from assay.gate.held_gains import check_held_gains
+
+        yield from check_held_gains(tally, gate, baseline.held_gains, versions, aggregates)
 
 
 def _resources(
@@ -246,10 +269,8 @@ def _as_foreseen(comparison: Comparison, stop: EarlyStop) -> Comparison:
 
 def _dropped(stop: EarlyStop, gate: Gate, figures: Figures, is_foreseen: bool) -> Finding:
     """A variant that ran only some cases passes only if their intervals clear its thresholds."""
-    floors = [(figures.metrics.get(name), floor) for name, floor in gate.thresholds.items()]
-    is_clear = all(x and x.higher_is_better and x.ci_lo >= floor for x, floor in floors)
     reason = f"It was dropped, since {stop.beaten_by} had clearly beaten it."
-    if is_foreseen or (floors and is_clear):
+    if is_foreseen or findings.foresee_thresholds(gate, figures) == "pass":
         return Finding("pass", reason)
     return Finding("inconclusive", f"{reason} It ran too few cases to show that it meets its gate.")
 

@@ -47,7 +47,7 @@ def conclude_run(
         cut_short=cut_short,
         stopped_early=early_stop,
         is_merge_base=chosen.is_merge_base or run.only_supplies_numbers,
-        may_fail_all=run.only_supplies_numbers,
+        only_supplies_numbers=run.only_supplies_numbers,
         extra=extra,
         can_repeat=can_repeat,
     )
