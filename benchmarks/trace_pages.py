@@ -1,12 +1,14 @@
-"""How long the pages of traces take among a million, served by `assay serve` on SQLite.
+"""How long the pages of traces take among a million, served by `assay serve`.
 
-python benchmarks/trace_pages.py [--traces N] [--data FOLDER]
+python benchmarks/trace_pages.py [--traces N] [--data FOLDER] [--database URL]
 
 The traces cover 30 days. Each has a root span, a model call and two monitors' scores, and is
 written by SQL into the store's own tables. A folder that is already filled is used as it is.
+With `--database`, the rows are then copied into that PostgreSQL database, unless it has some.
 """
 
 import argparse
+import os
 import re
 import sqlite3
 import subprocess
@@ -19,9 +21,12 @@ from pathlib import Path
 from statistics import median
 from urllib.request import ProxyHandler, Request, build_opener
 
+import sqlalchemy as sa
+
 from assay.server.catalog.database import Catalog
 from assay.server.catalog.keys import create_key
 from assay.stores.activity import rough_ms
+from assay.stores.sql.postgres import PostgresDatabase
 from assay.stores.sql.sqlite import SqliteDatabase
 from assay.stores.tables.schema import SCORES, SPANS, TRACES, Table
 
@@ -148,6 +153,18 @@ def fill(path: Path, count: int) -> None:
         database.execute("COMMIT")
 
 
+def copy_to_postgres(path: Path, url: str) -> None:
+    with closing(PostgresDatabase(url)) as database, closing(sqlite3.connect(path)) as source:
+        if database.read(sa.select(TRACES.c.org).limit(1)):
+            return
+        for table in (TRACES, SPANS, SCORES):
+            rows = source.execute(f"SELECT {', '.join(table.columns)} FROM {table.name}")
+            while batch := rows.fetchmany(20_000):
+                database.write({table: batch})
+        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as session:
+            session.exec_driver_sql("VACUUM ANALYZE")  # As autovacuum would have over the month.
+
+
 def measure(url: str, key: str) -> None:
     def timed(address: str) -> tuple[float, str]:
         began = time.perf_counter()
@@ -173,12 +190,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--traces", type=int, default=1_000_000)
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--database", help="A PostgreSQL database, in place of SQLite.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         data = options.data or Path(scratch)
         if not (data / "scores.db").exists():
             fill(data / "scores.db", options.traces)
-        with closing(Catalog(data)) as catalog:
+        if options.database:
+            copy_to_postgres(data / "scores.db", options.database)
+            os.environ["ASSAY_DATABASE"] = options.database
+        with closing(Catalog(data, options.database)) as catalog:
             key = create_key(catalog, ORG, None, write=True)
         command = [sys.executable, "-m", "assay", "serve", "--data", str(data), "--port", "0"]
         with subprocess.Popen(

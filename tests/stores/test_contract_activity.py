@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -60,6 +61,18 @@ def test_totals_count_each_of_the_applications_traces_once_as_it_now_stands(stor
     assert listed(live=False) == ["a/judge", "r/c#0"]
     assert listed(live=True, failed=True) == ["c"]
     assert Counter(s.trace_id for s in store.scores(ScoreFilter(passed=False))) == {"a": 1}
+
+
+def test_writers_of_one_hour_at_once_lose_no_count_and_add_none(store):
+    def write(start):
+        for usd in (5.0, 1.0):
+            store.put_traces([trace(f"t{number}", usd=usd) for number in range(start, start + 120)])
+
+    with ThreadPoolExecutor(4) as writers:
+        list(writers.map(write, range(0, 480, 120)))
+    day = store.activity(DAY, DAY + 86400, 24)
+    assert [row.traces for row in day.traffic] == [480]
+    assert [(row.calls, row.priced_usd) for row in day.spending] == [(480, 480.0)]
 
 
 def test_a_rough_duration_is_within_five_percent():

@@ -16,7 +16,7 @@ from assay.stores.tables.schema import Query, Row, Table, Writes
 class SqlDatabase:
     """A pool of connections. `engine`, `transaction` and `errors` serve other schemas too."""
 
-    keeps_hourly_totals = False
+    keeps_hourly_totals = True
 
     def __init__(self, engine: sa.Engine, description: str) -> None:
         self.engine = engine

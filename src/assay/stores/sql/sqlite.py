@@ -35,8 +35,6 @@ def connect(settings: Mapping[str, Any], project: Project) -> ScoreStore:
 class SqliteDatabase(SqlDatabase):
     """Opens the file, creating or migrating it. Unless `durable`, commits skip the fsync."""
 
-    keeps_hourly_totals = True
-
     def __init__(self, path: Path, schema: Schema = STORE_SCHEMA, *, durable: bool = True) -> None:
         engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)),

@@ -43,7 +43,8 @@ class Totals:
         rows = self._read(SPANS, "model", "row_count tokens_in tokens_out priced_usd unpriced")
         return [
             Spending(
-                at / 1e6, unescape(model), int(calls), int(sent + got), max(usd, 0.0), int(unpriced)
+                *(at / 1e6, unescape(model), int(calls), int(sent + got)),
+                *(max(float(usd), 0.0), int(unpriced)),
             )
             for at, model, calls, sent, got, usd, unpriced in rows
         ]
@@ -68,6 +69,7 @@ class Totals:
         if self._database.keeps_hourly_totals:
             totals: list[Any] = [sa.func.sum(sa.column(name)) for name in sums.split()]
             query = sa.select(*keys, *totals).select_from(sa.table(f"{table.name}_hourly"))
+            query = query.having(totals[0] > 0)
         else:
             query = sa.select(*keys, *map(_total, sums.split())).select_from(sa.table(table.name))
             query = query.where(*_COUNTED[table])

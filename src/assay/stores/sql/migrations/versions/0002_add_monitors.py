@@ -13,6 +13,7 @@ down_revision = "0001"
 
 _TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _ROWS_AT_ONCE = 500
+_LANES_LOCK = 0x61737379
 
 
 class _Outcome(msgspec.Struct):
@@ -28,13 +29,11 @@ def upgrade() -> None:
     for column in ("session_id", "user_id"):
         _index("traces", column, f"{column} time trace_id", only=f"{column} != ''")
     _index("scores", "failure", "time score_id name", only="passed = 0")
-    # On a server, writers would queue for the hour's row. There the totals are added up when read.
-    if op.get_bind().dialect.name == "sqlite":
-        _keep_hourly("traces", "@live = 1", "rough_ms", "failed")
-        calls = "@live = 1 AND @is_call = 1"
-        _keep_hourly("spans", calls, "model", "tokens_in tokens_out priced_usd unpriced")
-        on_traces = "@run_id = '' AND @trace_id != ''"
-        _keep_hourly("scores", on_traces, "name source rule", "value passed")
+    _keep_hourly("traces", "@live = 1", "rough_ms", "failed")
+    calls = "@live = 1 AND @is_call = 1"
+    _keep_hourly("spans", calls, "model", "tokens_in tokens_out priced_usd unpriced")
+    on_traces = "@run_id = '' AND @trace_id != ''"
+    _keep_hourly("scores", on_traces, "name source rule", "value passed")
     op.create_table(
         "assay_arrivals",
         sa.Column("org", _TEXT, primary_key=True),
@@ -110,7 +109,17 @@ def _keep_hourly(name: str, only: str, groups: str, summed: str) -> None:
     places = ["@org", "@time - @time % 3600000000", *(f"@{group}" for group in groups.split())]
     totals = {"row_count": "1"}
     for column in summed.split():
-        totals |= {column: f"coalesce(@{column}, 0)", f"{column}_count": f"(@{column} IS NOT NULL)"}
+        totals |= {
+            column: f"coalesce(@{column}, 0)",
+            f"{column}_count": f"CAST(@{column} IS NOT NULL AS int)",
+        }
+    keep = _by_rows if op.get_bind().dialect.name == "sqlite" else _by_statements
+    keep(table, only, keys, places, totals)
+
+
+def _by_rows(
+    table: str, only: str, keys: list[str], places: list[str], totals: dict[str, str]
+) -> None:
     key = ", ".join(keys)
     op.execute(
         f"CREATE TABLE {table}_hourly ({key}, {', '.join(totals)}, PRIMARY KEY ({key})) "
@@ -138,4 +147,45 @@ def _keep_hourly(name: str, only: str, groups: str, summed: str) -> None:
         op.execute(
             f"CREATE TRIGGER {table}_on_{event} AFTER {event} ON {table} WHEN {when} "
             f"BEGIN {steps} END"
+        )
+
+
+def _by_statements(
+    table: str, only: str, keys: list[str], places: list[str], totals: dict[str, str]
+) -> None:
+    """On PostgreSQL. Each transaction adds to the rows of a `lane` that no other is in, so that
+    writers never queue for an hour's row. Readers add the lanes up.
+    """
+    key = ", ".join(keys)
+    groups = ", ".join(f"{place} AS {name}" for name, place in zip(keys, places, strict=True))
+
+    def changes(rows: str, sign: str) -> str:
+        sums = ", ".join(f"{sign}sum(({total})::numeric) AS {n}" for n, total in totals.items())
+        order = ", ".join(str(number + 1) for number in range(len(keys)))
+        query = f"SELECT {groups}, own_lane AS lane, {sums} FROM {rows} WHERE {only}"
+        return f"{query} GROUP BY {order}".replace("@", "")
+
+    def add(rows: str, sign: str) -> str:
+        sums = ", ".join(f"{total} = kept.{total} + excluded.{total}" for total in totals)
+        return (
+            f"INSERT INTO {table}_hourly AS kept {changes(rows, sign)} "
+            f"ON CONFLICT ({key}, lane) DO UPDATE SET {sums};"
+        )
+
+    op.execute(f"CREATE TABLE {table}_hourly AS {changes(table, '').replace('own_lane', '0')}")
+    op.execute(f"ALTER TABLE {table}_hourly ADD PRIMARY KEY ({key}, lane)")
+    op.execute(
+        f"CREATE FUNCTION {table}_count() RETURNS trigger LANGUAGE plpgsql AS $$ "
+        "DECLARE own_lane int = 0; BEGIN "
+        f"WHILE NOT pg_try_advisory_xact_lock({_LANES_LOCK}, own_lane) "
+        "LOOP own_lane = own_lane + 1; END LOOP; "
+        f"IF TG_OP != 'INSERT' THEN {add('gone', '-')} END IF; "
+        f"IF TG_OP != 'DELETE' THEN {add('come', '')} END IF; "
+        "RETURN NULL; END $$"
+    )
+    come, gone = "NEW TABLE AS come", "OLD TABLE AS gone"
+    for event, rows in (("insert", come), ("update", f"{gone} {come}"), ("delete", gone)):
+        op.execute(
+            f"CREATE TRIGGER {table}_on_{event} AFTER {event} ON {table} REFERENCING {rows} "
+            f"FOR EACH STATEMENT EXECUTE FUNCTION {table}_count()"
         )
