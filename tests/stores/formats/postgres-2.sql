@@ -1,3 +1,12 @@
+CREATE FUNCTION public.assay_scores_count() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$ DECLARE own_lane int = 0; BEGIN WHILE NOT pg_try_advisory_xact_lock(1634956153, own_lane) LOOP own_lane = own_lane + 1; END LOOP; IF TG_OP != 'INSERT' THEN INSERT INTO assay_scores_hourly AS kept SELECT org AS org, time - time % 3600000000 AS time, name AS name, source AS source, rule AS rule, own_lane AS lane, -sum((1)::numeric) AS row_count, -sum((coalesce(value, 0))::numeric) AS value, -sum((CAST(value IS NOT NULL AS int))::numeric) AS value_count, -sum((coalesce(passed, 0))::numeric) AS passed, -sum((CAST(passed IS NOT NULL AS int))::numeric) AS passed_count FROM gone WHERE run_id = '' AND trace_id != '' GROUP BY 1, 2, 3, 4, 5 ON CONFLICT (org, time, name, source, rule, lane) DO UPDATE SET row_count = kept.row_count + excluded.row_count, value = kept.value + excluded.value, value_count = kept.value_count + excluded.value_count, passed = kept.passed + excluded.passed, passed_count = kept.passed_count + excluded.passed_count; END IF; IF TG_OP != 'DELETE' THEN INSERT INTO assay_scores_hourly AS kept SELECT org AS org, time - time % 3600000000 AS time, name AS name, source AS source, rule AS rule, own_lane AS lane, sum((1)::numeric) AS row_count, sum((coalesce(value, 0))::numeric) AS value, sum((CAST(value IS NOT NULL AS int))::numeric) AS value_count, sum((coalesce(passed, 0))::numeric) AS passed, sum((CAST(passed IS NOT NULL AS int))::numeric) AS passed_count FROM come WHERE run_id = '' AND trace_id != '' GROUP BY 1, 2, 3, 4, 5 ON CONFLICT (org, time, name, source, rule, lane) DO UPDATE SET row_count = kept.row_count + excluded.row_count, value = kept.value + excluded.value, value_count = kept.value_count + excluded.value_count, passed = kept.passed + excluded.passed, passed_count = kept.passed_count + excluded.passed_count; END IF; RETURN NULL; END $$;
+CREATE FUNCTION public.assay_spans_count() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$ DECLARE own_lane int = 0; BEGIN WHILE NOT pg_try_advisory_xact_lock(1634956153, own_lane) LOOP own_lane = own_lane + 1; END LOOP; IF TG_OP != 'INSERT' THEN INSERT INTO assay_spans_hourly AS kept SELECT org AS org, time - time % 3600000000 AS time, model AS model, own_lane AS lane, -sum((1)::numeric) AS row_count, -sum((coalesce(tokens_in, 0))::numeric) AS tokens_in, -sum((CAST(tokens_in IS NOT NULL AS int))::numeric) AS tokens_in_count, -sum((coalesce(tokens_out, 0))::numeric) AS tokens_out, -sum((CAST(tokens_out IS NOT NULL AS int))::numeric) AS tokens_out_count, -sum((coalesce(priced_usd, 0))::numeric) AS priced_usd, -sum((CAST(priced_usd IS NOT NULL AS int))::numeric) AS priced_usd_count, -sum((coalesce(unpriced, 0))::numeric) AS unpriced, -sum((CAST(unpriced IS NOT NULL AS int))::numeric) AS unpriced_count FROM gone WHERE live = 1 AND is_call = 1 GROUP BY 1, 2, 3 ON CONFLICT (org, time, model, lane) DO UPDATE SET row_count = kept.row_count + excluded.row_count, tokens_in = kept.tokens_in + excluded.tokens_in, tokens_in_count = kept.tokens_in_count + excluded.tokens_in_count, tokens_out = kept.tokens_out + excluded.tokens_out, tokens_out_count = kept.tokens_out_count + excluded.tokens_out_count, priced_usd = kept.priced_usd + excluded.priced_usd, priced_usd_count = kept.priced_usd_count + excluded.priced_usd_count, unpriced = kept.unpriced + excluded.unpriced, unpriced_count = kept.unpriced_count + excluded.unpriced_count; END IF; IF TG_OP != 'DELETE' THEN INSERT INTO assay_spans_hourly AS kept SELECT org AS org, time - time % 3600000000 AS time, model AS model, own_lane AS lane, sum((1)::numeric) AS row_count, sum((coalesce(tokens_in, 0))::numeric) AS tokens_in, sum((CAST(tokens_in IS NOT NULL AS int))::numeric) AS tokens_in_count, sum((coalesce(tokens_out, 0))::numeric) AS tokens_out, sum((CAST(tokens_out IS NOT NULL AS int))::numeric) AS tokens_out_count, sum((coalesce(priced_usd, 0))::numeric) AS priced_usd, sum((CAST(priced_usd IS NOT NULL AS int))::numeric) AS priced_usd_count, sum((coalesce(unpriced, 0))::numeric) AS unpriced, sum((CAST(unpriced IS NOT NULL AS int))::numeric) AS unpriced_count FROM come WHERE live = 1 AND is_call = 1 GROUP BY 1, 2, 3 ON CONFLICT (org, time, model, lane) DO UPDATE SET row_count = kept.row_count + excluded.row_count, tokens_in = kept.tokens_in + excluded.tokens_in, tokens_in_count = kept.tokens_in_count + excluded.tokens_in_count, tokens_out = kept.tokens_out + excluded.tokens_out, tokens_out_count = kept.tokens_out_count + excluded.tokens_out_count, priced_usd = kept.priced_usd + excluded.priced_usd, priced_usd_count = kept.priced_usd_count + excluded.priced_usd_count, unpriced = kept.unpriced + excluded.unpriced, unpriced_count = kept.unpriced_count + excluded.unpriced_count; END IF; RETURN NULL; END $$;
+CREATE FUNCTION public.assay_traces_count() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$ DECLARE own_lane int = 0; BEGIN WHILE NOT pg_try_advisory_xact_lock(1634956153, own_lane) LOOP own_lane = own_lane + 1; END LOOP; IF TG_OP != 'INSERT' THEN INSERT INTO assay_traces_hourly AS kept SELECT org AS org, time - time % 3600000000 AS time, rough_ms AS rough_ms, own_lane AS lane, -sum((1)::numeric) AS row_count, -sum((coalesce(failed, 0))::numeric) AS failed, -sum((CAST(failed IS NOT NULL AS int))::numeric) AS failed_count FROM gone WHERE live = 1 GROUP BY 1, 2, 3 ON CONFLICT (org, time, rough_ms, lane) DO UPDATE SET row_count = kept.row_count + excluded.row_count, failed = kept.failed + excluded.failed, failed_count = kept.failed_count + excluded.failed_count; END IF; IF TG_OP != 'DELETE' THEN INSERT INTO assay_traces_hourly AS kept SELECT org AS org, time - time % 3600000000 AS time, rough_ms AS rough_ms, own_lane AS lane, sum((1)::numeric) AS row_count, sum((coalesce(failed, 0))::numeric) AS failed, sum((CAST(failed IS NOT NULL AS int))::numeric) AS failed_count FROM come WHERE live = 1 GROUP BY 1, 2, 3 ON CONFLICT (org, time, rough_ms, lane) DO UPDATE SET row_count = kept.row_count + excluded.row_count, failed = kept.failed + excluded.failed, failed_count = kept.failed_count + excluded.failed_count; END IF; RETURN NULL; END $$;
 CREATE TABLE public.assay_alignments (
     org text NOT NULL COLLATE pg_catalog."C",
     judge text NOT NULL COLLATE pg_catalog."C",
@@ -90,6 +99,19 @@ CREATE TABLE public.assay_scores (
     dataset text COLLATE pg_catalog."C",
     body bytea
 );
+CREATE TABLE public.assay_scores_hourly (
+    org text NOT NULL COLLATE pg_catalog."C",
+    "time" bigint NOT NULL,
+    name text NOT NULL COLLATE pg_catalog."C",
+    source text NOT NULL COLLATE pg_catalog."C",
+    rule text NOT NULL COLLATE pg_catalog."C",
+    lane integer NOT NULL,
+    row_count numeric,
+    value numeric,
+    value_count numeric,
+    passed numeric,
+    passed_count numeric
+);
 CREATE TABLE public.assay_spans (
     org text NOT NULL COLLATE pg_catalog."C",
     trace_id text NOT NULL COLLATE pg_catalog."C",
@@ -109,6 +131,21 @@ CREATE TABLE public.assay_spans (
     unpriced smallint,
     body bytea,
     live smallint DEFAULT '0'::smallint
+);
+CREATE TABLE public.assay_spans_hourly (
+    org text NOT NULL COLLATE pg_catalog."C",
+    "time" bigint NOT NULL,
+    model text NOT NULL COLLATE pg_catalog."C",
+    lane integer NOT NULL,
+    row_count numeric,
+    tokens_in numeric,
+    tokens_in_count numeric,
+    tokens_out numeric,
+    tokens_out_count numeric,
+    priced_usd numeric,
+    priced_usd_count numeric,
+    unpriced numeric,
+    unpriced_count numeric
 );
 CREATE TABLE public.assay_store_version (
     version_num character varying(32) NOT NULL
@@ -131,6 +168,15 @@ CREATE TABLE public.assay_traces (
     live smallint DEFAULT '0'::smallint,
     failed smallint DEFAULT '0'::smallint,
     rough_ms double precision DEFAULT '0'::double precision
+);
+CREATE TABLE public.assay_traces_hourly (
+    org text NOT NULL COLLATE pg_catalog."C",
+    "time" bigint NOT NULL,
+    rough_ms double precision NOT NULL,
+    lane integer NOT NULL,
+    row_count numeric,
+    failed numeric,
+    failed_count numeric
 );
 CREATE TABLE public.assay_trials (
     org text NOT NULL COLLATE pg_catalog."C",
@@ -167,6 +213,7 @@ INSERT INTO public.assay_store_version VALUES ('0002');
 INSERT INTO public.assay_traces VALUES ('local', 'run-1/a#0', 0, 1790000000000000, 0, 'replies', 'system', 'run-1', '', 'replies', 'a', '', '', '\x7b2274726163655f6964223a2272756e2d312f612330222c2274696d657374616d70223a313739303030303030302e302c226e616d65223a227265706c696573222c22696e707574223a2268656c6c6f222c226f7574707574223a22c3a95c7530303030222c226475726174696f6e5f6d73223a352e302c226d6f64656c223a22736d616c6c222c2272756e5f6964223a2272756e2d31222c2264617461736574223a227265706c696573222c2263617365223a2261227d', 0, 0, 0);
 INSERT INTO public.assay_traces VALUES ('local', 'run-1/b#0', 0, 1790000000000000, 0, 'replies', 'system', 'run-1', '', 'replies', 'b', '', '', '\x7b2274726163655f6964223a2272756e2d312f622330222c2274696d657374616d70223a313739303030303030302e302c226e616d65223a227265706c696573222c22696e707574223a2268656c6c6f222c226f7574707574223a226e6f222c226475726174696f6e5f6d73223a352e302c2272756e5f6964223a2272756e2d31222c2264617461736574223a227265706c696573222c2263617365223a2262227d', 0, 0, 0);
 INSERT INTO public.assay_traces VALUES ('local', 'ingested', 1790000000000000, 1790000000000000, 0, 'chat', 'system', '', '', '', '', '', '', '\x7b2274726163655f6964223a22696e676573746564222c2274696d657374616d70223a313739303030303030302e302c226e616d65223a2263686174227d', 1, 0, 0);
+INSERT INTO public.assay_traces_hourly VALUES ('local', 1789999200000000, 0, 0, 1, 0, 1);
 INSERT INTO public.assay_trials VALUES ('local', 'run-1', 0, 0, '\x7b2263617365223a2261222c22726570656174223a302c22636173655f68617368223a2265663439373661613536363335636434222c22737461747573223a2270617373222c227374617274223a313739303030303030302e302c226475726174696f6e5f6d73223a352e302c226f7574707574223a22c3a95c7530303030222c22636865636b73223a7b226578616374223a7b22737461747573223a2270617373222c2273636f7265223a312e307d7d2c227370616e73223a5b7b226f705f6964223a2261736b222c226f705f6e616d65223a2261736b222c226f705f66756c6c5f6e616d65223a2261736b222c226f705f74797065223a226c6c6d222c227374617274223a313739303030303030302e302c226475726174696f6e5f6d73223a31302e302c226d6f64656c223a22736d616c6c222c2270726f7669646572223a226f70656e6169222c227573616765223a7b2263616c6c73223a312c22746f6b656e735f696e223a3130302c22746f6b656e735f6f7574223a32302c227072696365645f757364223a302e32357d7d5d7d');
 INSERT INTO public.assay_trials VALUES ('local', 'run-1', 404, 0, '\x7b2263617365223a2262222c22726570656174223a302c22636173655f68617368223a2265663439373661613536363335636434222c22737461747573223a226661696c222c227374617274223a313739303030303030302e302c226475726174696f6e5f6d73223a352e302c226f7574707574223a226e6f222c22636865636b73223a7b226578616374223a7b22737461747573223a226661696c222c2273636f7265223a302e307d7d7d');
 ALTER TABLE ONLY public.assay_alignments
@@ -185,12 +232,18 @@ ALTER TABLE ONLY public.assay_monitors
     ADD CONSTRAINT assay_monitors_pkey PRIMARY KEY (org, name);
 ALTER TABLE ONLY public.assay_revisions
     ADD CONSTRAINT assay_revisions_pkey PRIMARY KEY (org, score_id, "time");
+ALTER TABLE ONLY public.assay_scores_hourly
+    ADD CONSTRAINT assay_scores_hourly_pkey PRIMARY KEY (org, "time", name, source, rule, lane);
 ALTER TABLE ONLY public.assay_scores
     ADD CONSTRAINT assay_scores_pkey PRIMARY KEY (org, score_id);
+ALTER TABLE ONLY public.assay_spans_hourly
+    ADD CONSTRAINT assay_spans_hourly_pkey PRIMARY KEY (org, "time", model, lane);
 ALTER TABLE ONLY public.assay_spans
     ADD CONSTRAINT assay_spans_pkey PRIMARY KEY (org, trace_id, op_id, "time");
 ALTER TABLE ONLY public.assay_store_version
     ADD CONSTRAINT assay_store_version_pkc PRIMARY KEY (version_num);
+ALTER TABLE ONLY public.assay_traces_hourly
+    ADD CONSTRAINT assay_traces_hourly_pkey PRIMARY KEY (org, "time", rough_ms, lane);
 ALTER TABLE ONLY public.assay_traces
     ADD CONSTRAINT assay_traces_pkey PRIMARY KEY (org, trace_id);
 ALTER TABLE ONLY public.assay_trials
@@ -222,3 +275,12 @@ CREATE INDEX assay_traces_by_run_name ON public.assay_traces USING btree (org, r
 CREATE INDEX assay_traces_by_session_id ON public.assay_traces USING btree (org, session_id, "time", trace_id) WHERE (session_id <> ''::text);
 CREATE INDEX assay_traces_by_time ON public.assay_traces USING btree (org, "time", trace_id);
 CREATE INDEX assay_traces_by_user_id ON public.assay_traces USING btree (org, user_id, "time", trace_id) WHERE (user_id <> ''::text);
+CREATE TRIGGER assay_scores_on_delete AFTER DELETE ON public.assay_scores REFERENCING OLD TABLE AS gone FOR EACH STATEMENT EXECUTE FUNCTION public.assay_scores_count();
+CREATE TRIGGER assay_scores_on_insert AFTER INSERT ON public.assay_scores REFERENCING NEW TABLE AS come FOR EACH STATEMENT EXECUTE FUNCTION public.assay_scores_count();
+CREATE TRIGGER assay_scores_on_update AFTER UPDATE ON public.assay_scores REFERENCING OLD TABLE AS gone NEW TABLE AS come FOR EACH STATEMENT EXECUTE FUNCTION public.assay_scores_count();
+CREATE TRIGGER assay_spans_on_delete AFTER DELETE ON public.assay_spans REFERENCING OLD TABLE AS gone FOR EACH STATEMENT EXECUTE FUNCTION public.assay_spans_count();
+CREATE TRIGGER assay_spans_on_insert AFTER INSERT ON public.assay_spans REFERENCING NEW TABLE AS come FOR EACH STATEMENT EXECUTE FUNCTION public.assay_spans_count();
+CREATE TRIGGER assay_spans_on_update AFTER UPDATE ON public.assay_spans REFERENCING OLD TABLE AS gone NEW TABLE AS come FOR EACH STATEMENT EXECUTE FUNCTION public.assay_spans_count();
+CREATE TRIGGER assay_traces_on_delete AFTER DELETE ON public.assay_traces REFERENCING OLD TABLE AS gone FOR EACH STATEMENT EXECUTE FUNCTION public.assay_traces_count();
+CREATE TRIGGER assay_traces_on_insert AFTER INSERT ON public.assay_traces REFERENCING NEW TABLE AS come FOR EACH STATEMENT EXECUTE FUNCTION public.assay_traces_count();
+CREATE TRIGGER assay_traces_on_update AFTER UPDATE ON public.assay_traces REFERENCING OLD TABLE AS gone NEW TABLE AS come FOR EACH STATEMENT EXECUTE FUNCTION public.assay_traces_count();
