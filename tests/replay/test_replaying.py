@@ -118,6 +118,7 @@ def test_the_newest_run_is_replayed_so_each_edit_costs_only_itself(server, ask):
 
 
 def test_a_named_run_may_be_a_folder_or_only_in_the_store(server, ask, tmp_path):
+    Path("assay.toml").write_text('scores = "score_store:s"\n[score_store.s]\npath = "scores"\n')
     live = run(ask)
     said = outputs(live)
     run(ask)
