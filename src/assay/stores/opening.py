@@ -22,7 +22,10 @@ BACKENDS = {
     "clickhouse": "assay.stores.clickhouse.connecting",
     "assay": "assay.stores.remote.store",
 }
-"""Each module has `connect(settings: Mapping[str, Any], project: Project) -> ScoreStore`."""
+"""Each module has `connect(settings: Mapping[str, Any], project: Project) -> ScoreStore`.
+
+A fixture in tests/stores/conftest.py puts a new backend under the contract tests.
+"""
 
 _NAMED = "score_store:"
 
