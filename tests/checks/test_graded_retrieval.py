@@ -3,7 +3,7 @@ import random
 import pytest
 from sklearn.metrics import ndcg_score
 
-from assay import ndcg, recall_at_k
+from assay import Dataset, Eval, ndcg, recall_at_k
 from assay.core.errors import EvaluatorError
 
 
@@ -45,3 +45,18 @@ def test_joined_ids_are_an_error_that_shows_the_list(expected):
 def test_a_grade_is_a_number_of_at_least_zero(grade):
     with pytest.raises(EvaluatorError, match="grades of 0 or more"):
         ndcg(5)(["d1"], {"d1": grade})
+
+
+@pytest.mark.parametrize("check", [recall_at_k, ndcg])
+def test_a_blank_cell_names_no_document(check):
+    assert check(2)(["a"], ["a", "", " "]).score == 1
+    assert check(2)([""], " ").status == "skip"
+
+
+def test_a_row_with_a_blank_column_of_documents_is_skipped(sandbox):
+    sandbox.write("cases.csv", "id,question,answer,docs\na,q1,yes,d1\nb,q2,no,\n")
+    cases = Dataset("cases.csv", input="question", expected=["answer", "docs"])
+    run = Eval(
+        "e", lambda _: {"docs": ["d1"]}, cases, [recall_at_k(1, "docs", name="r")]
+    ).run_sync()
+    assert [run.verdicts[id].checks["r"].status for id in "ab"] == ["pass", "skip"]

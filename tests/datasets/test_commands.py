@@ -117,3 +117,26 @@ def test_the_example_passes_until_it_stops_fixing_typos(box, tmp_path):
     assert (again["gate"]["verdict"], again["comparison"]["cases"]) == ("pass", 406)
     box.edit("bot.py", "FIX_TYPOS = True", "FIX_TYPOS = False")
     assert run("--baseline", "latest", exit=1)["gate"]["verdict"] == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "warning"),
+    [
+        ("Billing", "billing ", "expected value 'billing ' is also spelt 'Billing'"),
+        ("late_fee", "Late fee", "expected value 'Late fee' is also spelt 'late_fee'"),
+        ({"queue": "A"}, {"queue": "a"}, "expected.queue value 'a' is also spelt 'A'"),
+        (["a", "b"], ["B"], "expected value 'B' is also spelt 'b'"),
+        ({"x": "A"}, {"y": "a"}, None),
+        ("-5", "5", None),
+    ],
+)
+def test_validate_finds_an_expected_label_that_is_spelt_two_ways(box, one, other, warning):
+    box.cases([{"input": 1, "expected": one}, {"input": 2, "expected": other}])
+    printed = box.assay("dataset", "validate", "cases")
+    assert warning in printed if warning else "warning" not in printed
+
+
+def test_one_column_can_be_both_the_expected_value_and_a_tag(sandbox):
+    sandbox.write("tickets.csv", "Text,Queue\nhacked,security\n")
+    [case] = Dataset("tickets.csv", input="Text", expected="Queue", tags="Queue")
+    assert (case.expected, case.tags) == ("security", ("security",))

@@ -71,7 +71,7 @@ def test_cases_go_there_and_back_without_loss(dataset, org, tmp_path):
     dataset("pull", "faq")
     assert list(Dataset("dataset:faq").all_cases()) == list(Dataset("faq.jsonl").all_cases())
     assert org.get("/datasets/faq")["description"] == "kept"
-    assert "Wrote 0 cases" in dataset("pull", "faq")
+    assert "faq.jsonl is up to date" in dataset("pull", "faq")
     assert "no dataset 'absent'" in dataset("pull", "absent", exit_code=2)
     org.dataset("empty")
     assert "'empty' has no items" in dataset("pull", "empty", exit_code=2)

@@ -104,6 +104,8 @@ def validate(found: Dataset, as_json: bool) -> None:
             print_line(whole_row_notice(result.whole_row_fields))
         archived = f", {result.archived:,} archived" if result.archived else ""
         problems = counted(len(result.problems), "problem") if result.problems else "no problems"
+        if result.warnings:
+            problems += f", {counted(len(result.warnings), 'warning')}"
         print_line(f"{result.dataset}: {counted(result.cases, 'valid case')}{archived}, {problems}")
     if result.problems:
         raise click.exceptions.Exit(1)

@@ -87,7 +87,10 @@ def pull(
     with closing(_service(store, url)) as service:
         dataset = _dataset_at(target, to or name)
         pulled = syncing.pull(service, name, dataset, restore=restore, prefer=prefer)
-    print_line(f"Wrote {counted(pulled.written, 'case')} to {target}")
+    if pulled.written:
+        print_line(f"Wrote {counted(pulled.written, 'case')} to {target}")
+    else:
+        print_line(f"{target} is up to date: the service has nothing new.")
     if pulled.newer_here:
         kept = counted(pulled.newer_here, "case")
         print_line(f"Kept {kept} that you added or edited. `assay dataset push` sends them.")

@@ -144,7 +144,8 @@ def _relevant(expected: Any, key: str) -> Grades:
             "`expected` must be the relevant document's id, a list of them, or an object that maps "
             f"ids to grades of 0 or more: {preview(expected)}"
         )
-    return {id: float(grade) for id, grade in zip(ids, grades, strict=True) if grade}
+    # A blank cell of a table names no document.
+    return {id: float(grade) for id, grade in zip(ids, grades, strict=True) if grade and id.strip()}
 
 
 def _refuse_joined_ids(expected: Any, relevant: Grades, ranking: list[str]) -> None:

@@ -1,8 +1,10 @@
 """Lists a dataset's problems, and what looks like a mistake in it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 from msgspec import UNSET, Struct
 
@@ -14,6 +16,9 @@ from assay.datasets.leaks import holds_an_answer
 from assay.datasets.reading import Reading
 from assay.datasets.rows import loosely
 from assay.evaluators.case_checks import require_runnable
+
+_LONGEST_LABEL = 60
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])")
 
 
 class Finding(Struct, frozen=True, gc=False):
@@ -90,10 +95,24 @@ def _likely_mistakes(case: Case, earlier_hashes: set[str]) -> Iterator[str]:
 
 
 def _respellings(case: Case, spellings: dict[tuple[str, str], str]) -> Iterator[str]:
-    for field, labels in (("tag", case.tags), ("split", [case.split]), ("cluster", [case.cluster])):
-        for label in labels:
-            if label and (first := spellings.setdefault((field, loosely(label)), label)) != label:
+    named = [("tag", tag) for tag in case.tags] + [("split", case.split), ("cluster", case.cluster)]
+    for field, label in chain(named, _labels_in(case.expected, "expected")):
+        if label and label.strip():
+            key = field, _BETWEEN_WORDS.sub(" ", loosely(label))
+            if (first := spellings.setdefault(key, label)) != label:
                 yield f"the {field} {label!r} is also spelt {first!r}"
+
+
+def _labels_in(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    """The texts in an expected value that are short enough to be a class, each with its place."""
+    if isinstance(value, str) and len(value) <= _LONGEST_LABEL:
+        yield f"{path} value", value
+    elif isinstance(value, dict):
+        for key, part in value.items():
+            yield from _labels_in(part, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _labels_in(item, path)
 
 
 def _warning(reading: Reading, message: str, lines: list[int]) -> Finding:
