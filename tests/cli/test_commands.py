@@ -191,3 +191,10 @@ def test_flags_that_could_not_work_are_refused(project):
     assert "at most 10,000" in project.assay("run", "e", "--repeats", 10**11, exit=2)
     assert "There is no run" in project.assay("report", "x" * 300, exit=2)
     assert "--strict could never fail" in project.assay("compare", "e", "e", "--strict", exit=2)
+
+
+@pytest.mark.parametrize("file", ["src/shop/__init__.py", "src/shop.py"])
+def test_a_package_under_src_that_is_not_installed_gets_a_hint(sandbox, file):
+    sandbox.write(file, "")
+    sandbox.write("evals.py", "import shop")
+    assert "set PYTHONPATH=src" in " ".join(sandbox.assay("run", exit=2).split())

@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -213,8 +214,29 @@ def test_variant_chooses_among_values_and_adds_keys():
         ("e--rate-2--shift-0", 3),
         ("e--rate-2--shift-1", 0),
     ]
-    with pytest.raises(UsageError, match="no variant with rate=3"):
-        eval.run_sync(variant={"rate": 3})
+    assert [run.experiment.eval for run in eval.run_sync(variant={"rate": 3})] == ["e--rate-3"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "typed", "given"),
+    [(["a", "b"], "4.1", "4.1"), ([0, 0.5], "0.7", 0.7), ([Path("a.md")], "b.md", Path("b.md"))],
+)
+def test_a_new_value_of_a_declared_key_is_of_the_same_kind(declared, typed, given):
+    def target(_, model):
+        return model == given
+
+    eval = Eval(
+        "e", target, [{"input": 1, "expected": True}], [exact()], variants={"model": declared}
+    )
+    group = eval.run_sync(variant=[f"model={declared[0]}", f"model={typed}"])
+    assert [run.summary.passed for run in group] == [0, 1]
+
+
+@pytest.mark.parametrize("declared", [{"short": "Be brief."}, [str.upper]])
+def test_text_cannot_stand_for_a_named_value_or_an_object(declared):
+    eval = Eval("e", lambda _, how: 1, [{"input": 1}], [exact()], variants={"how": declared})
+    with pytest.raises(UsageError, match="no variant with how=shrot"):
+        eval.run_sync(variant="how=shrot")
 
 
 def test_models_and_prompts_are_compared_with_no_function(sandbox, server, monkeypatch):

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import cache_from_source
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -41,7 +42,9 @@ def import_project_module(name: str, root: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         register_environment_secrets()
         problem = f"Importing {name!r} failed with {describe_failure(error)}"
-        raise ConfigError(f"{problem}\n{shadowing(root)}".strip()) from error
+        raise ConfigError(
+            f"{problem}\n{_off_the_path(error, root) or shadowing(root)}".strip()
+        ) from error
     finally:
         register_environment_secrets()  # It may have loaded a `.env` file.
 
@@ -57,6 +60,19 @@ def _noting_effects() -> Iterator[None]:
     variables_set_by_imports.update(os.environ.items() - variables.items())
     added = set(sys.path) - search_path
     paths_added_by_imports.update(str(Path(entry).absolute()) for entry in added)
+
+
+def _off_the_path(error: BaseException, root: Path) -> str:
+    """A sentence on a missing module that is one folder down, as in a `src/` layout."""
+    if not isinstance(error, ModuleNotFoundError) or not (error.name or "").isidentifier():
+        return ""
+    for source in chain(root.glob(f"[!.]*/{error.name}.py"), root.glob(f"[!.]*/{error.name}/*.py")):
+        folder = source.relative_to(root).parts[0]
+        return (
+            f"{error.name!r} is in {folder}/, which is not on Python's path. Install the project, "
+            f"as with `pip install -e .`, or set PYTHONPATH={folder}."
+        )
+    return ""
 
 
 def shadowing(root: Path) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from itertools import islice, product
 from math import prod
+from pathlib import Path, PurePath
 from typing import Any
 
 from assay.core.arguments import option
@@ -88,7 +89,7 @@ def chosen_values(given: Iterable[str] | Mapping[str, Any]) -> dict[str, list[An
 
 
 def narrowed_grid(eval: str, grid: Grid, chosen: Mapping[str, list[Any]]) -> Grid:
-    """A key of the grid keeps only the chosen values, and any other key is added with them."""
+    """Each chosen key has just the chosen values, whether or not the grid had it or them."""
     grid = dict(grid)
     for key, values in chosen.items():
         if key not in grid:
@@ -99,15 +100,30 @@ def narrowed_grid(eval: str, grid: Grid, chosen: Mapping[str, list[Any]]) -> Gri
                 )
             grid |= read_grid(None, {key: list(map(_typed, values))})
             continue
-        known = grid[key]
-        labels = [_label_among(known, value) for value in values]
-        for label in (label for label in labels if label not in known):
-            raise UsageError(
-                f"The eval {eval!r} has no variant with {key}={label}. It has "
-                f"{', '.join(known)}.{did_you_mean(label, known)} To try another, add it there."
-            )
-        grid[key] = {label: known[label] for label in labels}
+        known, grid[key] = grid[key], {}
+        for value in values:
+            if (label := _label_among(known, value)) in known:
+                grid[key][label] = known[label]
+            else:
+                grid[key] |= _labelled(key, [_new_value(eval, key, known, value)])
     return checked_size(grid)
+
+
+def _new_value(eval: str, key: str, known: Mapping[str, Any], given: Any) -> Any:
+    """A value of the same kind as the declared ones. Text cannot stand for a name or an object."""
+    if key != GRAPH and not isinstance(given, str):
+        return given
+    plain = str | int | float | PurePath | None
+    if key == GRAPH or not all(
+        isinstance(value, plain) and _label(key, value) == label for label, value in known.items()
+    ):
+        raise UsageError(
+            f"The eval {eval!r} has no variant with {key}={given}. It has {', '.join(known)}."
+            f"{did_you_mean(str(given), known)} Those are names, so add another in the code."
+        )
+    if all(isinstance(value, PurePath) for value in known.values()):
+        return Path(given)
+    return given if all(isinstance(value, str) for value in known.values()) else _typed(given)
 
 
 def _label_among(known: Mapping[str, Any], wanted: Any) -> str:
