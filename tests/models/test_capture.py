@@ -22,7 +22,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import set_span_in_context
 
-from assay import Eval, budget, graph, llm
+from assay import Eval, Gate, budget, graph, llm
 from assay.core.spans import Usage
 from assay.tracing.messages import requests_in
 from tests.support import model_server
@@ -417,3 +417,22 @@ def test_a_report_that_is_dated_before_its_streams_request_counts_once(server):
 
     (call,) = calls_of(target)
     assert call.usage.tokens == 15
+
+
+def test_a_stream_without_its_usage_is_not_blamed_on_the_price(server):
+    def target(_):
+        return len(list(ask(sdk(server), stream=True)))
+
+    checks = budget(cost_usd=1, name="cost"), budget(tokens=99, name="tokens")
+    result, _ = run(target, *checks)
+    gated = Eval(
+        "gated", target, [{"input": 1}], [lambda: True], gate=Gate(threshold={"cost_usd": 1})
+    )
+    said = [
+        *(result.verdicts["0"].checks[name].reason for name in ("cost", "tokens")),
+        str(run(target)[0]),
+        " ".join(gated.run_sync().gate.reasons),
+        " ".join(run(target, cases=9, concurrency=1, max_cost=5)[0].gate.reasons),
+    ]
+    for text in said:
+        assert "include_usage" in text and "price" not in text

@@ -29,6 +29,9 @@ It is also the `source` of a model call that was known only by its address."""
 FUNCTION = "function"
 """The `provider` of a call to a function that stands in for a model."""
 
+ASK_FOR_USAGE = 'A stream must ask for it, with stream_options={"include_usage": True}'
+"""The fix for a reply that came without its usage."""
+
 MAX_NESTING = 256
 """How many enclosing spans are looked at, so that a very deep trace stays quick to read."""
 
@@ -45,10 +48,12 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     priced_usd: float = 0.0
     """The cost of the calls whose price is known."""
     unpriced: int = 0
-    """How many calls have no known price."""
+    """How many calls have no known cost."""
     replayed: int = 0
     replayed_usd: float = 0.0
     """The part of `calls`, and of `priced_usd`, that an earlier run's replies answered."""
+    unreported: int = 0
+    """How many replies came without their usage, as a stream does unless it is asked."""
 
     @property
     def tokens(self) -> int:
@@ -78,6 +83,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             self.unpriced + other.unpriced,
             self.replayed + other.replayed,
             self.replayed_usd + other.replayed_usd,
+            self.unreported + other.unreported,
         )
 
 

@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator
 
 from assay.core.errors import EvaluatorError, UsageError
-from assay.core.spans import LLM, ancestors
+from assay.core.spans import ASK_FOR_USAGE, LLM, ancestors
 from assay.core.trials import PASSED, UNTIMED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator, builtin
 from assay.tracing.view import OpRow, TraceView
 
 _TIMES = {"ms", "first_token_ms"}
-_NO_USAGE = 'was streamed without its usage. Ask for stream_options={"include_usage": True}'
 
 
 def budget(
@@ -91,17 +90,18 @@ def _unknowns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
     unpriced = [call for call in calls if call.cost_usd is None]
     if "cost_usd" in limits and (unknown := unpriced + _unmetered(trace)):
         model = unknown[0].model or unknown[0].op_name
-        lack = (
-            "has no price"
-            if unknown[0].first_token_ms is None or _tokens(unknown[0])
-            else _NO_USAGE
-        )
+        lack = f"reported no usage{_fix(unknown[0])}" if _fix(unknown[0]) else "has no price"
         yield f"The cost is unknown, since a call to {model!r} {lack}."
     # A `FakeModel` really does use none.
     answered = [call for call in calls if call.status == "ok" or call.cost_usd is None]
     uncounted = [call for call in answered if not _tokens(call) and call.provider != "fake"]
     if "tokens" in limits and (unknown := uncounted + _unmetered(trace)):
-        yield f"The tokens are unknown, since a call to {unknown[0].op_name!r} reported none."
+        name, fix = unknown[0].op_name, _fix(unknown[0])
+        yield f"The tokens are unknown, since a call to {name!r} reported none{fix}."
+
+
+def _fix(call: OpRow) -> str:
+    return f". {ASK_FOR_USAGE}" if call.usage and call.usage.unreported else ""
 
 
 def _tokens(call: OpRow) -> int:

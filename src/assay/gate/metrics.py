@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from assay.core.measures import UNIT_SCALE, Scale
 from assay.core.results import CheckCounts, Estimate, GateVerdict, Measured, Unit
+from assay.core.spans import ASK_FOR_USAGE
 from assay.core.tally import ERROR, FAIL, PASS, REPLAYED, SCORE, SKIP, Columns, Tally
 from assay.core.text import counted
 from assay.core.trials import UNTIMED
@@ -286,6 +287,8 @@ class ModelUse(Amount):
             lack = (
                 "no known price. Set its `prices`" if self.unit == "usd" else "reported no tokens"
             )
+            if tally.spending.system.unreported:
+                lack = f"reported no usage. {ASK_FOR_USAGE}"
             return Gap(
                 "error", f"{unknown} {counted(trials, 'trial')} used a model that has {lack}."
             )

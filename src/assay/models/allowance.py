@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct
 
 from assay.core.errors import UsageError
+from assay.core.spans import ASK_FOR_USAGE
 from assay.models import background
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Allowance(Protocol):
     async def admit(self, quota: Quota, tokens: int) -> None:
         """Wait until the quota has room for one request of about this many tokens."""
 
-    def charge(self, model: str, usd: float | None) -> None:
+    def charge(self, model: str, usd: float | None, unreported: bool = False) -> None:
         """Count a finished call. None is an unknown price."""
 
 
@@ -56,7 +57,7 @@ class LocalAllowance:
             raise UsageError(f"max_cost is a number of dollars, 0 or more, not {max_cost!r}.")
         self.max_cost = max_cost
         self.spent_usd = spent_usd
-        self._unpriced: str | None = None
+        self._cost_unknown: str | None = None
         self._lock = threading.Lock()
         self._buckets: dict[tuple[str, str, float], AsyncLimiter] = {}
 
@@ -64,15 +65,16 @@ class LocalAllowance:
     def exhausted(self) -> str | None:
         if self.max_cost is None:
             return None
-        if self._unpriced is not None:
-            return unpriced_reason(self._unpriced)
+        if self._cost_unknown is not None:
+            return self._cost_unknown
         if self.spent_usd >= self.max_cost:
             return f"The budget of ${self.max_cost:g} is spent (${self.spent_usd:.6g} so far)."
         return None
 
-    def charge(self, model: str, usd: float | None) -> None:
+    def charge(self, model: str, usd: float | None, unreported: bool = False) -> None:
         if usd is None:
-            self._unpriced = self._unpriced or model
+            reason = _unreported_reason if unreported else unpriced_reason
+            self._cost_unknown = self._cost_unknown or reason(model)
         else:
             with self._lock:
                 self.spent_usd += usd
@@ -101,5 +103,12 @@ def unpriced_reason(model: str) -> str:
         f"A budget cannot be kept, because the cost of calls to {model!r} is unknown. Give the "
         "model `prices = { input = ..., output = ... }`, in dollars a million tokens, in its "
         "[llm] table of assay.toml, or run without a budget. A streamed call must be read to its "
-        "end and report its usage, as `stream_options` can ask."
+        "end."
+    )
+
+
+def _unreported_reason(model: str) -> str:
+    return (
+        f"A budget cannot be kept, because a call to {model!r} reported no usage, so its cost is "
+        f"unknown. {ASK_FOR_USAGE}."
     )

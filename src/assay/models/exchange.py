@@ -142,6 +142,8 @@ class Exchange:
         reply, billing = api.read_reply(body)
         served = reply.model or asked
         usage = self._terms.pricer.price(reply.usage, served, asked, billing=billing)
+        if self.complete and not usage.tokens:
+            usage = replace(usage, unreported=1)
         priced: Reply = replace(reply, usage=usage, model=served)
         self.charge(priced)
         if self._recording and self.step and self.complete and self.answer is None:
@@ -151,4 +153,6 @@ class Exchange:
 
     def charge(self, reply: Reply) -> None:
         if self.answer is None:
-            self._session.allowance.charge(reply.model, reply.cost_usd)
+            self._session.allowance.charge(
+                reply.model, reply.cost_usd, bool(reply.usage.unreported)
+            )

@@ -144,7 +144,9 @@ class ModelSession:
             usage = self.terms(span.model, provider=span.provider).pricer.price(usage, span.model)
         elif not usage.tokens and span.status != "ok":
             usage = replace(usage, unpriced=0)  # As for Assay's own failed calls.
-        self.allowance.charge(span.model or span.op_name, usage.cost_usd)
+        elif not usage.tokens and span.provider != FUNCTION:
+            usage = replace(usage, unreported=1)
+        self.allowance.charge(span.model or span.op_name, usage.cost_usd, bool(usage.unreported))
         return replace(span, usage=usage)
 
     def terms(self, model: str, address: str = "", *, provider: str | None = None) -> Terms:

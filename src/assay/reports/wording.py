@@ -8,7 +8,7 @@ from assay.core.inline_data import with_file_names
 from assay.core.jsonform import encode
 from assay.core.measures import UNIT_SCALE
 from assay.core.results import Estimate, Measured, MetricChange, Unit
-from assay.core.spans import Usage
+from assay.core.spans import ASK_FOR_USAGE, Usage
 from assay.core.text import counted
 from assay.core.trials import Verdict
 from assay.gate import wording as gate_wording
@@ -115,9 +115,12 @@ def spending(usd: float | None, usage: Usage) -> str:
         if usage.cost_usd is not None:
             text += f" (with every call live, {dollars(usage.cost_usd)})"
     if usage.unpriced:
-        text += f"; no price for {counted(usage.unpriced, 'call')}"
+        lacking = {"price": usage.unpriced - usage.unreported, "usage": usage.unreported}
+        text += "".join(f"; no {x} for {counted(n, 'call')}" for x, n in lacking.items() if n > 0)
         if usage.priced_usd:
             text += f", {dollars(usage.priced_usd)} for the rest"
+        if usage.unreported:
+            text += f". {ASK_FOR_USAGE}"
     return text
 
 

@@ -25,9 +25,9 @@ class BorrowedAllowance(LocalAllowance):
     def exhausted(self) -> str | None:
         return self.announced or super().exhausted
 
-    def charge(self, model: str, usd: float | None) -> None:
-        super().charge(model, usd)
-        self._pipe.report(Charge(model, usd))
+    def charge(self, model: str, usd: float | None, unreported: bool = False) -> None:
+        super().charge(model, usd, unreported)
+        self._pipe.report(Charge(model, usd, unreported))
 
     async def admit(self, quota: Quota, tokens: int) -> None:
         number, answer = self._pipe.ask(Admission(quota, tokens))

@@ -40,7 +40,7 @@ class Lender:
 
     def handle(self, process: TrialProcess, report: messages.Report) -> None:
         if isinstance(report, messages.Charge):
-            self._allowance.charge(report.model, report.usd)
+            self._allowance.charge(report.model, report.usd, report.unreported)
         elif isinstance(report, messages.Ask):
             entry: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
             task = asyncio.create_task(self._lend(process, report, entry))

@@ -79,6 +79,7 @@ class Produced(_Report, frozen=True):
 class Charge(_Report, frozen=True):
     model: str
     usd: float | None
+    unreported: bool
 
 
 class Admission(_Report, frozen=True):
