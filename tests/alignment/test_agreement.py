@@ -141,3 +141,34 @@ def test_a_scripts_eval_keeps_labels_and_results_in_its_own_store(sandbox):
     assay.record_alignment(result)
     assert eval.run_sync().judges["polite"].labels == 2
     assert not (sandbox.root / ".assay/scores").exists() and "own.db" not in repr(result)
+
+
+def test_labels_hold_for_the_same_outputs_in_a_new_versions_run(judged):
+    eval = judged(WORDS)
+    labelled = eval.run_sync()
+    assay.add_labels("polite", people(), labelled)
+    stricter = judge(eval.evaluators[0].models[0], "The reply is very polite.", name="polite")
+    Eval("e", lambda text: text + "!" * (text == "good 0"), eval.dataset, [stricter]).run_sync()
+    result = assay.align(stricter)
+    assert (result.agreement.n, result.kappa, result.unpaired) == (39, 1, 1)
+    assert result.unjudged_runs == (labelled.run_id,)
+
+
+def test_labels_need_no_run_while_every_run_gave_the_same_outputs(judged):
+    eval = judged(WORDS)
+    eval.run_sync()
+    eval.run_sync()
+    assay.add_labels("polite", people())
+    assert assay.align("polite").validated
+    Eval("e", str.upper, eval.dataset, eval.evaluators).run_sync()
+    with pytest.raises(UsageError, match="Say which one was labelled"):
+        assay.add_labels("polite", people())
+
+
+@pytest.mark.parametrize(("labels", "said"), [(40, "contradict 'polite'"), (24, "not confirmed")])
+def test_a_report_tells_a_refuted_judge_from_an_unchecked_one(judged, labels, said):
+    eval = judged(WORDS)
+    given = dict(list(people(wrong=range(15)).items())[:labels])
+    assay.add_labels("polite", given, eval.run_sync())
+    assay.record_alignment(assay.align("polite"))
+    assert said in " ".join(str(eval.run_sync()).split())

@@ -107,7 +107,7 @@ def agent(request):
     question = request.messages[1]["content"]
     order = {"order_id": re.search(r"A\d+", question)[0]}
     results = [m["content"] for m in request.messages if m["role"] == "tool"]
-    if not results:
+    if not results or "no such order" in results[-1]:
         return Say(None, [("find_order", order)])
     if len(results) > 1:
         return "I have refunded your order."

@@ -116,7 +116,8 @@ def cards(page):
 def test_a_gated_check_lists_its_cases_though_they_failed_before(site):
     page = site.comparison("hidden")
     assert verdict(page).startswith("Regressed") and "No case got worse" not in words(page)
-    assert cards(page) == [f"c{n}" for n in range(25)]
+    rest = site.pages.page(page.xpath("//a[@rel='next']/@href")[0])
+    assert cards(page) + cards(rest) == [f"c{n}" for n in range(31)]
     assert "Cases that got worse on short (31)" in render(site.hidden.report, "terminal")
 
 

@@ -110,7 +110,14 @@ def test_the_comparison_opens_on_the_cases_of_the_metric_that_regressed(site):
     assert "See the 30 cases that got worse on short" in site.pages.text(site.hidden)
     text = site.pages.text(f"{site.hidden}/comparison")
     assert "Regressed" in text and "No case got worse" not in text
-    assert "These are the 25 worst of 30" in text and "100.0% before, 0.0% now" in text
+    first = site.pages.page(f"{site.hidden}/comparison")
+    pages = first, site.pages.page(first.xpath("//a[@rel='next']/@href")[0])
+    links = [
+        set(page.xpath("//section[@id='cases']//a[contains(@href, '/case?')]/@href"))
+        for page in pages
+    ]
+    assert [len(links[0]), len(links[1] - links[0])] == [20, 10]
+    assert "worst of" not in text and "100.0% before, 0.0% now" in text
     assert "No case passes less often" in site.pages.text(f"{site.hidden}/comparison", show="worse")
     text = site.pages.text(f"{site.graded}/comparison", metric="stars.kind")
     assert "5.00 before, 3.00 now" in text and "Terse." in text

@@ -68,7 +68,9 @@ def test_paging_shows_each_case_once_with_all_its_repeats(pages, runs, filters, 
 def test_a_comparison_marks_what_changed_in_each_flipped_case(pages, runs):
     gated = pages.page(f"{runs['shop']}/comparison")
     unlisted_first = sorted(range(25), key=lambda n: n % 3 > 0)
-    assert gated.xpath("//article//h3/a/text()") == [f"c{n}" for n in unlisted_first]
+    rest = pages.page(gated.xpath("//a[@rel='next']/@href")[0])
+    listed = [case for page in (gated, rest) for case in page.xpath("//article//h3/a/text()")]
+    assert listed == [f"c{n}" for n in unlisted_first]
     page = pages.page(f"{runs['shop']}/comparison", show="worse")
     assert page.xpath("//article//h3/a/text()") == [f"c{n}" for n in range(25) if n % 3]
     card = page.xpath("//article")[0]

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import pytest
 
-from assay import publish
+from assay import Eval, exact, publish
 from assay.server.catalog.database import Catalog
 from assay.server.catalog.keys import revoke_key
 from assay.server.pages.site import PAGES
@@ -13,6 +13,7 @@ from assay.stores.record import Record
 from tests.support.images import RED
 from tests.support.model_server import ModelServer
 from tests.support.pages import Pages, listed, words
+from tests.support.projects import numbered
 from tests.support.service import answer, service_in_thread
 
 QUERY = {"id": "i0", "judge": "quality", "name": "quality", "part": "output"}
@@ -155,3 +156,21 @@ def test_another_orgs_run_is_no_baseline_and_its_labels_do_not_show(service, pro
     [action] = mine.page(f"/runs/{old}/review").xpath("//form[@class='answer']/@action")
     assert "1 of 60 labelled" in mine.text(action, {"label": "pass"})
     assert " 0 of 60 labelled" in theirs.text(f"/runs/{old}/review")
+
+
+def test_any_number_of_archived_cases_are_told_from_removed_ones(service, sandbox):
+    org, rows = service.org(), numbered(620)
+    runs = []
+    for cases in (rows, rows[:10]):
+        sandbox.cases(cases, "d")
+        runs.append(Eval("e", int, "dataset:d", [exact()]).run_sync())
+        publish(runs[-1].path, org.store_setting)
+    # One case is gone from the dataset, and another's id now belongs to a different case.
+    stored = [*rows[:-2], rows[-2] | {"input": "another"}]
+    sandbox.cases([row | {"status": "archived"} for row in stored[10:]], "d")
+    sandbox.env["ASSAY_KEY"] = org.key
+    sandbox.assay("dataset", "push", "d", "--url", org.url)
+    text = signed_in(org).text(
+        f"/runs/{runs[1].run_id}/comparison", baseline=runs[0].run_id, show="unpaired", page=31
+    )
+    assert text.count("Archived") == 8 and text.count("Removed") == 2

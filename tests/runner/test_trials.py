@@ -5,6 +5,7 @@ import contextvars
 import dataclasses
 import datetime
 import functools
+import io
 import json
 import threading
 
@@ -13,7 +14,7 @@ import pydantic
 import pytest
 
 from assay import AssayError, Eval, Gate, exact, op, skip
-from assay.reports import write_reports
+from assay.reports import write_report, write_reports
 from tests.support.projects import numbered
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -479,3 +480,64 @@ def test_none_stands_for_the_default():
 def test_evaluators_in_another_form_get_a_message(evaluators, message):
     with pytest.raises(AssayError, match=message):
         Eval("e", same, numbered(1), evaluators).run_sync()
+
+
+def openai_chunk(text):
+    return {"object": "chat.completion.chunk", "choices": [{"delta": {"content": text}}]}
+
+
+@pytest.mark.parametrize("chunk", [str, openai_chunk])
+def test_a_users_check_and_the_reports_get_a_stream_as_one_text(chunk):
+    chunks = [chunk(text) for text in ("So sor", "ry, ", "no.")]
+
+    def short(output):
+        return len(output) < 10
+
+    def unapologetic(output):
+        return "sorry" not in output
+
+    def in_pieces(output, outputs):
+        return outputs == chunks == output and json.dumps(output) == '"So sorry, no."'
+
+    eval = Eval("e", lambda _: iter(chunks), numbered(1), [short, unapologetic, in_pieces])
+    result = eval.run_sync()
+    assert [v.status for v in only(result).checks.values()] == ["fail", "fail", "pass"]
+    assert result.rows()[0]["output"] == "So sorry, no."
+    assert "So sorry, no." in str(result)
+    for form in ("md", "html"):
+        write_report(result.report, form, written := io.BytesIO())
+        assert b"So sorry, no." in written.getvalue()
+
+
+def test_a_stream_of_empty_chunks_is_empty_text():
+    trial = only(run(lambda _: iter(["", ""]), evaluators=[lambda output: len(output) > 0]))
+    assert trial.status == "fail"
+
+
+def test_a_secret_that_is_split_among_chunks_is_masked(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", secret := "zq81-long-secret-7f3a9c2e")
+    result = run(lambda _: iter(["It is ", secret[:9], secret[9:]]))
+    assert only(result).whole_output.startswith("It is ")
+    assert secret[9:] not in json.dumps(only(result).output)
+
+
+def test_checks_of_the_trace_say_what_a_target_did_before_it_raised():
+    @op(type="tool")
+    def search():
+        return "nothing"
+
+    def loops(steps):
+        for _ in range(steps):
+            search()
+        raise RuntimeError("out of steps")
+
+    def few_tools(trace):
+        return {"passed": (calls := len(trace.tool_calls())) < 3, "reason": f"{calls} calls"}
+
+    cases = [{"id": f"c{n}", "input": n, "expected": 0} for n in (8, 9, 1)]
+    result = run(loops, cases, [exact(), few_tools])
+    assert (result.gate.exit_code, result.summary.errored) == (3, 3)
+    assert result.verdicts["c9"].error.endswith("\nUp to then, few_tools failed: 9 calls")
+    assert "few_tools" not in result.verdicts["c1"].error
+    assert "few_tools failed: 8 calls" in str(result)
+    assert [group.trials for group, _ in result.report.findings.errors] == [3]

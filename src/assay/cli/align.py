@@ -154,7 +154,7 @@ def _print_disagreements(found: tuple[Disagreement, ...], limit: int | None) -> 
         print_line(f"  {each.item.trace_id}  {sides}")
         details = {
             "input": preview(each.item.case.input),
-            "output": preview(each.item.trial.output),
+            "output": preview(each.item.trial.whole_output),
             "judge": each.reason,
             "people": each.comment,
         }

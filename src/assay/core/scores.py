@@ -147,6 +147,11 @@ class Score(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return UsageError(f"The score {self.name!r} {problem}.")
 
 
+MIN_KAPPA = 0.6
+MIN_LABELS = 30
+"""A judge is validated by that agreement, on this many labelled outputs."""
+
+
 class Alignment(Struct, frozen=True, kw_only=True):
     """How one version of a judge agreed with people's labels. "Positive" is a judge's PASS."""
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from assay.core.conversations import Dialogue
 from assay.core.spans import Span, Usage
+from assay.core.streams import joined
 from assay.core.text import valid_text
 
 TrialStatus = Literal["pass", "fail", "error"]
@@ -13,6 +14,10 @@ CheckStatus = Literal["pass", "fail", "error", "skip"]
 
 UNTIMED = 0.0
 """The `duration_ms` of a trial whose output was recorded elsewhere. Any other's is above it."""
+
+
+BEFORE_THE_ERROR = "\nUp to then, "
+"""In a trial's `error`, it parts the target's own from what checks of the trace found."""
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -96,6 +101,14 @@ class Trial(Struct, frozen=True, omit_defaults=True, gc=False):
     """The time until the first piece of an output that the target streamed."""
     output_has_files: bool = False
     """Whether `output` points to files that the record keeps apart. See `core.inline_data`."""
+
+    @property
+    def whole_output(self) -> Any:
+        """The output as checks and people read it: a stream's chunks are one text."""
+        if (self.yielded or 0) > 1 and isinstance(self.output, list):
+            text = joined(self.output)
+            return str(text) if isinstance(text, str) else self.output
+        return self.output
 
 
 class Yielded(list[Any]):

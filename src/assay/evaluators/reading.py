@@ -16,6 +16,7 @@ from assay.core.attachments import signed_type
 from assay.core.conversations import Transcript
 from assay.core.fields import dig
 from assay.core.jsonform import as_text, decode, to_json
+from assay.core.streams import StreamedText, joined
 from assay.core.thinking import without_thinking
 from assay.core.trials import Yielded
 from assay.tracing.messages import spoken_by_agent
@@ -37,7 +38,9 @@ _THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thin
 def answer_of(output: Any) -> Any:
     """A stream of text as one text, and text without its thinking. Other values are unchanged."""
     if isinstance(output, Yielded):
-        output = _joined(output)
+        output = joined(output)
+    if isinstance(output, StreamedText):
+        output = str(output)
     if isinstance(output, bytes) and not signed_type(output):
         with suppress(UnicodeDecodeError):
             output = output.decode()
@@ -73,8 +76,8 @@ def parsed(output: Any) -> Any:
     value = _decoded(answer.removeprefix("\ufeff"))
     if value is UNSET and "```" in answer:
         value = _fenced(answer)
-    if isinstance(output, Yielded) and not isinstance(value, dict | list):
-        return output
+    if isinstance(output, Yielded | StreamedText) and not isinstance(value, dict | list):
+        return output.chunks if isinstance(output, StreamedText) else output
     return answer if value is UNSET else value
 
 
@@ -93,24 +96,6 @@ def normal_value(value: Any) -> Any:
     if isinstance(value, dict):
         return {normal_value(key): normal_value(item) for key, item in value.items()}
     return [normal_value(item) for item in value] if isinstance(value, list) else value
-
-
-def _joined(chunks: Yielded) -> Any:
-    if all(isinstance(chunk, bytes) for chunk in chunks):
-        return b"".join(chunks)
-    texts = [chunk_text(chunk) for chunk in chunks]
-    if not any(texts) or not all(isinstance(text, str | None) for text in texts):
-        return chunks
-    return "".join(filter(None, texts))
-
-
-def chunk_text(chunk: Any) -> Any:
-    """The text of a chunk of OpenAI's or LangChain's. Anything else is unchanged."""
-    if isinstance(chunk, str | None):
-        return chunk
-    if dig(chunk, "object") == "chat.completion.chunk":
-        return dig(chunk, "choices.0.delta.content") or None
-    return dig(chunk, "content") if dig(chunk, "type") == "AIMessageChunk" else chunk
 
 
 def _without_thoughts(value: Any) -> Any:

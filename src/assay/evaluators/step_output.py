@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from assay.core.errors import did_you_mean
 from assay.core.inline_data import restored
 from assay.core.jsonform import digest, to_json
-from assay.core.trials import Verdict, Yielded
+from assay.core.streams import joined
+from assay.core.trials import Verdict
 from assay.evaluators.adapt import adapt
 from assay.evaluators.evaluator import CheckWrapper
 from assay.evaluators.verdicts import to_verdict, verdict_of_exception
@@ -45,8 +46,9 @@ class StepOutput(CheckWrapper):
             )
         # A copy, since the check may change what it is given, and the record holds the original.
         output = restored(to_json(step.outputs))
-        output = Yielded(output) if step.streamed and isinstance(output, list) else output
-        offered = {"output": output, "outputs": [output], "trace": trace, **from_case}
+        is_stream = step.streamed and isinstance(output, list) and bool(output)
+        whole = joined(output) if is_stream else output
+        offered = {"output": whole, "outputs": [output], "trace": trace, **from_case}
         arguments = {name: offered[name] for name in self._check.arguments if name in offered}
         try:
             answer = self._check.function(**arguments)

@@ -209,7 +209,7 @@ class Comparer:
             assured=paired.assured() if limit is not None and paired.table else None,
         )
         if target.slice is None:
-            change = replace(change, worst_cases=self._worst_cases(metric, sides))
+            change = replace(change, worst_cases=self._worst_cases(metric, sides, _WORST_LISTED))
             if isinstance(metric, Amount):
                 before = _quantiles(metric, sides.baseline, sides.there)
                 now = _quantiles(metric, tally, cases)
@@ -228,7 +228,13 @@ class Comparer:
         notes = {"comparable": unlike is None, "caveat": unlike or (gap and gap.reason) or slowed}
         return {at: replace(x, change=replace(x.change, **notes)) for at, x in found.items()}
 
-    def _worst_cases(self, metric: Metric, sides: Sides) -> tuple[Flip, ...]:
+    def worse_cases(self, tally: Tally, metric: Metric) -> tuple[Flip, ...]:
+        """Every case that got worse on a metric, of which a comparison keeps the first few."""
+        after = case_means(tally, metric.trial_values(tally))
+        sides = self.sides(tally, metric, after, with_result(after - self.before(metric)))
+        return self._worst_cases(metric, sides, None)
+
+    def _worst_cases(self, metric: Metric, sides: Sides, limit: int | None) -> tuple[Flip, ...]:
         gains = (sides.after - sides.before) * (1 if metric.higher_is_better else -1)
         worse = np.flatnonzero(gains.round(12) < 0)
         # Of equal drops, critical cases come first, and then those that no other list has.
@@ -236,7 +242,7 @@ class Comparer:
         passes = case_means(sides.candidate, rate.trial_values(sides.candidate))
         is_flip = (passes - self.before(rate))[cases].round(12) < 0
         is_ordinary = ~np.isin(cases, self._roster.critical)
-        worst = worse[np.lexsort((is_flip, is_ordinary, gains[worse]))[:_WORST_LISTED]]
+        worst = worse[np.lexsort((is_flip, is_ordinary, gains[worse]))[:limit]]
         return self._listed(sides.here[worst], sides.before[worst], sides.after[worst])
 
     def _flips(self, tally: Tally) -> tuple[Flip, ...]:

@@ -13,7 +13,8 @@ from assay.config import use_project
 from assay.core.cases import Case
 from assay.core.errors import UsageError
 from assay.core.jsonform import digest, encode, to_json
-from assay.core.trials import PASSED, Trial, Verdict, outputs_of
+from assay.core.streams import joined
+from assay.core.trials import PASSED, Trial, Verdict, Yielded, outputs_of
 from assay.datasets import case_from_row
 from assay.datasets.attaching import ProjectFiles
 from assay.evaluators.adapt import name_evaluators
@@ -46,7 +47,7 @@ class Got:
     def __init__(
         self, result: TargetResult, checks: dict[str, Verdict], add: Callable[[Any], Verdict]
     ) -> None:
-        self.output = result.output
+        self.output = joined(result.output) if type(result.output) is Yielded else result.output
         self.outputs = outputs_of(result.output, result.yielded)
         self.checks = checks
         self._result = result

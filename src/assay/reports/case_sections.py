@@ -7,7 +7,7 @@ from typing import Any
 from assay.core.cases import Case
 from assay.core.results import Comparison, Flip
 from assay.core.text import counted
-from assay.core.trials import Trial, Verdict
+from assay.core.trials import BEFORE_THE_ERROR, Trial, Verdict
 from assay.reports.blocks import Card, Facts, Section, Table, Text, literal, more
 from assay.reports.changes import Change, got_better, worsened_apart
 from assay.reports.findings import ErrorGroup, Example, Findings, Listing, errors_of
@@ -122,9 +122,9 @@ def value_rows(case: Case, trial: Trial, before: Trial | None = None) -> list[tu
     def rows(values: dict[str, Any]) -> list[tuple[Text, Text]]:
         return [(Text(label, "quiet"), literal(json_value(v))) for label, v in values.items()]
 
-    outputs = {"old output": before.output} if before else {}
+    outputs = {"old output": before.whole_output} if before else {}
     if trial.checks or trial.output is not None:
-        outputs["output"] = trial.output
+        outputs["output"] = trial.whole_output
     return [
         *(input_rows(case.input) or rows({"input": case.input})),
         *rows({"expected": case.expected}),
@@ -145,6 +145,9 @@ def _reason_rows(trial: Trial) -> list[tuple[Text, Text]]:
         rows[_MAX_CHECKS:] = [(Text("and", "quiet"), Text(rest))]
     if trial.status == "fail" and trial.error:
         rows.append((Text("raised", "bad"), literal(trial.error)))
+    elif found := (trial.error or "").partition(BEFORE_THE_ERROR)[2]:
+        lines = found.splitlines()[:_MAX_CHECKS]
+        rows += [(Text("up to then", "bad"), literal(line)) for line in lines]
     return rows
 
 

@@ -11,7 +11,7 @@ from assay.core.cases import Case
 from assay.core.experiments import Experiment
 from assay.core.results import Flip
 from assay.core.tally import ERROR, FAIL, NOT_RUN, PASS, Tally
-from assay.core.trials import Trial
+from assay.core.trials import BEFORE_THE_ERROR, Trial
 from assay.reports.changes import Change, critical_first, got_worse, worsened_apart
 from assay.reports.text import clip
 from assay.reports.trial_scores import merit
@@ -191,7 +191,8 @@ def errors_of(trial: Trial) -> list[tuple[str | None, str]]:
         for name, verdict in trial.checks.items()
         if verdict.status == "error"
     ]
-    return by_check or [(None, clip(trial.error or "Every check skipped.", _MAX_MESSAGE))]
+    own = (trial.error or "Every check skipped.").partition(BEFORE_THE_ERROR)[0]
+    return by_check or [(None, clip(own, _MAX_MESSAGE))]
 
 
 def _passing_trials(baseline: Record, cases: set[str]) -> dict[str, Trial]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from assay.core.experiments import Experiment
-from assay.core.results import GateResult
+from assay.core.results import ROUNDING, GateResult
+from assay.core.scores import MIN_KAPPA, MIN_LABELS
 from assay.core.text import counted
 from assay.gate.wording import in_brief, listed
 from assay.reports import wording as say
@@ -43,10 +44,23 @@ def _tone(run: Experiment, gate: GateResult) -> Tone:
 
 
 def _unvalidated_judges(run: Experiment) -> Iterator[Text]:
-    if names := [name for name, judge in run.judges.items() if not judge.validated]:
+    unchecked = []
+    for name, judge in run.judges.items():
+        if judge.validated:
+            continue
+        if judge.labels < MIN_LABELS or judge.kappa is None or judge.kappa >= MIN_KAPPA - ROUNDING:
+            unchecked.append(name)
+            continue
+        yield Text(
+            f"UNVALIDATED JUDGE: people's labels contradict {name!r} (kappa {judge.kappa:.2f} on "
+            f"{counted(judge.labels, 'label')}, where {MIN_KAPPA} is needed), so do not rely on "
+            "its verdicts. `assay align` lists the disagreements.",
+            "bad",
+        )
+    if unchecked:
         yield Text(
             f"UNVALIDATED JUDGE: people's labels have not confirmed the verdicts of "
-            f"{listed(names)}. `assay align` checks a judge.",
+            f"{listed(unchecked)}. `assay align` checks a judge.",
             "warning",
         )
 

@@ -86,7 +86,7 @@ def _trials(report: Report) -> Section:
     rows = []
     for case, trial in islice(trials_with_cases(report.record), _TRIALS):
         name = f"{case.id}#{trial.repeat}" if report.experiment.repeats > 1 else case.id
-        values = (case.input, case.expected, trial.output if trial.checks else UNSET)
+        values = (case.input, case.expected, trial.whole_output if trial.checks else UNSET)
         rows.append(
             [
                 literal(name),
@@ -175,7 +175,7 @@ def flat_rows(record: Record) -> Iterator[dict[str, Any]]:
             "input": case.input,
             "expected": None if case.expected is UNSET else case.expected,
             "has_expected": case.expected is not UNSET,
-            "output": trial.output,
+            "output": trial.whole_output,
             "error": trial.error,
             "duration_ms": trial.duration_ms,
             "cost_usd": trial.usage.cost_usd if trial.usage else None,

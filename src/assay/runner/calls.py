@@ -19,9 +19,9 @@ from msgspec import Struct
 
 from assay.core.heartbeat import watched
 from assay.core.redaction import masked_streams
+from assay.core.streams import chunk_text
 from assay.core.threads import ThreadPool
 from assay.core.trials import Yielded
-from assay.evaluators.reading import chunk_text
 from assay.runner.stalls import StallAlarm
 from assay.tracing.capture import Capture, current_capture
 

@@ -10,9 +10,19 @@ from msgspec.structs import replace
 from assay.core.conversations import Transcript
 from assay.core.copying import own_copy
 from assay.core.errors import EvaluatorError
-from assay.core.jsonform import to_json
+from assay.core.jsonform import encode, to_json
+from assay.core.redaction import holds_secret
 from assay.core.spans import total_usage
-from assay.core.trials import PASSED, Trial, TrialStatus, Verdict, outputs_of
+from assay.core.streams import joined
+from assay.core.trials import (
+    BEFORE_THE_ERROR,
+    PASSED,
+    Trial,
+    TrialStatus,
+    Verdict,
+    Yielded,
+    outputs_of,
+)
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.verdicts import Grading, to_verdict, verdict_of_exception
 from assay.runner.calls import Call, Caller, TimedOut
@@ -83,6 +93,11 @@ class Scorer:
     def __init__(self, setup: TrialSetup, caller: Caller, sessions: Sessions) -> None:
         self._checks = [_Check.of(name, check, caller) for name, check in setup.evaluators.items()]
         wanted = {name for check in self._checks for name in check.arguments}
+        self._checks_of_steps = [
+            check
+            for check in self._checks
+            if check.evaluator.reads_trace and not (check.evaluator.reads_output or check.is_judge)
+        ]
         self._extra_arguments = wanted - _PLAIN_ARGUMENTS
         self._timeout = setup.evaluator_timeout
         self._sessions = sessions
@@ -96,13 +111,20 @@ class Scorer:
         if result.error is None:
             if recorded is not output and not result.lossy:
                 result.lossy = is_lossy(output, recorded)
-            self._start_checks(scoring)
+            if type(output) is Yielded:
+                output = joined(output)
+                if isinstance(output, str) and holds_secret(encode(output)):
+                    # Split among chunks, the secret would not be masked.
+                    scoring.recorded_output = [to_json(output)]
+            self._start_checks(scoring, output, self._checks)
+        elif result.spans and not result.infrastructure:
+            self._start_checks(scoring, output, self._checks_of_steps)
         if not scoring.waiting:
             done(pending, _trial(scoring))
 
-    def _start_checks(self, scoring: _Scoring) -> None:
+    def _start_checks(self, scoring: _Scoring, output: Any, checks: list[_Check]) -> None:
         pending, result, verdicts = scoring.pending, scoring.result, scoring.verdicts
-        case, output, settled = pending.case, result.output, result.verdicts
+        case, settled = pending.case, result.verdicts
         if result.dialogue is not None and type(output) is list:
             output = Transcript(output, result.dialogue, result.spans)
         # What evaluators may ask for, less what this trial lacks and what none asks for.
@@ -114,7 +136,7 @@ class Scorer:
                 values["row"] = case.row()
             if "outputs" in extra:
                 values["outputs"] = outputs_of(result.output, result.yielded)
-        for check in self._checks:
+        for check in checks:
             name, function = check.name, check.function
             if settled and name in settled:
                 verdicts[name] = settled[name]
@@ -222,6 +244,8 @@ def _trial(scoring: _Scoring) -> Trial:
     error = result.error
     if error is not None:
         status = "fail" if result.failed else "error"
+        if scoring.verdicts:
+            error, scoring.verdicts = _with_failed_checks(error, scoring.verdicts), {}
     else:
         for verdict in scoring.verdicts.values():
             if verdict is not PASSED:
@@ -249,6 +273,17 @@ def _trial(scoring: _Scoring) -> Trial:
         result.dialogue,
         result.first_token_ms,
     )
+
+
+def _with_failed_checks(error: str, verdicts: Mapping[str, Verdict]) -> str:
+    """What the steps before an error did wrong explains it. An unfinished trial passes nothing."""
+    failed = [
+        f"{name} failed: {verdict.reason}" if verdict.reason else f"{name} failed."
+        for name, verdict in verdicts.items()
+        if verdict.status == "fail"
+    ]
+    own = error.partition(BEFORE_THE_ERROR)[0]  # A rescore meets the earlier checks' findings.
+    return own + BEFORE_THE_ERROR + "\n".join(failed) if failed else own
 
 
 def trial_status(verdicts: Mapping[str, Verdict]) -> tuple[TrialStatus, str | None]:

@@ -118,6 +118,10 @@ class Backend(ABC):
         """Read a run's cases and trials from its record, if it can, and so need no `put_lines`."""
         return False
 
+    def lines_folder(self, run_id: str) -> Path | None:
+        """A folder that has the run's lines as a record does, if the store keeps one."""
+        return None
+
     def copy_attachment(self, path: Path) -> None:
         """`put_attachment` for one of a record's files."""
         self.put_attachment(path.read_bytes())

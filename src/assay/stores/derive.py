@@ -106,7 +106,7 @@ class Converter:
                 timestamp=trial.start,
                 name=experiment.eval,
                 input=case.input,
-                output=trial.output,
+                output=trial.whole_output,
                 error=trial.error,
                 duration_ms=trial.duration_ms,
                 model=self._model or _first_model(trial.spans),

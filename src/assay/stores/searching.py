@@ -24,7 +24,7 @@ def item_text(case: Case, trial: Trial) -> str:
     reasons = [verdict.reason for verdict in trial.checks.values() if verdict.reason]
     if trial.error:
         reasons.append(trial.error)
-    return searched_text(case.id, case.input, case.expected, trial.output, *reasons)
+    return searched_text(case.id, case.input, case.expected, trial.whole_output, *reasons)
 
 
 def search_forms(search: str) -> list[str]:

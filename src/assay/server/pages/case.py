@@ -44,7 +44,7 @@ def edit(page_request: PageRequest) -> Response:
         draft = Draft.typed(form.get("expected", ""), one_of(form, "form", "text", "json", "none"))
     try:
         standing = page_request.results.current_case(run, item.case.id)
-        stored = Draft.of(standing.expected, item.trial.output)
+        stored = Draft.of(standing.expected, item.trial.whole_output)
         if action != "save":
             status = "archived" if action == "archive" else None
             page_request.results.edit_case(run, item.case.id, {"status": status})
@@ -82,7 +82,10 @@ def _case_page(
         if page_request.viewer.can_write:
             standing = page_request.results.current_case(run, item.case.id)
             if draft is None:
-                stored, seen = Draft.of(standing.expected, item.trial.output), standing.case_hash
+                stored, seen = (
+                    Draft.of(standing.expected, item.trial.whole_output),
+                    standing.case_hash,
+                )
                 draft = stored if stored.fits else None
     except UsageError as error:
         locked = redact(str(error))
@@ -127,7 +130,7 @@ def download(page_request: PageRequest) -> Response:
     parts = {
         "input": item.case.input,
         "expected": item.case.expected,
-        "output": item.trial.output,
+        "output": item.trial.whole_output,
         "trial": item,
     }
     return as_file(page_request, parts)

@@ -23,7 +23,7 @@ from assay.reports.changes import (
 from assay.reports.report import Result
 from assay.server.pages.page_request import PageRequest, one_of
 from assay.workflows.browsing.cases import overview_of
-from assay.workflows.browsing.flips import compared, flipped_cases
+from assay.workflows.browsing.flips import compared, flipped_cases, worse_cases
 from assay.workflows.browsing.results import NotFoundError
 from assay.workflows.catalog.current import baselines_first
 from assay.workflows.catalog.run import Run
@@ -113,15 +113,21 @@ def _changed_cases(
     offered = worsened_apart(comparison)
     offered += [on] if on is not None and on not in offered else []
     shared = {"totals": totals, "on": on, "offered": offered, "critical": critical}
-    if on is not None:
-        worst = critical_first(on.change.worst_cases, critical)
-        flipped = flipped_cases(baseline, run, worst, on.metric)
-        return shared | {"show": "worse", "pages": 1, "flipped": flipped, "unpaired": []}
     number = max(page_request.number("page", 1), 1)
 
     def on_page(rows: Sequence[_Row]) -> Sequence[_Row]:
         return rows[(number - 1) * CASES_ON_A_PAGE : number * CASES_ON_A_PAGE]
 
+    if on is not None:
+        worse = critical_first(worse_cases(baseline, run, on), critical)
+        return shared | {
+            "show": "worse",
+            "number": number,
+            "pages": ceil(len(worse) / CASES_ON_A_PAGE),
+            "listed": len(worse),
+            "flipped": flipped_cases(baseline, run, on_page(worse), on.metric),
+            "unpaired": [],
+        }
     return shared | {
         "show": kind,
         "number": number,

@@ -1,7 +1,7 @@
 """One org's datasets as the pages read and change them. A case is a row, as in a project's file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ _EARLIER = "earlierHashes"
 """On an item, the hashes that its case had before edits in these pages. Its runs have those."""
 _HASHES_KEPT = 50
 _LONGEST_ID = 1024
+_PAGE = 500
 
 
 class StoredCase(Struct, frozen=True):
@@ -122,6 +123,14 @@ class OrgDatasets:
         with suppress(ProblemError):
             return self.case(name, id)
         return None
+
+    def archived(self, name: str) -> Iterator[StoredCase]:
+        """Its cases that runs leave out. A dataset that is not here has none."""
+        cursor, has_more = None, self.exists(name)
+        while has_more:
+            page = self._definitions.items(name, _PAGE, cursor)
+            yield from (case for case in map(StoredCase.of, page) if case.state != "active")
+            cursor, has_more = page.next_cursor, page.next_cursor is not None
 
     def add(self, name: str, row: Mapping[str, Any]) -> str:
         """Gives the case's id. The dataset is made if need be."""

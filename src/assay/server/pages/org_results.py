@@ -1,6 +1,7 @@
 """One org's results on the service. A case is edited in the org's dataset, if that has it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 from assay.core.errors import UsageError
@@ -52,6 +53,10 @@ class OrgResults(Results):
     def current_case(self, run: Experiment, case: str) -> CurrentCase:
         return CurrentCase.of(build_case(self._stored(run, case).row))
 
+    def archived_among(self, run: Experiment, cases: Collection[str]) -> set[str]:
+        archived = [case for case in self.datasets.archived(run.dataset) if case.id in cases]
+        return self._run_as_stored(run, archived)
+
     def edit_case(self, run: Experiment, case: str, changes: Mapping[str, Any]) -> None:
         stored = self._stored(run, case)
         row = dict(stored.row)
@@ -69,10 +74,18 @@ class OrgResults(Results):
                 f"The service has no dataset {run.dataset!r} with this case. Edit it in the "
                 "project that ran it, or send the dataset here with `assay dataset push`."
             )
-        ran = self._store.case_items(run.run_id, case)
-        if run.origin != "service" and not (ran and ran[0].case.case_hash in stored.hashes):
+        if not self._run_as_stored(run, [stored]):
             raise UsageError(
                 f"The service's dataset {run.dataset!r} has another case under this id: it is "
                 "another project's, or it has changed since. Edit it in the project that ran it."
             )
         return stored
+
+    def _run_as_stored(self, run: Experiment, cases: list[StoredCase]) -> set[str]:
+        """The ids of those that the run had. Another project's case may have the same id."""
+        if run.origin == "service":
+            return {case.id for case in cases}
+        trials = product([case.id for case in cases], range(run.repeats))
+        items = Run.in_store(run, self._store).stored_items(trials).values()
+        ran = {item.case.id: item.case.case_hash for item in items}
+        return {case.id for case in cases if ran.get(case.id) in case.hashes}

@@ -4,10 +4,11 @@ from functools import partial
 
 from starlette.responses import Response
 
+from assay.core.scores import MIN_KAPPA, MIN_LABELS
 from assay.server.pages.page_request import PageRequest, one_of, see_other
 from assay.workflows.browsing.judged_material import material_of
 from assay.workflows.browsing.reviewing import give_label, open_desk
-from assay.workflows.labelling.agreement import MIN_KAPPA, MIN_LABELS, MIN_PER_CLASS
+from assay.workflows.labelling.agreement import MIN_PER_CLASS
 
 _NEEDS = {"labels": MIN_LABELS, "each": MIN_PER_CLASS, "kappa": MIN_KAPPA}
 

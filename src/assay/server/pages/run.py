@@ -144,7 +144,7 @@ def export(page_request: PageRequest) -> Response:
 
 def _cells(item: Item, checks: list[str], named: list[tuple[str, str]]) -> list[Any]:
     case, trial = item.case, item.trial
-    values = (case.input, case.expected, trial.output if has_output(trial) else UNSET)
+    values = (case.input, case.expected, trial.whole_output if has_output(trial) else UNSET)
     cells = [case.id, trial.repeat, trial.status, ", ".join(case.tags)]
     cells += [None if value is UNSET else _as_cell(value) for value in values]
     cells += [trial.error, round(trial.duration_ms, 3), trial.usage and trial.usage.cost_usd]

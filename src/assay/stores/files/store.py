@@ -139,6 +139,11 @@ class FilesStore(ScoreStore):
             replace_file(folder / layout.POINTER_FILE, os.fsencode(path.as_posix()))
         return True
 
+    def lines_folder(self, run_id: str) -> Path | None:
+        with self._errors():
+            folder = layout.lines_folder(self._run_folder(run_id))
+            return folder if all((folder / x).exists() for x in PART_FILES.values()) else None
+
     def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
         check_chunk(offset)
         with self._errors():

@@ -12,9 +12,12 @@ from assay.core.errors import BaselineError, UsageError
 from assay.core.experiments import Experiment
 from assay.core.results import Flip
 from assay.core.trials import Trial
+from assay.gate.comparison import Comparer
+from assay.reports.changes import Change
 from assay.reports.trial_scores import merit
 from assay.stores import Item, ItemFilter
 from assay.workflows.baselines.comparing import compare_runs
+from assay.workflows.baselines.search import as_baseline
 from assay.workflows.browsing.results import Results
 from assay.workflows.catalog.run import Run
 
@@ -39,6 +42,31 @@ def compared(results: Results, baseline: Run, run: Run) -> Experiment:
     except BaselineError:
         # Ungated, the objection comes back as a warning.
         return compare().experiment
+
+
+@cached(
+    LRUCache(8), key=lambda old, new, on: (old.cache_key, new.cache_key, on.metric), lock=Lock()
+)
+def _worse_in_records(baseline: Run, run: Run, on: Change) -> tuple[Flip, ...]:
+    tally, earlier = run.record.tally, as_baseline(baseline.record, run.record.roster, None)
+    comparer = Comparer(tally, run.experiment.rules, earlier)
+    metrics = comparer.metrics(tally)
+    # A metric of the whole confusion matrix lists the cases that its check passes less often.
+    metric = metrics.get(on.metric) or metrics.get(on.metric.rpartition(".")[0])
+    return comparer.worse_cases(tally, metric) if metric else ()
+
+
+def worse_cases(baseline: Run | None, run: Run, on: Change) -> tuple[Flip, ...]:
+    """Every case that got worse on a metric, or else the worst, which the comparison kept.
+
+    The records give the rest only if they agree with it: today's checks may have scored the
+    baseline afresh.
+    """
+    kept = on.change.worst_cases
+    if baseline is None or not 0 < len(kept) < on.change.worse:
+        return kept
+    found = _worse_in_records(baseline, run, on)
+    return found if len(found) == on.change.worse and found[: len(kept)] == kept else kept
 
 
 def flipped_cases(

@@ -28,7 +28,11 @@ class Material(Struct, frozen=True):
 
 def material_of(item: Item, judge: str) -> Material:
     spans = sorted(item.trial.checks[judge].spans, key=lambda span: span.start)
-    own = {"input": item.case.input, "expected": item.case.expected, "output": item.trial.output}
+    own = {
+        "input": item.case.input,
+        "expected": item.case.expected,
+        "output": item.trial.whole_output,
+    }
     questions: list[dict[str, str]] = []
     for span in spans:
         messages = messages_of(span.inputs)

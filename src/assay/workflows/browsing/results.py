@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from msgspec import UNSET, Struct
@@ -16,8 +15,6 @@ from assay.stores import ScoreStore
 from assay.workflows.catalog.current import current_run
 from assay.workflows.catalog.run import Run
 from assay.workflows.labelling.refreshing import refresh_judges
-
-_MOST_LOOKED_UP = 500
 
 
 class NotFoundError(UsageError):
@@ -103,13 +100,9 @@ class Results(ABC):
     def current_case(self, run: Experiment, case: str) -> CurrentCase:
         """Raises a `UsageError` that says why, if the case cannot be edited from here."""
 
+    @abstractmethod
     def archived_among(self, run: Experiment, cases: Collection[str]) -> set[str]:
         """Those of a run's cases that are archived today, as far as that is known."""
-        found = set()
-        for case in sorted(cases)[:_MOST_LOOKED_UP]:
-            with suppress(UsageError):
-                found |= {case} if self.current_case(run, case).archived else set()
-        return found
 
     @abstractmethod
     def edit_case(self, run: Experiment, case: str, changes: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ from assay.stores import Item, ItemFilter, ScoreStore, download
 from assay.stores.contract import Part
 from assay.stores.filters import MAX_CASE_IDS
 from assay.stores.lines import PART_FILES, read_chunk
-from assay.stores.record import JOURNAL_FILE, RUN_FILE, Record, TrialLine
+from assay.stores.record import CASES_FILE, JOURNAL_FILE, RUN_FILE, Record, TrialLine
 
 if TYPE_CHECKING:
     from assay.reports import Report
@@ -72,7 +72,7 @@ class Run:
     def in_record(cls, folder: Path) -> Self:
         """A run, ended or not, whose items are looked up in its record."""
         # Taken first, so that what is read is no older than its stamp.
-        stamp = tuple(file_stamp(folder / name) for name in (RUN_FILE, JOURNAL_FILE))
+        stamp = _stamp_of(folder)
         run = cls(Record(folder))
         run.stamp = stamp
         return run
@@ -109,7 +109,12 @@ class Run:
 
     @property
     def item_source(self) -> "ItemSource":
-        return self.store if self.stamp is None else _items_of(self.path, self.stamp)
+        if self.stamp is not None:
+            return _items_of(self.path, self.stamp)
+        # Reading an ended run's lines is far quicker than waiting for a store to index them.
+        if self.experiment.status != "running" and (folder := self.store.lines_folder(self.run_id)):
+            return _items_of(folder, _stamp_of(folder))
+        return self.store
 
     def stored_lines(self, part: Part, kind: type[_Row]) -> Iterator[_Row]:
         """Its cases or its journal, decoding only the fields that `kind` has."""
@@ -201,6 +206,10 @@ def file_stamp(path: Path) -> Hashable:
     except OSError:
         return path
     return path, status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _stamp_of(folder: Path) -> Hashable:
+    return tuple(file_stamp(folder / name) for name in (RUN_FILE, CASES_FILE, JOURNAL_FILE))
 
 
 @lru_cache(4)

@@ -73,7 +73,7 @@ def save_trial(
     if accept_output:
         if not trials[repeat].checks:
             raise DatasetError(f"That trial gave no output to accept: {trials[repeat].error}")
-        expected = restored(trials[repeat].output)
+        expected = restored(trials[repeat].whole_output)
     changes = {
         "id": id,
         "tags": [*dict.fromkeys((*case.tags, *tags))],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from msgspec import Struct
@@ -9,17 +10,17 @@ from msgspec import Struct
 from assay.core.experiments import Experiment
 from assay.core.jsonform import digest
 from assay.core.results import ROUNDING
-from assay.core.scores import Alignment, Score
+from assay.core.scores import MIN_KAPPA, MIN_LABELS, Alignment, Score
 from assay.stats import Agreement, agreement
 from assay.stores import ExperimentFilter, Item, ScoreStore
 from assay.workflows.catalog.run import Run, TrialKey
 from assay.workflows.labelling.labels import Vote, labels_by_run, people_pass, review_of, votes_in
 from assay.workflows.labelling.trace_labels import judged_traces, labels_by_trace
 
-MIN_KAPPA = 0.6
-MIN_LABELS = 30
 MIN_PER_CLASS = 10
 """Of the labels, this many must be passes and this many fails."""
+_MOST_RUNS_SEARCHED = 20
+"""For copies of labelled outputs, among a version's first runs."""
 
 
 class Disagreement(Struct, frozen=True):
@@ -51,7 +52,7 @@ class AlignmentResult(Struct, frozen=True, kw_only=True):
     unpaired: int = 0
     """Labelled trials with no verdict of this version, or no label that means pass or fail."""
     unjudged_runs: tuple[str, ...] = ()
-    """The labelled runs that this version has not scored."""
+    """The labelled runs with outputs that this version has not scored."""
     measured_in: LabelStore = LabelStore()
 
     @property
@@ -130,7 +131,7 @@ class Labelled(Struct):
 
 def output_key(item: Item) -> str:
     """What the copies of an output share."""
-    return digest([item.case.input, item.case.row().get("expected"), item.trial.output])
+    return digest([item.case.input, item.case.row().get("expected"), item.trial.whole_output])
 
 
 def measure_alignment(
@@ -155,9 +156,13 @@ def pair_labels(
             for run in _family(store, source)
             if run.fingerprint.evaluators.get(judge) == version and run.status != "running"
         ]
-        if not runs:
+        if runs:
+            pairs += _verdicts_on(labels, runs, judge)
+            continue
+        copies = list(_verdicts_on_copies(labels, source, store, judge, version, view))
+        pairs += copies
+        if len(copies) < len(labels):
             unjudged.append(source)
-        pairs += _verdicts_on(labels, runs, judge)
     pairs += _verdicts_on_traces(on_traces, store, judge, version)
     for found in pairs:
         if (first := outputs.setdefault(output_key(found.item), found)) is not found:
@@ -196,10 +201,45 @@ def _verdicts_on(
             return
         categories = review_of(run, judge).categories
         for trial, item in run.stored_items(waiting).items():
-            verdict = item.trial.checks.get(judge)
-            settled = verdict is not None and verdict.status in ("pass", "fail")
-            if settled and people_pass(waiting[trial], categories) is not None:
+            if _has_verdict(item, judge) and people_pass(waiting[trial], categories) is not None:
                 yield Labelled(item, waiting.pop(trial), categories)
+
+
+def _verdicts_on_copies(
+    labels: Mapping[TrialKey, list[Score]],
+    source: str,
+    store: ScoreStore,
+    judge: str,
+    version: str,
+    view: View,
+) -> Iterator[Labelled]:
+    """A label is about an output, so it holds in any run where its case gave the same one."""
+    if (labelled := store.find_experiment(source)) is None:
+        return
+    others = [
+        run
+        for run in store.list_experiments(ExperimentFilter(dataset=labelled.dataset))
+        if run.fingerprint.evaluators.get(judge) == version and run.status != "running"
+    ]
+    if not others:
+        return
+    items = view(labelled, store).stored_items(sorted(labels))
+    waiting = {trial: output_key(item) for trial, item in items.items()}
+    for other in others[::-1][:_MOST_RUNS_SEARCHED]:
+        run, cases = view(other, store), sorted({case for case, _ in waiting})
+        copies: dict[str, Item] = {}
+        for item in run.stored_items(product(cases, range(other.repeats))).values():
+            if _has_verdict(item, judge):
+                copies.setdefault(output_key(item), item)
+        for trial in [trial for trial, key in waiting.items() if key in copies]:
+            item, categories = copies[waiting.pop(trial)], review_of(run, judge).categories
+            if people_pass(labels[trial], categories) is not None:
+                yield Labelled(item, labels[trial], categories)
+
+
+def _has_verdict(item: Item, judge: str) -> bool:
+    verdict = item.trial.checks.get(judge)
+    return verdict is not None and verdict.status in ("pass", "fail")
 
 
 def _verdicts_on_traces(

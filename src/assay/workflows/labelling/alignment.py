@@ -12,7 +12,7 @@ from assay.config import Project, current_project, use_project
 from assay.core.arguments import option
 from assay.core.errors import ConfigError, UsageError, did_you_mean
 from assay.core.experiments import Experiment
-from assay.core.jsonform import as_text
+from assay.core.jsonform import as_text, digest
 from assay.core.redaction import register_environment_secrets
 from assay.core.scores import Alignment, Score
 from assay.evaluators.adapt import adapt, name_evaluators
@@ -199,13 +199,24 @@ class ProjectJudge:
             rescore = next((r for r in self._runs if r.rescored_from == run_id), None)
             run = self._stored(self._catalog.record(rescore.run_id if rescore else run_id))
         elif run is None:
-            if len(set(map(source_id, self._runs))) > 1:
+            if not self._outputs_are_alike():
                 raise UsageError(
                     f"Several runs have outputs that {self.name!r} judged. Say which one was "
                     f"labelled, with {option('run')}; the newest is {self._runs[0].run_id}."
                 )
             run = self._stored(self._catalog.record_of(self._runs[0]))
         return run, review_of(Run.in_store(run, self.store), self.name)
+
+    def _outputs_are_alike(self) -> bool:
+        """Whether a case's id names the same output, whichever run was labelled."""
+
+        def outputs(run: Experiment) -> dict[TrialKey, str]:
+            trials = self._catalog.record_of(run).trials()
+            return {(t.case, t.repeat): digest([t.case_hash, t.whole_output]) for t in trials}
+
+        first, *others = {source_id(run): run for run in self._runs}.values()
+        newest = outputs(first) if others else {}
+        return all(outputs(run) == newest for run in others)
 
     @cached_property
     def _runs(self) -> list[Experiment]:

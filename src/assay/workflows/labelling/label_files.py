@@ -40,7 +40,12 @@ def write_sample(path: Path, items: Iterable[Item]) -> None:
             table = csv.writer(file)
             table.writerow(["trial", *_SHOWN, "label", "comment"])
             for item in items:
-                values = (_trial_cell(item), item.case.input, item.case.expected, item.trial.output)
+                values = (
+                    _trial_cell(item),
+                    item.case.input,
+                    item.case.expected,
+                    item.trial.whole_output,
+                )
                 texts = ("" if value is UNSET else as_text(value) for value in values)
                 table.writerow([*map(spreadsheet_cell, texts), "", ""])
     except FileExistsError:

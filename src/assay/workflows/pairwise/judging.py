@@ -116,7 +116,7 @@ def _rival_outputs(old: Record, new: Record) -> dict[tuple[str, int], Any]:
         _ = record.tally  # Refuses a damaged record before any judge is paid.
     hashes = {(t.case, t.repeat): t.case_hash for t in new.trials() if t.checks}
     outputs = {
-        (trial.case, trial.repeat): trial.output
+        (trial.case, trial.repeat): trial.whole_output
         for trial in old.trials()
         if trial.checks and hashes.get((trial.case, trial.repeat)) == trial.case_hash
     }
@@ -134,5 +134,5 @@ def _outputs_with_a_rival(
     for trial in new.trials():
         if (trial.case, trial.repeat) in rivals:
             case = read(new.roster.positions[trial.case])
-            result = TargetResult(trial.output, trial.start, trial.duration_ms)
+            result = TargetResult(trial.whole_output, trial.start, trial.duration_ms)
             yield PendingTrial(case, trial.repeat, result=result)
