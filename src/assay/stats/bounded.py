@@ -100,7 +100,14 @@ class Sample(Struct, frozen=True):
         return min(2 * self._margin(0.0, edge).chance_not_positive(), 1.0)
 
     def _bound(self, edge: float, risk: float) -> float:
-        return _crossing(lambda at: self._margin(at, edge).quantile(risk), edge, self.mean)
+        def height(at: float) -> float:
+            return self._margin(at, edge).quantile(risk)
+
+        if self.sums.n < self.largest * self.sums.units:
+            return _crossing(height, edge, self.mean)
+        # With units of one size the height is a straight line, whose slope is that size.
+        reach = max(-height(self.mean), 0.0) / self.largest
+        return min(self.mean + reach, edge) if edge == 1 else max(self.mean - reach, edge)
 
     def _margin(self, at: float, edge: float) -> _Beta:
         """How far the bootstrapped units lie beyond `at`, on the side away from `edge`."""
@@ -122,7 +129,6 @@ class Sample(Struct, frozen=True):
 def _crossing(height: Callable[[float], float], start: float, end: float) -> float:
     """Where `height` falls through 0 between two points, by the Illinois method.
 
-    With units of one size it is a straight line, and the first step lands on the answer.
     Importing scipy.optimize for this would double the time that a report takes.
     """
     at_start, at_end = height(start), height(end)

@@ -5,9 +5,11 @@ total is compared with all the ways of dealing each case's trials out again. Wit
 side this is McNemar's test, and with pass or fail it sums a hypergeometric for each case.
 """
 
+from functools import lru_cache
 from math import comb, erfc, sqrt
 
 import numpy as np
+from numpy.typing import NDArray
 
 from assay.stats.bounded import Codes, Values
 
@@ -60,9 +62,22 @@ def _hypergeometric_tail(cases: Codes, observed: float) -> float:
 
 def _dealt_tail(both: Values, drawn: Codes, observed: float) -> float:
     """By dealing at random. The observed deal counts as one, which keeps the test valid."""
-    rng, totals = np.random.RandomState(0), np.zeros(_DEALS)
-    for trials, count in zip(both, drawn, strict=True):
-        values = trials[~np.isnan(trials)]
-        hands = rng.random_sample((_DEALS, len(values))).argsort(1)[:, :count]
-        totals += values[hands].sum(1)
+    totals = np.zeros(_DEALS)
+    deals = _deals(tuple(zip(_count(both).tolist(), drawn.tolist(), strict=True)))
+    for trials, hands in zip(both, deals, strict=True):
+        values = trials[~np.isnan(trials)].take(hands)
+        totals += values[:, 0] if hands.shape[1] == 1 else values.sum(1)
     return (np.count_nonzero(totals <= observed + 1e-9 * abs(observed)) + 1) / (_DEALS + 1)
+
+
+@lru_cache(maxsize=2)
+def _deals(cases: tuple[tuple[int, int], ...]) -> list[NDArray[np.uint16]]:
+    """Which trials the candidate gets, for each case's count of trials and of the candidate's.
+
+    Dealing is most of the test's work, and a run's metrics usually have the same counts.
+    """
+    rng = np.random.RandomState(0)
+    return [
+        rng.random_sample((_DEALS, trials)).argsort(1)[:, :drawn].astype(np.uint16)
+        for trials, drawn in cases
+    ]

@@ -72,8 +72,10 @@ class Paired(Struct, frozen=True):
 
         On a few dozen cases Newcombe's interval is too hopeful, so Gaffke's bound backs it up.
         """
-        low = self.evidence.scaled(factor).interval()[0]
-        return min(low, self.changes.scaled(factor).lower(_BACKSTOP_RISK)) if self.table else low
+        changes = self.changes.scaled(factor)
+        if not self.table:
+            return changes.lower()
+        return min(self.table.scaled(factor).interval()[0], changes.lower(_BACKSTOP_RISK))
 
     def difference(self) -> Difference:
         ci_lo, ci_hi = self.evidence.interval()
