@@ -30,7 +30,7 @@ from assay.core.credentials import credentials_in
 from assay.core.jsonform import digest, to_json
 from assay.core.redaction import mask_secrets
 from assay.core.reflection import SCALARS, first_seen, label
-from assay.core.sources import is_installed, is_project_file, portable_text
+from assay.core.sources import is_installed, is_project_file, portable_text, project_modules
 from assay.core.syntax import (
     SourceFile,
     declarations,
@@ -317,8 +317,7 @@ class CodeWalk:
 
     @functools.cached_property
     def _project_scopes(self) -> list[tuple[str, dict[str, Any]]]:
-        modules = sorted(item for item in sys.modules.copy().items() if type(item[1]) is ModuleType)
-        scopes = ((name, vars(module)) for name, module in modules)
+        scopes = sorted(project_modules())
         return [(name, scope) for name, scope in scopes if is_project_file(scope.get("__file__"))]
 
     def _home(self, kind: type) -> SourceFile | None:

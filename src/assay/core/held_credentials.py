@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from assay.core.credentials import LONGEST_SETTING, MIN_SECRET_LENGTH, credentials_in
-from assay.core.sources import is_project_file
+from assay.core.sources import is_project_file, project_modules
 
 _DEPTH = 3
 _MOST_ENTRIES = 200  # More than this is data, and not settings.
@@ -21,15 +21,6 @@ _ASSIGNMENT = re.compile(
 )
 _HOLD_NOTHING = frozenset({ModuleType, BuiltinFunctionType, int, float, bool, bytes, type(None)})
 _written_down: set[str] = set()
-
-
-def project_modules() -> Iterator[tuple[str, dict[str, Any]]]:
-    """The name and variables of each loaded module of the project, a notebook's too."""
-    for name, module in sys.modules.copy().items():
-        if type(module) is ModuleType:
-            file = module.__dict__.get("__file__")
-            if name == "__main__" or (type(file) is str and is_project_file(file)):
-                yield name, vars(module)
 
 
 def credentials_in_modules(modules: Iterable[dict[str, Any]]) -> list[str]:

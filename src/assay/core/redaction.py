@@ -10,13 +10,10 @@ from typing import Any, overload
 
 from assay.core.credentials import MIN_SECRET_LENGTH as MIN_SECRET_LENGTH
 from assay.core.credentials import credentials_in
-from assay.core.held_credentials import (
-    credentials_in_dotenv,
-    credentials_in_modules,
-    project_modules,
-)
+from assay.core.held_credentials import credentials_in_dotenv, credentials_in_modules
 from assay.core.masks import MASK as MASK
 from assay.core.masks import URL_PASSWORD, Mask
+from assay.core.sources import project_modules
 from assay.core.text import valid_text
 
 _SECRET_NAME = re.compile(

@@ -2,14 +2,17 @@
 
 import inspect
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 _ASSAY = str(Path(__file__).parent.parent) + os.sep
 _STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_library_modules: dict[str, ModuleType] = {}
 
 
 @cache
@@ -17,6 +20,19 @@ def is_project_file(filename: str | None) -> bool:
     if not filename or filename.startswith((_ASSAY, _STANDARD_LIBRARY, "<frozen")):
         return False
     return not is_installed(filename)
+
+
+def project_modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and variables of each loaded module of the project, a notebook's too."""
+    # A large application has thousands of libraries' modules, and a run asks several times.
+    known = _library_modules.get
+    for name, module in [x for x in sys.modules.copy().items() if known(x[0]) is not x[1]]:
+        if type(module) is ModuleType:
+            file = module.__dict__.get("__file__")
+            if name == "__main__" or (type(file) is str and is_project_file(file)):
+                yield name, vars(module)
+            elif file is not None:
+                _library_modules[name] = module
 
 
 def portable_path(path: str | Path, root: Path | None = None) -> str:
@@ -41,7 +57,8 @@ def _folders_to_checkout(root: Path) -> tuple[Path, ...]:
 
 def is_installed(filename: str) -> bool:
     """Whether a file is of an installed package other than Assay."""
-    return not filename.startswith(_ASSAY) and bool(_INSTALL_FOLDERS & set(Path(filename).parts))
+    folders = filename.replace(os.sep, "/").split("/")
+    return not filename.startswith(_ASSAY) and not _INSTALL_FOLDERS.isdisjoint(folders)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -4,7 +4,6 @@ from bisect import bisect_left
 
 import numpy as np
 from msgspec import Struct
-from scipy.stats import binom
 
 from assay.core.policy import Gate
 from assay.core.results import ROUNDING
@@ -64,6 +63,8 @@ def plan_power(
 
 def chance_of_regressed(cases: int, delta: float, change_rate: float, tolerance: float) -> float:
     """Exactly, by summing over how many cases change and how many of those get worse."""
+    from scipy.stats import binom  # Slow to import, and `assay calibrate` has no use for it.
+
     fewest, most = binom.interval(1 - 1e-9, cases, change_rate)
     changed = np.arange(max(int(fewest), 1), int(most) + 1)
     significant = binom.isf(ALPHA / 2 - ROUNDING, changed, 0.5)
