@@ -122,7 +122,7 @@ def test_only_the_cases_that_a_stored_baseline_lacks_are_run(branch):
     report = branch.run(*FLAGS, exit=1)
     assert (report["gate"]["verdict"], report["comparison"]["cases"]) == ("regressed", 205)
     assert change(report) == pytest.approx(-95 / 205)
-    assert len(branch.lines("calls.log")) == 200 + 100 + 205
+    assert len(branch.lines("calls.log")) == 200 + 5 + 205
 
 
 def test_what_a_killed_run_left_is_removed_by_the_next(branch, tmp_path):

@@ -191,8 +191,12 @@ def test_a_stream_without_its_usage_is_within_no_budget(server, ending):
     streams = []
     server.script(Say("abcdefgh", pause=drop))
     with sdk(server) as client:
-        result, (trace,) = run(target, budget(cost_usd=99, name="a"), budget(tokens=99, name="b"))
+        result, traces = run(target, budget(cost_usd=99, name="a"), budget(tokens=99, name="b"))
         streams.pop().close()
+    if ending == "dropped":  # That is an outage, so no check is asked.
+        assert (result.gate.verdict, result.cost.system_usd, traces) == ("error", None, [])
+        return
+    [trace] = traces
     assert (len(trace.llm_calls()), trace.cost_usd, result.cost.system_usd) == (1, None, None)
     assert [result.verdicts["0"].checks[name].passed for name in "ab"] == [False, False]
 

@@ -23,4 +23,4 @@ def test_moving_tests_does_not_hide_that_they_broke(suite):
     (suite.box.root / "test_it.py").rename(suite.box.root / "test_moved.py")
     suite.box.edit("test_moved.py", "test_reply", "test_answer")
     suite.run(*GATE, exit=1, WRONG="4")
-    assert "Edits took 4 cases" in suite.printed
+    assert "Edits changed 4 cases" in suite.printed

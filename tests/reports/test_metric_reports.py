@@ -43,6 +43,25 @@ def gate_testcase(run):
     return etree.fromstring(render(run.report, "junit").encode()).xpath("string(//testcase[1])")
 
 
+def test_a_rise_that_nothing_gates_does_not_stand_before_the_reason():
+    def costly(broken):
+        spend = spender(70)
+
+        async def answer(number):
+            await spend(number)
+            return None if number < broken else number
+
+        return answer
+
+    def title(broken, cases):
+        run = compared(spender(10), costly(broken), [exact(), lambda: True], cases)
+        assert run.gate.verdict == "regressed"
+        return render(run.report, "md").partition("\n")[0]
+
+    assert "pass down 25.0 points · exact down 25.0 points · cost_usd" in title(20, numbered(80))
+    assert "cost_usd" not in title(1, numbered(1, tags=["critical"]) + numbered(80)[1:])
+
+
 def test_a_rise_in_cost_that_nothing_gates_is_in_every_headline():
     run = compared(spender(10), spender(70), [exact()], numbered(80))
     assert run.gate.verdict == "pass"

@@ -83,6 +83,7 @@ def test_clip_keeps_both_ends():
         (wording.percent, 0, "0.0%"),
         (wording.points, -0.0882, "-8.8"),
         (wording.points, 0, "0.0"),
+        (wording.points, -0.0004, "-0.04"),
         (wording.dollars, None, "unknown"),
         (wording.dollars, 0, "$0.00"),
         (wording.dollars, 0.00056, "$0.000560"),

@@ -1,5 +1,6 @@
 """One case of a dataset."""
 
+import re
 from collections.abc import Iterable
 from hashlib import blake2b
 from operator import add
@@ -12,6 +13,7 @@ from assay.core.jsonform import canonical, digest
 
 _new_hash = blake2b(digest_size=8).copy
 _BATCH = 4096
+_HASHED_ID = re.compile(r"\b[0-9a-f]{16}\b")
 
 
 class Case(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -76,6 +78,11 @@ def case_hash(input: Any, expected: Any = UNSET, trajectory: Any = None, checks:
 def without_checks(case_hash: str) -> str:
     """Where this much of the hash is unchanged, a recorded output can be scored again."""
     return case_hash.partition("+")[0]
+
+
+def has_hashed_id(id: str) -> bool:
+    """A case without an id is named by its input, so an edit gives it another."""
+    return _HASHED_ID.search(id) is not None
 
 
 def dataset_version(ids: Iterable[str], hashes: Iterable[str]) -> str:

@@ -73,6 +73,8 @@ class CodeWalk:
     ) -> None:
         self.identified: list[Any] = []
         """The objects that were met and gave their own identity, such as models and checks."""
+        self.reached: set[tuple[str, str]] = set()
+        """The top-level definitions that were met, by file and name. A whole module has no name."""
         self._global_values = global_values
         self._target: Any = None
         self._root = root
@@ -200,6 +202,8 @@ class CodeWalk:
             return [function.__qualname__, self._settings(closure, depth)]
         source = self._source(code.co_filename)
         self._strings.update(code.co_consts)
+        if "<" not in code.co_qualname:
+            self.reached.add((code.co_filename, code.co_qualname.partition(".")[0]))
         node = source.function(code)
         defaults = self._value((function.__defaults__, function.__kwdefaults__), depth)
         state = [defaults, self._settings(closure, depth)]
@@ -253,6 +257,8 @@ class CodeWalk:
     def _definitions(self, name: str, scope: dict[str, Any], source: SourceFile, depth: int) -> Any:
         """The statements that build a global, which tell more than a library's object does."""
         parts: list[Any] = []
+        if (file := scope.get("__file__")) and not _is_tracing(scope[name]):
+            self.reached.add((file, name))
         for statement in source.statements_about(name):
             if id(statement) in self._seen:
                 continue
@@ -282,6 +288,8 @@ class CodeWalk:
             # A library may take the fields out of the class, and adds members of its own.
             written, bare = member_names(node), declarations(node)
             scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+            if (file := scope.get("__file__")) and "<" not in kind.__qualname__:
+                self.reached.add((file, kind.__qualname__.partition(".")[0]))
             body = [shape(bare), self._globals(bare, scope, source, depth)]
         settings = {
             name: self._held(members[name], body is not None, depth)
@@ -348,6 +356,7 @@ class CodeWalk:
                 form = source.text if self._whole_modules else shape(source.tree)
                 self._modules[spec.name] = digest(form)
                 self._whole_sources.append(source)
+                self.reached.add((spec.origin or "", ""))
                 pending += imports(source.tree, spec.parent or "")
 
 

@@ -106,6 +106,17 @@ class JudgeSummary(Struct, frozen=True, kw_only=True):
     """Whether each label that it may give is a pass."""
 
 
+class OwnEval(Struct, frozen=True, kw_only=True):
+    """How the merge-base's own eval differs from that of the branch which had it run."""
+
+    borrowed: tuple[str, ...] = ()
+    """The ids of the cases that it lacks. It ran its own version of every other."""
+    checks: dict[str, str] | None = None
+    """The versions of its own checks, where it has that eval."""
+    made_for_cases: str = ""
+    """The branch's `dataset_version`."""
+
+
 class Experiment(Struct, frozen=True, kw_only=True):
     """The fields from `summary` on are None until the run has ended."""
 
@@ -138,6 +149,10 @@ class Experiment(Struct, frozen=True, kw_only=True):
     """By metric, a run that `latest` holds beside the baseline, since it did better on that one."""
     baseline_judging: dict[str, Usage] = {}
     """What each judge used on the baseline's outputs. It is part of `cost`, and in no journal."""
+    baseline_usage: Usage = Usage()
+    """What running the merge-base for this run used, with its judges. It is no part of `cost`."""
+    own_eval: OwnEval | None = None
+    """Set in a run of the merge-base."""
     runs_baseline: bool = False
     """Whether the merge-base may be run, also after a resume."""
     doubts: tuple[str, ...] = ()
@@ -147,6 +162,8 @@ class Experiment(Struct, frozen=True, kw_only=True):
     """For a record of a baseline's extra trials alone: that baseline, and the run that asked."""
     rescored_from: str | None = None
     replay: Replay | None = None
+    outside_servers: tuple[str, ...] = ()
+    """The model servers on this machine that were seen to be none of the project's."""
     options: dict[str, Any] = {}
     """The run's own options that decided which trials it has, so that a resume has the same."""
     caveats: tuple[str, ...] = ()

@@ -81,7 +81,8 @@ def _is_outage(error: BaseException) -> bool:
             return True
     holders = (error, getattr(error, "response", None))
     statuses = (getattr(held, name, None) for held in holders for name in ("status_code", "status"))
-    return any(
-        isinstance(status, int) and (status in (401, 403, 408, 429) or 500 <= status < 600)
-        for status in statuses
-    )
+    return any(isinstance(status, int) and is_outage_status(status) for status in statuses)
+
+
+def is_outage_status(status: int) -> bool:
+    return status in (401, 403, 408, 429) or 500 <= status < 600

@@ -33,6 +33,8 @@ class Replay(Struct, frozen=True, kw_only=True):
     """How that run was named, if it was."""
     judges: bool = True
     """Whether the checks' calls are replayed too."""
+    live_servers: tuple[str, ...] = ()
+    """Those that may run the project's code, as "host:port". The target calls them live."""
     live_trials: int = 0
     """The planned trials that made a live call."""
     changes: tuple[RequestChange, ...] = ()

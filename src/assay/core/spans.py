@@ -1,9 +1,11 @@
 """The steps of a trace, and what their model calls used."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import sub
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from assay.core.recordings import Recording
 
@@ -71,6 +73,9 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             return 0.0
         return None if self.unpriced else self.priced_usd - self.replayed_usd
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sub, astuple(self), astuple(other)))
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.calls + other.calls,
@@ -119,6 +124,8 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether `outputs` lists what a generator yielded."""
     recording: Recording | None = None
     """What `--replay` needs of a model call."""
+    unanswered: bool = False
+    """Whether a model call met an outage, or was given up before its reply began."""
 
 
 def total_usage(spans: Iterable[Span]) -> Usage | None:

@@ -1,6 +1,6 @@
 """A run against its baseline, case by case."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from assay.core.roster import Roster
 from assay.core.tally import FAIL, Tally
 from assay.gate.columns import case_means, clusters_of, pick, with_result, without_errors
 from assay.gate.histories import case_histories
-from assay.gate.limits import Limit, Target, limits_of, reported_slices
+from assay.gate.limits import Limit, Target, limits_of, reported_slices, unchanged_in
 from assay.gate.measured_changes import Measurement, decide_changes, questions_of
 from assay.gate.metrics import Amount, Latency, MeanScore, Metric, PassRate, Sides
 from assay.gate.rules import Baseline, ExtraEvidence, pair_cases
@@ -49,6 +49,10 @@ class Comparer:
         self.there = np.full(len(tally.roster), -1, np.intp)
         """Each case's position in the baseline, or -1 if it does not pair."""
         self.there[self.pairing.here] = self.pairing.there
+        self.revised = np.zeros(len(tally.roster), bool)
+        """Which cases the merge-base ran, and does not have as they are now."""
+        if revised := (*baseline.edited, *baseline.borrowed):
+            self.revised[[tally.roster.positions[case] for case in revised]] = True
         self._before: dict[str, Values] = {}
         passed = self.before(PassRate("pass"))
         self.critical_before = {at: passed[at] for at in tally.roster.critical}
@@ -58,7 +62,32 @@ class Comparer:
         return metrics_of(tally, self._gate, self.baseline.tally, self._aggregates)
 
     def limits(self, tally: Tally) -> dict[Target, Limit]:
-        return limits_of(self._gate, self.metrics(tally), self._roster)
+        """Each also holds on the unchanged cases alone, so that no gain on others hides a drop."""
+        metrics = self.metrics(tally)
+        limits = limits_of(self._gate, metrics, self._roster)
+        parts = self._unchanged_parts(limits)
+        for target, limit in list(limits.items()):
+            if (name := unchanged_in(target.slice)) in parts and target.metric in metrics:
+                must_pass = limit.must_pass and self._gains_on_revised(
+                    tally, metrics[target.metric]
+                )
+                on_part = replace(limit, must_pass=must_pass, is_named=False)
+                limits[Target(target.metric, name)] = on_part
+        return limits
+
+    def _gains_on_revised(self, tally: Tally, metric: Metric) -> bool:
+        moved = case_means(tally, metric.trial_values(tally)) - self.before(metric)
+        return bool(np.nansum(moved[self.revised]) * (1 if metric.higher_is_better else -1) > 0)
+
+    def _unchanged_parts(self, limits: Iterable[Target]) -> dict[str, Codes]:
+        """Of the whole run and of each gated slice, where they are only some of its cases."""
+        parts = {}
+        for name in dict.fromkeys(target.slice for target in limits) if self.revised.any() else ():
+            whole = range(len(self._roster)) if name is None else self._roster.slices.get(name, ())
+            cases = np.asarray(whole, np.intp)
+            if 0 < len(kept := cases[~self.revised[cases]]) < len(cases):
+                parts[unchanged_in(name)] = kept
+        return parts
 
     def before(self, metric: Metric) -> Values:
         """The baseline's mean on each case, by this run's positions. NaN where it has none."""
@@ -153,9 +182,10 @@ class Comparer:
         Slices are measured on the pass rate, the mean scores and whatever is gated.
         """
         metrics = self.metrics(tally)
-        limits = limits_of(self._gate, metrics, self._roster)
+        limits = self.limits(tally)
         slices = reported_slices(self._gate, metrics, self._roster)
         members = {name: np.asarray(cases, np.intp) for name, cases in slices.items()}
+        members |= self._unchanged_parts(limits)
         sliced = {"pass", *(target.metric for target in limits)}
         measured: dict[Target, Measurement] = {}
         for name, metric in metrics.items():

@@ -1,6 +1,7 @@
 """From a tally to a run's numbers and its verdict."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -24,7 +25,7 @@ from assay.core.text import counted
 from assay.gate import findings
 from assay.gate.change_findings import Changes, alerts, check_changes
 from assay.gate.findings import RED, SEVERITY, Finding, forgive_errors, worst
-from assay.gate.limits import Target, limits_of, reported_slices
+from assay.gate.limits import Limit, Target, reported_slices
 from assay.gate.metrics import Metric
 from assay.gate.rules import Baseline, ExtraEvidence, why_too_few_pair
 from assay.gate.run_metrics import Aggregates, metrics_of
@@ -36,6 +37,7 @@ from assay.gate.summary import (
     measure_reliability,
     summarise,
 )
+from assay.gate.wording import listed
 
 if TYPE_CHECKING:
     from assay.gate.comparison import Comparer
@@ -92,10 +94,16 @@ def conclude(
     changes = _changes_in(comparison) if comparison else None
     flagged = alerts(changes or {})
     if summary.trials:
-        resources = _resources(tally, gate, comparison, can_repeat)
-        measured = list(
-            _check_numbers(tally, gate, metrics, figures, changes, is_merge_base, thin, resources)
+        check_numbers = partial(
+            _check_numbers,
+            gate=gate,
+            metrics=metrics,
+            limits=comparer.limits(tally) if comparer else {},
+            is_merge_base=is_merge_base,
+            thin=thin,
+            resources=_resources(tally, gate, comparison, can_repeat),
         )
+        measured = list(check_numbers(tally, figures, changes))
         is_foreseen = stop is not None and (baseline is not None or stop.beaten_by is None)
         if stop and stop.beaten_by:
             measured.append(_dropped(stop, gate, figures, is_foreseen))
@@ -118,9 +126,7 @@ def conclude(
             forgiven = forgive_errors(tally)
             changes = comparer.changes(forgiven, extra) if comparer else None
             hoped = estimate_figures(forgiven, metrics, slices)
-            left = _check_numbers(
-                forgiven, gate, metrics, hoped, changes, is_merge_base, thin, resources
-            )
+            left = check_numbers(forgiven, hoped, changes)
             if not _is_red(
                 [
                     *left,
@@ -145,17 +151,19 @@ def conclude(
 
 def _check_numbers(
     tally: Tally,
-    gate: Gate,
-    metrics: Mapping[str, Metric],
     figures: Figures,
     changes: Changes | None,
+    *,
+    gate: Gate,
+    metrics: Mapping[str, Metric],
+    limits: Mapping[Target, Limit],
     is_merge_base: bool,
     thin: bool,
     resources: Resources,
 ) -> Iterator[Finding]:
     """Holds the run to its baseline and thresholds. With neither, every trial must pass."""
     if changes is not None and (changes or not thin):
-        limits = limits_of(gate, metrics, tally.roster)
+        limits = dict(limits)
         for target in [at for at in limits if at not in changes and at.metric in metrics]:
             if (gap := metrics[target.metric].gap(tally)) and gap.asked_for:
                 yield Finding(gap.verdict, gap.reason)
@@ -188,6 +196,12 @@ def _check_baseline(
     if comparer is not None:
         for doubt in comparer.baseline.doubts:
             yield Finding("inconclusive", f"The baseline cannot rule out a drop. {doubt}")
+        if edited := sorted(comparer.baseline.edited):
+            yield Finding(
+                "pass",
+                f"The merge-base ran its own version of {counted(len(edited), 'edited case')}: "
+                f"{listed(edited, 3)}.",
+            )
         if problem := why_too_few_pair(comparer.pairing, comparer.baseline):
             verdict: GateVerdict = "inconclusive" if gate.baseline == "latest" else "error"
             yield Finding("pass" if gate.tolerance is None else verdict, problem)

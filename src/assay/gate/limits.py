@@ -53,6 +53,11 @@ def target_of(name: str, metrics: Collection[str]) -> Target:
     return Target("pass", name) if ":" in name and "[" not in name else Target(name)
 
 
+def unchanged_in(slice: str | None) -> str:
+    """The name of a slice's cases, or the whole run's, that the merge-base has just as they are."""
+    return "unchanged cases" if slice is None else f"unchanged cases of {slice}"
+
+
 def named_by(gate: Gate, metrics: Collection[str]) -> list[Target]:
     """All that the gate's thresholds, metrics and tolerances name."""
     names = (*gate.thresholds, *gate.compared)

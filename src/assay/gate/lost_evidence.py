@@ -14,7 +14,7 @@ from assay.core.text import counted
 from assay.gate.columns import case_means, without_errors
 from assay.gate.comparison import Comparer
 from assay.gate.findings import Finding
-from assay.gate.limits import Target, named_by
+from assay.gate.limits import Target, named_by, unchanged_in
 from assay.gate.metrics import Metric, PassRate
 from assay.gate.predecessors import find_predecessors
 from assay.gate.wording import figure, hundredths, listed, subject
@@ -36,13 +36,16 @@ def check_lost_evidence(
     """Counts newly skipped trials as failing, and edited cases that fail as a drop."""
     skips = any(SKIP in column for column in tally.checks.values())
     vanished = comparer.baseline.tally.checks.keys() - tally.checks.keys()
-    if not (comparer.pairing.left_out or skips or vanished or tally.scores):
+    if not (
+        comparer.pairing.left_out or comparer.revised.any() or skips or vanished or tally.scores
+    ):
         return
     if not (limits := comparer.limits(tally)):
         return
     metrics, roster = comparer.metrics(tally), tally.roster
     usual = limits.get(Target("pass")) or next(iter(limits.values()))
-    losses_of = cache(_LossFinder(comparer, tally, gate).losses)  # Every slice asks for the same.
+    finder = _LossFinder(comparer, tally, gate)
+    losses_of = cache(finder.losses)  # Every slice asks for the same.
 
     for target in dict.fromkeys((*limits, *named_by(gate, metrics))):
         metric, change = metrics.get(target.metric), changes.get(target)
@@ -62,9 +65,17 @@ def check_lost_evidence(
         losses = _Losses(whole.skipped * inside, whole.edited * inside, whole.unanswered * inside)
         if not (lost := losses.skipped + losses.edited + losses.unanswered).any():
             continue
-        paired = change.cases if change else 0
-        outside = np.count_nonzero((lost > 0) & np.isnan(after - comparer.before(metric)))
-        drop = (lost.sum() - (change.measured_diff if change else 0) * paired) / (paired + outside)
+        paired, gain = (change.cases, change.measured_diff) if change else (0, 0.0)
+        gains = after - comparer.before(metric)
+        outside = (lost > 0) & np.isnan(gains)
+        if (revised := comparer.revised & inside).any():
+            # Their losses count, and their gains do not.
+            gains = gains[inside & ~revised & ~np.isnan(gains)]
+            part = changes.get(Target(metric.name, unchanged_in(target.slice)))
+            paired = len(gains)
+            gain = part.measured_diff if part else gains.sum() / max(paired, 1)
+            outside |= revised & (finder.successors | (lost > 0))
+        drop = (lost.sum() - gain * paired) / (paired + np.count_nonzero(outside))
         tolerance = (own or usual).tolerance(change.baseline if change else metric.bounds[1])
         if own is None and not usual.is_relative:
             tolerance *= metric.span
@@ -79,6 +90,9 @@ class _LossFinder:
         self._predecessors = find_predecessors(tally.roster, comparer.baseline, comparer.pairing)
         self._edited = np.zeros(len(tally.roster), bool)
         self._edited[list(self._predecessors.known)] = True
+        self.successors = self._edited.copy()
+        """The cases that took the place of one of the baseline's."""
+        self.successors[self._predecessors.arrived[: len(self._predecessors.departed)]] = True
         self._there = comparer.there.copy()
         self._there[list(self._predecessors.known)] = list(self._predecessors.known.values())
         left_out = comparer.pairing.left_out
@@ -170,8 +184,8 @@ def _finding(tally: Tally, metric: Metric, target: Target, losses: _Losses, drop
         ),
         (
             losses.edited,
-            "Edits took {} out of the comparison that did better in the baseline",
-            "--run-baseline runs the old code on the edited cases, and settles it.",
+            "Edits changed {} that did better in the baseline",
+            "To make a case harder on purpose, give it a new id as you edit it.",
         ),
         (
             losses.unanswered,

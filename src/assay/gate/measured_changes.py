@@ -66,7 +66,7 @@ def decide_changes(
         # One check's pass rate would only repeat the run's, and a slice of all cases the run.
         repeats = isinstance(found.metric, PassRate) and target.metric != "pass"
         if target.slice is not None:
-            repeats = len(roster.slices[target.slice]) == len(roster)
+            repeats = len(roster.slices.get(target.slice, ())) == len(roster)
         flagged = verdict != "regressed" and not repeats and is_alarming(change)
         change = replace(change, gated=verdict is not None, verdict=verdict, flagged=flagged)
         if forecast and target.slice is None:

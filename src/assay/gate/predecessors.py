@@ -1,15 +1,10 @@
 """Traces the cases that do not pair to those that they may have been in the baseline."""
 
-import re
-
 from msgspec import Struct
 
-from assay.core.cases import without_checks
+from assay.core.cases import has_hashed_id, without_checks
 from assay.core.roster import Roster
 from assay.gate.rules import Baseline, Pairing
-
-_HASHED_ID = re.compile(r"\b[0-9a-f]{16}\b")
-"""A case without an id is named by its input, so an edit looks like a removal and an addition."""
 
 
 class Predecessors(Struct, frozen=True):
@@ -23,7 +18,10 @@ class Predecessors(Struct, frozen=True):
 def find_predecessors(roster: Roster, baseline: Baseline, pairing: Pairing) -> Predecessors:
     old, left_out = baseline.tally.roster, pairing.left_out
     known = {at: old.positions[roster.ids[at]] for at, why in left_out.items() if why == "edited"}
-    if not (added := [at for at, why in left_out.items() if why == "added"]):
+    known |= {roster.positions[case]: old.positions[case] for case in baseline.edited}
+    added = [at for at, why in left_out.items() if why == "added"]
+    added += sorted(roster.positions[case] for case in baseline.borrowed)
+    if not added:
         return Predecessors(known, [], [])
     remaining = {*roster.ids, *baseline.unselected}
     gone = [at for at, case in enumerate(old.ids) if case not in remaining]
@@ -34,6 +32,6 @@ def find_predecessors(roster: Roster, baseline: Baseline, pairing: Pairing) -> P
     traced = set(known.values())
     return Predecessors(
         known,
-        [at for at in added if at not in known and _HASHED_ID.search(roster.ids[at])],
-        [at for at in gone if at not in traced and _HASHED_ID.search(old.ids[at])],
+        [at for at in added if at not in known and has_hashed_id(roster.ids[at])],
+        [at for at in gone if at not in traced and has_hashed_id(old.ids[at])],
     )

@@ -37,6 +37,10 @@ class Baseline(Struct, frozen=True):
     """Why it may hold some of the candidate's change. It can show a drop, and not rule one out."""
     held_gains: Mapping[str, "Baseline"] = {}
     """By metric, another run that did better on it, and that the candidate is held to as well."""
+    edited: Collection[str] = ()
+    """The ids of the cases that pair though they differ: the merge-base ran its own version."""
+    borrowed: Collection[str] = ()
+    """The ids of those that the merge-base ran though it does not have them."""
 
 
 class ExtraEvidence(Struct, frozen=True):

@@ -50,9 +50,9 @@ class EarlyStopper:
         self._order, unit_ends = shuffle_cases(tally, self._clusters, seed)
         self.order: Sequence[int] = self._order.tolist()
         compares = baseline is not None and gate.tolerance is not None
-        if (baseline and baseline.held_gains) or beyond_pass_rates(
-            gate, tally.checks, tally.roster.measures, or_scores=True
-        ):
+        if (
+            baseline and (baseline.held_gains or baseline.edited or baseline.borrowed)
+        ) or beyond_pass_rates(gate, tally.checks, tally.roster.measures, or_scores=True):
             compares = False
         self._comparer = Comparer(tally, gate, baseline) if baseline and compares else None
         self._looks = _schedule(unit_ends) if compares else iter(())

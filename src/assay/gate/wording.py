@@ -72,7 +72,7 @@ def hundredths(share: float, unlike: float | None = None) -> str:
     if unlike is not None and abs(share - unlike) > 1e-8:
         while round(share * 100, digits) == round(unlike * 100, digits):
             digits += 1
-    return f"{share * 100:.{digits}f}"
+    return f"{share * 100:z.{digits}f}"
 
 
 def setting(share: float) -> str:

@@ -6,6 +6,7 @@ from threading import Lock
 from time import perf_counter
 from weakref import WeakValueDictionary
 
+from assay.core.failures import is_outage_status
 from assay.core.jsonform import to_json
 from assay.core.redaction import is_secret_name, redact, register_argument
 from assay.core.spans import LLM, Span, Usage
@@ -69,6 +70,7 @@ class ObservedCall(ModelCall):
         else:
             _failed[self._key()] = self
             self.status, self.error = "error", f"HTTP {status}: {describe(body)}"
+            self.unanswered = is_outage_status(status)
         if error is not None:
             self.fail(error)
         if self._enclosing is not None:
@@ -77,13 +79,19 @@ class ObservedCall(ModelCall):
         # A connection keeps the context that it was opened in, and so this step, long after.
         del self._exchange
 
+    def fail(self, error: BaseException) -> None:
+        """Whatever the client raises here is the connection's, a timeout included."""
+        super().fail(error)
+        self.unanswered = self.status == "error" or self._reply is None
+
     def _read(self, raw: RawReply, chunks: Sequence[Chunk]) -> None:
         exchange = self._exchange
         try:
             reply = exchange.read(raw, chunks)
         except (ValueError, RecursionError) as error:
             self.status, self.error = "error", redact(f"Assay could not read the reply: {error}")
-            if not isinstance(error, ProviderError):
+            self.unanswered = isinstance(error, ProviderError)
+            if not self.unanswered:
                 exchange.charge(Reply(model=exchange.request.model))
             return
         self.model, self.usage = reply.model, reply.usage

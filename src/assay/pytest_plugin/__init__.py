@@ -35,7 +35,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(tests, "assay-tests")
     config.add_cleanup(tests.state.close)
     if hasattr(config, "workerinput"):  # An xdist worker leaves the record to its controller.
-        if folder := config.workerinput.get(REPLAYED_RECORD):
+        if replayed := config.workerinput.get(REPLAYED_RECORD):
+            folder, *tests.state.live_servers = replayed
             tests.state.replayed = TrialIndex(Record(Path(folder)))
     else:
         gating = Gating(settings, tests.collected, tests.state)

@@ -26,7 +26,7 @@ from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.runs.pytest_sessions import SearchedPaths, SessionRun
 
 REPLAYED_RECORD = "assay_replayed_record"
-"""Tells xdist's workers the folder of the record that they replay."""
+"""Tells xdist's workers the folder of the record that they replay, and the live servers."""
 
 
 class Gating:
@@ -74,6 +74,7 @@ class Gating:
                 if settings.replay:
                     source = self._session_run.replay(settings.replay, judges=settings.cache)
                     self._state.replayed = source.trials
+                    self._state.live_servers = source.replay.live_servers if source.replay else ()
         except MissingGitBaselineError as error:
             fix = "Run these tests on that commit first."
             pytest.exit(f"Assay: {error.cause} {fix}", error.exit_code)
@@ -83,7 +84,8 @@ class Gating:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if self._state.replayed is not None:
-            node.workerinput[REPLAYED_RECORD] = str(self._state.replayed.record.folder)
+            folder = str(self._state.replayed.record.folder)
+            node.workerinput[REPLAYED_RECORD] = [folder, *self._state.live_servers]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import linecache
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, lru_cache
 from types import CodeType
@@ -47,6 +47,7 @@ class ProcessState:
         self.aggregates: dict[str, AggregateFunction] = {}
         """Those of the checks that tests have used, by the name of their metric."""
         self.replayed: TrialIndex | None = None
+        self.live_servers: Sequence[str] = ()
         self.spelt_out: set[str] = set()
         """The settings of model requests that some test's trial has recorded in full."""
         self._stack = ExitStack()
@@ -62,7 +63,9 @@ class ProcessState:
     def replies(self, case: str, repeat: int) -> Replies | None:
         """Under replay, those that the same test got in the earlier run."""
         earlier = None if self.replayed is None else self.replayed.planned(case, repeat)
-        return None if earlier is None else Replies.of_trial(earlier, judges=self.settings.cache)
+        if earlier is None:
+            return None
+        return Replies.of_trial(earlier, judges=self.settings.cache, live=self.live_servers)
 
     def wait_for(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         """Run a coroutine from sync code. One loop serves every test, for clients tied to it."""

@@ -31,6 +31,11 @@ def difference_headlines(run: Experiment) -> Iterator[Text]:
             yield Text(
                 f"The {what} differ: the baseline used {before}; this run, {now}.", "warning"
             )
+    if edited := [f"{name} ({how})" for name, how in found.checks.items() if how != "added"]:
+        yield Text(
+            f"The checks differ: {_some(edited)}. A looser check can hide a drop.",
+            "warning",
+        )
     if run.rules.baseline == "latest" and run.gate and run.gate.verdict == "regressed":
         yield Text(f"If the drop is intended: `assay accept {run.run_id}`")
 

@@ -9,11 +9,12 @@ from assay.core.text import counted
 from assay.gate.wording import in_brief, listed
 from assay.reports import wording as say
 from assay.reports.blocks import ROWS_PER_CASE, TONES, Headline, Notes, Text, Tone, more
-from assay.reports.changes import Change, moved_slices
+from assay.reports.changes import Change, is_blocking, moved_slices
 from assay.reports.differences import difference_headlines
 from assay.reports.metric_sections import leading_means
 from assay.reports.replay import replay_headlines
 from assay.reports.report import Result, resume_command
+from assay.stats.proportions import ALPHA
 
 _MOST_OF_A_KIND = 3
 
@@ -66,23 +67,29 @@ def _unvalidated_judges(run: Experiment) -> Iterator[Text]:
 
 
 def alerts(run: Experiment) -> list[Text]:
-    """A few words on what regressed, then on what got much worse without that.
+    """A few words on what keeps the run from exiting 0, then on what else got much worse.
 
     A drop in the pass rate alone needs none, since that is what the verdict is taken to mean.
+    Nor are there any where they would stand before the true reason, such as a critical case.
     """
     if run.gate is None or run.comparison is None:
         return []
     slices = {
         found.slice: found
         for found in reversed(moved_slices(run.comparison)[0])
-        if found.change.verdict == "regressed"
+        if is_blocking(found.change)
         and not found.change.only_follows(run.comparison.metrics[found.metric])
     }
-    whole = [
-        Change(name, x) for name, x in run.comparison.metrics.items() if x.verdict == "regressed"
-    ]
-    if not (slices or run.gate.alerts) and [found.metric for found in whole] == ["pass"]:
+    changes = [Change(name, x) for name, x in run.comparison.metrics.items()]
+    whole = [found for found in changes if is_blocking(found.change)]
+    if run.gate.exit_code and not (slices or whole):
         return []
+    if [found.metric for found in whole] == ["pass"]:
+        if not (slices or run.gate.alerts):
+            return []
+        checks = [x for x in changes if x.metric in run.fingerprint.evaluators]
+        if run.gate.alerts and len(checks) > 1:
+            whole += [x for x in checks if x.change.gain < 0 and x.change.adjusted_p < ALPHA]
     ranked = [slices[name] for name in run.comparison.slices if name in slices]
     return [
         Text(in_brief(found.metric, found.slice, found.change), "bad")

@@ -181,3 +181,5 @@ def _time_and_cost(report: Result) -> Iterator[tuple[str, str]]:
         yield "simulated user", f"{spent}; {say.duration(run.cost.user_ms)} in all"
     if run.judges or run.cost.judges.calls:
         yield "judge cost", say.spending(run.cost.judges_usd, run.cost.judges)
+    if (used := run.baseline_usage).calls:
+        yield "merge-base cost", say.spending(used.spent_usd, used)

@@ -11,7 +11,8 @@ from assay.reports.blocks import Card, Facts, Section, Text, Tone, literal, more
 _LINES: dict[str, tuple[str, Tone]] = {"@": ("in", "quiet"), "-": ("-", "bad"), "+": ("+", "good")}
 _WITHOUT_A_DIFF = {
     "added": "The replayed run has no record of such a call.",
-    "unanswered": "The request is the same, but its reply was an error, unfinished or masked.",
+    "unanswered": "The request is the same, but its reply was an error, unfinished or masked, or "
+    "its server may run this project's code.",
 }
 
 
@@ -25,6 +26,12 @@ def replay_headlines(run: Experiment) -> Iterator[Text]:
     if used.replayed_usd:
         text += f", which saved {'at least ' * bool(used.unpriced)}{say.dollars(used.replayed_usd)}"
     yield Text(f"{text}.")
+    for server in run.replay.live_servers:
+        yield Text(
+            f"Calls to {server} were live, since it may run this project's code. If it runs none, "
+            f'add shared_services = ["{server}"] to assay.toml.',
+            "warning",
+        )
     for change in run.replay.changes:
         if change.volatile is not None:
             then, now = change.volatile

@@ -1,5 +1,6 @@
 """How every report words a number or a value."""
 
+from math import floor, log10
 from typing import Any
 
 import msgspec
@@ -40,8 +41,10 @@ def scale(result: Measured) -> str:
 
 
 def points(difference: float) -> str:
-    """A difference of two shares in percentage points. A small one keeps its sign."""
-    return "0.0" if abs(difference) < 1e-12 else f"{difference * 100:+.1f}"
+    """A difference of two shares in percentage points. A small one shows its first digit."""
+    if abs(size := difference * 100) < 1e-10:
+        return "0.0"
+    return f"{size:+.{1 if abs(size) >= 0.05 else -floor(log10(abs(size)))}f}"
 
 
 def difference(value: float, unit: Unit) -> str:

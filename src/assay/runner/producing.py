@@ -69,4 +69,8 @@ class Producer:
             from assay.runner.dialogues import add_dialogue
 
             add_dialogue(result, capture.turns, timed_out=isinstance(error, TimedOut))
+        if spans and (error is None or result.failed) and any(span.unanswered for span in spans):
+            from assay.runner.outages import note_caught_outage
+
+            note_caught_outage(result)
         done(pending, result)

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from threading import get_ident
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,11 +24,15 @@ class Replies(Struct, frozen=True, gc=False):
     checks: dict[str, list[Recording]]
 
     @classmethod
-    def of_trial(cls, trial: Trial, *, judges: bool = True) -> Self:
+    def of_trial(cls, trial: Trial, *, judges: bool = True, live: Collection[str] = ()) -> Self:
+        """`live` has the servers whose replies the target is not to be given."""
         checks = trial.checks.items() if judges else ()
         by_check = {name: _replayable(verdict.spans) for name, verdict in checks if verdict.spans}
         user_spans = trial.dialogue.user_spans if trial.dialogue else ()
-        return cls(_replayable((*trial.spans, *user_spans)), by_check)
+        spans: Iterable[Span] = trial.spans
+        if live:
+            spans = (span for span in spans if urlsplit(span.endpoint or "").netloc not in live)
+        return cls(_replayable((*spans, *user_spans)), by_check)
 
 
 def _replayable(spans: Iterable[Span]) -> list[Recording]:

@@ -201,7 +201,8 @@ class ModelCall(Step):
     """A call to a model. It starts with its request, so one never answered is still traced."""
 
     __slots__ = (
-        "endpoint", "finish_reason", "first_token_ms", "model", "provider", "recording", "usage",
+        "endpoint", "finish_reason", "first_token_ms", "model", "provider", "recording",
+        "unanswered", "usage",
     )  # fmt: skip
 
     def __init__(
@@ -213,9 +214,16 @@ class ModelCall(Step):
         self.finish_reason: str | None = None
         self.first_token_ms: float | None = None
         self.recording: Recording | None = None
+        self.unanswered = False
         self.usage: Usage | None = Usage(calls=1)
         """None leaves it out of the trace."""
         super().__init__(capture, valid_text(name), LLM, to_json(inputs))
+
+    def fail(self, error: BaseException) -> None:
+        from assay.core.failures import is_infrastructure
+
+        super().fail(error)
+        self.unanswered = self.status == "cancelled" or is_infrastructure(error)
 
     def has_children(self) -> bool:
         return any(step.parent is self for step in self.capture.steps or ())
@@ -231,6 +239,7 @@ class ModelCall(Step):
             endpoint=self.endpoint,
             first_token_ms=self.first_token_ms,
             recording=self.recording,
+            unanswered=self.unanswered or self.end is None,
         )
 
 

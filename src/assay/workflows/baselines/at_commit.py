@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from assay.core.cases import without_checks
 from assay.core.experiments import Experiment, Fingerprint
 from assay.core.jsonform import to_json
 from assay.core.roster import Roster
@@ -20,13 +21,14 @@ def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment
 
     def unlikeness(run: Experiment) -> tuple[object, ...]:
         theirs = run.fingerprint
+        cases = run.own_eval.made_for_cases if run.own_eval else theirs.dataset_version
         return (
             theirs.user_version != mine.user_version,
             not (run.summary and run.summary.passed),
             is_another_environment(theirs, mine),
             is_another_environment(theirs, mine, before_calls=True),
-            bool(run.doubts),
-            theirs.dataset_version != mine.dataset_version,
+            is_in_doubt(run),
+            cases != mine.dataset_version,
             theirs.config_hash != mine.config_hash,
             theirs.evaluators_hash != mine.evaluators_hash,
             -(run.summary.cases if run.summary else 0),
@@ -42,6 +44,11 @@ def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment
         yield from sorted(alike, key=lambda run: abs(_pass_rate(run) - middle))
 
 
+def is_in_doubt(run: Experiment) -> bool:
+    """Whether it may hold a branch's change. Without `own_eval`, it had that branch's cases."""
+    return bool(run.doubts) or (run.origin == "run-baseline" and run.own_eval is None)
+
+
 def _pass_rate(run: Experiment) -> float:
     return (run.summary and run.summary.pass_rate) or 0.0
 
@@ -55,6 +62,16 @@ def is_another_environment(
         for old, new in ((theirs.models, mine.models), (theirs.endpoints, mine.endpoints))
         if old is not None and new is not None
     )
+
+
+def edited_since(record: Record, roster: Roster) -> dict[str, str]:
+    """By id, today's hash of each case of which a run of the merge-base had its own version."""
+    if (own := record.experiment.own_eval) is None or record.roster.hashes == roster.hashes:
+        return {}
+    ids = set(record.roster.ids).difference(own.borrowed)
+    contents = set(map(without_checks, record.roster.hashes))
+    cases = zip(roster.ids, roster.hashes, strict=True)
+    return {id: now for id, now in cases if id in ids and without_checks(now) not in contents}
 
 
 def why_too_narrow(record: Record, today: Experiment, roster: Roster) -> str | None:

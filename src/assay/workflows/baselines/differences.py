@@ -21,6 +21,7 @@ def with_differences(run: Experiment, baseline: Experiment, root: Path) -> Exper
         return run
     old, new = baseline.fingerprint, run.fingerprint
     files = _changed_files(old, new, root)
+    own_checks = baseline.own_eval.checks if baseline.own_eval else None
     differences = Differences(
         commit=_changed(old.code_version, new.code_version),
         branch=_changed(old.branch, new.branch) if old.branch and new.branch else None,
@@ -30,7 +31,7 @@ def with_differences(run: Experiment, baseline: Experiment, root: Path) -> Exper
         endpoints=None
         if old.endpoints is None or new.endpoints is None
         else _changed(old.endpoints, new.endpoints),
-        checks=_changed_checks(old.evaluators, new.evaluators),
+        checks=_changed_checks(own_checks or old.evaluators, new.evaluators),
     )
     return replace(run, comparison=replace(run.comparison, differences=differences))
 

@@ -36,6 +36,7 @@ class Restatement:
     `sources` maps each of today's checks to its name in the record, or to None if it is new.
     `changed` names those that are new, or visibly differ from the recorded ones.
     `new_hashes` has today's hash of each case in which only its own checks were edited.
+    `own_versions` has it for each that pairs with the merge-base's own version.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Restatement:
         sources: Mapping[str, str | None],
         changed: Collection[str] = (),
         new_hashes: Mapping[str, str] | None = None,
+        own_versions: Mapping[str, str] | None = None,
     ) -> None:
         self._record = record
         self.sources = sources
@@ -51,6 +53,9 @@ class Restatement:
         self._answers: dict[str, dict[tuple[str, int], _Answer]] = {name: {} for name in sources}
         self._passed_some: set[str] = set()
         self.new_hashes = new_hashes or {}
+        self.own_versions = own_versions or {}
+        self.sharing_code: dict[str, str] = {}
+        """Checks that take no pass away, each with changed code that the system uses too."""
         self.reading_state: dict[str, str] = {}
         """Changed checks that take no pass away after all, with a few words on what each reads."""
 
@@ -75,9 +80,10 @@ class Restatement:
         """The record's trials, planned and extra, with a column for each of today's checks."""
         record, recorded = self._record, self._record.tally
         same_checks = self.sources == {name: name for name in recorded.checks}
-        if same_checks and not self.new_hashes and not any(self._answers.values()):
+        hashes = {**self.new_hashes, **self.own_versions}
+        if same_checks and not hashes and not any(self._answers.values()):
             return recorded
-        tally = Tally(record.roster.with_hashes(self.new_hashes), recorded.repeats, self.sources)
+        tally = Tally(record.roster.with_hashes(hashes), recorded.repeats, self.sources)
         positions = record.roster.positions
         for trial in record.attempts():
             tally.add(positions[trial.case], self._restated(trial) if trial.checks else trial)
@@ -126,9 +132,8 @@ class Restatement:
         old, new = answer.old, answer.new
         changed, was = answer.changed, old.status if old is not None else None
         # A check that passes none of the outputs may be looking for something besides them.
-        is_evidence = (
-            answer.faithful and name in self._passed_some and name not in self.reading_state
-        )
+        is_suspect = name in self.reading_state or name in self.sharing_code
+        is_evidence = answer.faithful and name in self._passed_some and not is_suspect
         if changed and is_evidence and new.status in ("pass", "fail"):
             return new
         in_doubt = changed and not answer.faithful and was == "fail"
@@ -170,6 +175,15 @@ class Restatement:
             if effects[effect]
         )
         kept = effects["kept"] + effects["unknown"]
+        if kept and (code := self.sharing_code.get(name)):
+            yield (
+                f"The check {name!r} uses {code}, as the system does, and that may have changed. "
+                f"So its answer on {counted(kept, 'trial')} of {run} is not counted against the "
+                "baseline. To make the check stricter, do so in a change of its own."
+            )
+            is_faithful = all(answer.faithful for answer in self._answers[name].values())
+            if is_faithful and name not in self.reading_state:
+                kept = 0  # There is no other cause to give.
         if changed:
             how = "is new" if self.sources[name] is None else "has changed"
             if moved:

@@ -39,7 +39,7 @@ class ChosenBaseline(Struct, frozen=True):
 
 
 NO_BASELINE = ChosenBaseline()
-_FIX = "Use a git baseline with --run-baseline, which runs the old code on today's cases."
+_FIX = "Use a git baseline with --run-baseline, which also compares new and edited cases."
 
 
 class MissingGitBaselineError(BaselineError):
@@ -62,8 +62,14 @@ def as_baseline(record: Record, roster: Roster, dataset: Dataset | None) -> Base
             if case.id in absent:
                 (archived if case.status == "archived" else unselected).add(case.id)
     run = record.experiment
-    versions = run.fingerprint.evaluators
-    return Baseline(run.run_id, record.tally, versions, archived, unselected, run.doubts)
+    tally, versions = record.tally, run.fingerprint.evaluators
+    if edited := at_commit.edited_since(record, roster):
+        tally = copy(tally)
+        tally.roster = tally.roster.with_hashes(edited)
+    borrowed = roster.positions.keys() & run.own_eval.borrowed if run.own_eval else ()
+    return Baseline(
+        run.run_id, tally, versions, archived, unselected, run.doubts, {}, tuple(edited), borrowed
+    )
 
 
 def recorded_baseline(

@@ -72,6 +72,8 @@ async def _follow_up(run: OpenRun, loaded: LoadedEval, follow_up: "FollowUp") ->
                 break
     extensions = [record.experiment for record in kept.values()] + ([old.experiment] if old else [])
     run.doubt_baseline(doubt for extension in extensions for doubt in extension.doubts)
+    if old is not None:
+        run.note_baseline_usage(old.tally.spending.cost.total)
     run.extra = follow_up.outcome()
     run.warnings += follow_up.warnings
 
@@ -112,9 +114,7 @@ async def _old_system(
     from assay.workflows.runs.merge_base import old_system
 
     try:
-        return await stack.enter_async_context(
-            old_system(loaded, commit, run.context.allowance.max_cost)
-        )
+        return await stack.enter_async_context(old_system(run, loaded, commit, run.chosen.record))
     except BaselineError as refusal:
         run.warnings.append(f"The baseline got no extra trials. {refusal}")
         return None

@@ -141,6 +141,10 @@ class OpenRun:
             doubts = tuple(dict.fromkeys((*baseline.doubts, *reasons)))
             self.chosen = replace(self.chosen, baseline=replace(baseline, doubts=doubts))
 
+    def note_baseline_usage(self, used: Usage) -> None:
+        total = self.experiment.baseline_usage + used
+        self.experiment = replace(self.experiment, baseline_usage=total)
+
     def replay_from(self, source: Source) -> None:
         """Offer each planned trial the replies that the same trial of an earlier run got."""
         run = replace(self.experiment, replay=source.replay or self.experiment.replay)
@@ -345,6 +349,12 @@ class OpenRun:
 
                 own = Record(self._writer.folder)
                 run = replace(run, replay=with_changes(run.replay, own, self._replayed))
+            if (called := self.tally.spending.system_endpoints) and run.origin != "service":
+                from assay.workflows.runs.own_servers import outside_servers
+
+                with suppress(OSError):
+                    outside = outside_servers(self.context.project, called)
+                    run = replace(run, outside_servers=outside)
             self._writer.save(run)
         finally:
             if publisher is not None:

@@ -1,32 +1,39 @@
-"""Runs the merge-base's system in a process of its own, on this run's cases and checks."""
+"""Runs the merge-base's system in a process of its own, and scores it with this run's checks."""
 
 import dataclasses
 import inspect
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from assay.core.cases import without_checks
 from assay.core.errors import BaselineError, InfrastructureError, UsageError
-from assay.core.git import git_text
+from assay.core.experiments import Fingerprint, OwnEval
+from assay.core.git import GitError, git_text
 from assay.core.importing import paths_added_by_imports
 from assay.core.policy import Gate
+from assay.core.spans import Usage
 from assay.core.trials import Trial
 from assay.runner.trials import Executor
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
+from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.fingerprint import System
 from assay.workflows.project.loading import LoadedEval
+from assay.workflows.project.options import selecting_options
 from assay.workflows.project.tree import TreeState
 from assay.workflows.runs.lifecycle import OpenRun, open_run
+from assay.workflows.runs.old_cases import OldCases
 from assay.workflows.runs.same_tree import files_written
 from assay.workflows.runs.spec import RunSpec
 from assay.workflows.workers.assignment import Assignment, UserTerms
 from assay.workflows.workers.old_environment import old_environment
+from assay.workflows.workers.old_eval import BranchEval, OldEval
 from assay.workflows.workers.pools import LOCAL, LocalPool
 from assay.workflows.workers.remote_producer import RemoteProducer
 from assay.workflows.workers.trial_process import ProcessEndedError, TrialProcess
@@ -44,6 +51,8 @@ class OldSystem:
     system: System
     executor: Executor
     layout: Layout
+    cases: OldCases
+    own: OldEval
 
     def vouch_for(self, run: OpenRun, stored: Record | None) -> None:
         """Call it before a record is complete. `stored` gave it some of its trials."""
@@ -63,17 +72,25 @@ class OldSystem:
         )
 
     def spec_like(self, run: OpenRun) -> RunSpec:
-        """A new run of this system, on the cases and with the checks of `run`."""
+        """A new run of this system, on its own versions of `run`'s cases, with `run`'s checks."""
         assert run.spec.setup is not None
         rules = Gate(must_pass_tag=None, max_error_rate=run.experiment.rules.max_error_rate)
         experiment = replace(run.experiment, origin="run-baseline", rules=rules, baseline=None)
-        experiment = replace(experiment, label=None, group=None)
+        own = OwnEval(
+            borrowed=self.cases.borrowed,
+            checks=self.own.checks,
+            made_for_cases=run.experiment.fingerprint.dataset_version,
+        )
+        experiment = replace(
+            experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()
+        )
         return dataclasses.replace(
             run.spec,
             experiment=replace(
                 experiment, run_id=new_run_id(), started_at=time.time(), replay=None
             ),
-            cases=run.cases(),
+            cases=self.cases,
+            cases_are_objects=run.spec.cases_are_objects or self.own.in_memory,
             system=self.system,
             tree=TreeState(self.commit, dirty=False),
             setup=replace(run.spec.setup, target=None),
@@ -84,13 +101,14 @@ class OldSystem:
 
 @asynccontextmanager
 async def old_system(
-    loaded: LoadedEval, commit: str, max_cost: float | None
+    run: OpenRun, loaded: LoadedEval, commit: str, stored: Record | None
 ) -> AsyncIterator[OldSystem]:
     """The merge-base's system, for as long as the block lasts.
 
     If it cannot be shown to have been the old one, this raises BaselineError, also at the end.
     """
-    project, eval = loaded.project, loaded.eval
+    project, eval, max_cost = loaded.project, loaded.eval, run.context.allowance.max_cost
+    branch = _branch_eval(run, loaded, commit)
     if len(loaded.conversations) > 1:
         raise _refusal(commit, "Its target holds several conversations. Give each its own eval.")
     talk = next(iter(loaded.conversations), None)
@@ -107,6 +125,7 @@ async def old_system(
             _reference(eval.graph),
             doubtful,
             paths_added_by_imports,
+            branch,
             bool(eval.arguments),
         )
         assignment = Assignment(source, replace(loaded.setup, target=None, evaluators={}), max_cost)
@@ -123,7 +142,10 @@ async def old_system(
             if (talk is None) != (system.user_version is None):
                 raise _refusal(commit, "Only one of the two targets is a conversation.")
             system = replace(system, user_version=loaded.system.user_version)
-            yield OldSystem(commit, system, producer.open, layout)
+            own = OldEval.load(layout)
+            producer.suspect, producer.sends_whole_cases = branch.suspect, own.scores_too
+            cases = OldCases(run, eval.dataset, own, stored)
+            yield OldSystem(commit, system, producer.open, layout, cases, own)
         finally:
             await process.stop()
         if producer.failure is not None:
@@ -134,7 +156,7 @@ async def run_merge_base(
     run: OpenRun, loaded: LoadedEval, commit: str, stored: Record | None = None
 ) -> Run:
     """Make and keep the baseline for `run`. The trials that `stored` has are not run again."""
-    async with old_system(loaded, commit, run.context.allowance.max_cost) as system:
+    async with old_system(run, loaded, commit, stored or run.chosen.record) as system:
         spec = system.spec_like(run)
         if stored is not None and stored.experiment.fingerprint.evaluators != spec.versions:
             stored = None  # One record cannot hold the verdicts of two sets of checks.
@@ -146,7 +168,9 @@ async def run_merge_base(
             async with old.recording():
                 for trial in _still_valid(stored, old) if stored else ():
                     old.add(trial)
+                copied = old.tally.spending.cost.total
                 await old.run_plan()
+                run.note_baseline_usage(old.tally.spending.cost.total - copied)
                 system.vouch_for(old, stored)
     made = old.result
     if made.gate.verdict == "error":
@@ -156,6 +180,26 @@ async def run_merge_base(
             f"{' '.join(made.gate.reasons)}{first}"
         )
     return made
+
+
+def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
+    then, roster = Fingerprint(code_version=commit), run.tally.roster
+    shared = SharedCode(loaded.target, loaded.project.root, then, loaded.system.graph_hash)
+    sharing = {name: check for name, check in loaded.evaluators.items() if shared.used_by(check)}
+    return BranchEval(
+        frozenset(roster.ids),
+        frozenset(map(without_checks, roster.hashes)),
+        selecting_options(run.experiment.options) | {"ids": None},
+        _is_ignored(run.spec.dataset_file, loaded.project.root),
+        frozenset(name for name, check in sharing.items() if shared.changed_in(check)),
+        {name: (x.version, getattr(x, "version_with_values", None)) for name, x in sharing.items()},
+    )
+
+
+def _is_ignored(file: Path | None, root: Path) -> bool:
+    with suppress(GitError):
+        return file is not None and bool(git_text(root, "check-ignore", "--", str(file)))
+    return False
 
 
 def _still_valid(stored: Record, run: OpenRun) -> Iterator[Trial]:

@@ -20,6 +20,7 @@ from assay.runner.replies import Replies
 from assay.runner.sampler import ReadCase
 from assay.runner.setup import TrialSetup
 from assay.stores.record import Record
+from assay.workflows.baselines.at_commit import edited_since
 from assay.workflows.baselines.check_inputs import (
     has_other_files,
     has_other_inputs,
@@ -27,6 +28,7 @@ from assay.workflows.baselines.check_inputs import (
 )
 from assay.workflows.baselines.outside_state import StateWatch
 from assay.workflows.baselines.restating import Restatement
+from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.runs.context import RunContext
 
 
@@ -94,8 +96,17 @@ class RecordScorer:
         }
         edited = [name for name in self.changed if name not in self._reading_changes]
         self.restatement = Restatement(
-            record, sources, edited, roster.checks_edited_since(record.roster)
+            record,
+            sources,
+            edited,
+            roster.checks_edited_since(record.roster),
+            edited_since(record, roster),
         )
+        if setup.target is not None:
+            shared = SharedCode(setup.target, root, earlier.fingerprint, run.fingerprint.graph_hash)
+            for name in [*edited, *(self.unchanged if earlier.own_eval else ())]:
+                if code := shared.changed_in(checks[name]):
+                    self.restatement.sharing_code[name] = code
         self.judgements: list[tuple[str, Verdict]] = []
         """The paid verdicts that the caller has yet to account for."""
         self._judges = set(self._paid)
@@ -111,7 +122,9 @@ class RecordScorer:
         """Whether the restated results could be wrong if a user's changed check reads state."""
         restated = self.restatement
         return any(
-            name in restated.reading_state or restated.marks_down(name) for name in self._watches
+            name in restated.reading_state
+            or (restated.marks_down(name) and name not in restated.sharing_code)
+            for name in self._watches
         )
 
     def allow_for_state(self, since: float) -> bool:
@@ -169,12 +182,15 @@ class RecordScorer:
         usual = [name for name in checks if name not in only_if_edited]
         if not usual and not edited:
             return
+        ids = self.restatement.own_versions
+        own = {case.id: case for case in record.cases() if case.id in ids} if ids else {}
         for extra in (False, True) if record.tally.extra.statuses else (False,):
             for trial in record.trials(extra=extra):
                 position = roster.positions.get(trial.case)
                 if position is None or (
                     roster.hashes[position] != trial.case_hash
                     and trial.case not in self.restatement.new_hashes
+                    and trial.case not in own
                 ):
                     continue
                 asked = checks if trial.case in edited else usual
@@ -182,7 +198,7 @@ class RecordScorer:
                     result = TargetResult.of_trial(trial, marks_masking=self._marks_masking)
                     if only_if_edited and asked is usual:
                         result.verdicts = dict.fromkeys(only_if_edited, Verdict("skip"))
-                    case = self._read_case(position)
+                    case = own.get(trial.case) or self._read_case(position)
                     pending = _RecordedTrial(
                         case, trial.repeat, position, 0, result, extra, recorded=trial, checks=asked
                     )
@@ -197,6 +213,7 @@ class RecordScorer:
             case.id
             for case in self._record.cases()
             if (at := positions.get(case.id)) is not None
+            and case.id not in self.restatement.own_versions
             and case != (today := self._read_case(at))
             and case.row() != to_json(today.row())
         }
@@ -208,6 +225,7 @@ class RecordScorer:
             # One that reads nothing of the trial can only be describing the world as it is now.
             reads_trial = check.reads_output or check.reads_trace
             faithful = reads_trial and not pending.result.is_altered_for(check)
+            faithful = faithful and not pending.case.masked
             if faithful and name in self.changed and check.versioning != "complete":
                 ended = self._record.experiment.finished_at or 0
                 faithful = not names_a_newer_file(pending.recorded.output, ended)

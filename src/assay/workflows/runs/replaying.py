@@ -53,7 +53,12 @@ def choose_source(
         record = chosen.record or _newest(catalog, catalog.runs(run.eval))
     if record is None:
         return Source(warnings=(f"Nothing was replayed, since {lack}.",))
-    replay = Replay(source=record.experiment.run_id, reference=reference, judges=judges)
+    from assay.workflows.runs.own_servers import live_servers
+
+    endpoints = record.tally.spending.system_endpoints
+    live = live_servers(catalog.project, endpoints, record.experiment.outside_servers)
+    source = record.experiment.run_id
+    replay = Replay(source=source, reference=reference, judges=judges, live_servers=live)
     return Source(replay, TrialIndex(record))
 
 
@@ -89,11 +94,12 @@ class Replaying:
 
     def __init__(self, sampler: Sampler, find: FindTrial, replay: Replay) -> None:
         self._sampler, self._find, self._judges = sampler, find, replay.judges
+        self._live = replay.live_servers
 
     def take(self, most: int) -> Iterator[PendingTrial]:
         for pending in self._sampler.take(most):
             if (earlier := self._find(pending)) is not None:
-                pending.replies = Replies.of_trial(earlier, judges=self._judges)
+                pending.replies = Replies.of_trial(earlier, judges=self._judges, live=self._live)
             yield pending
 
     def observe(self, pending: PendingTrial, trial: Trial) -> None:

@@ -21,7 +21,12 @@ from assay.reports.text import printable
 from assay.runner.trials import Executor, TrialRunner
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
-from assay.workflows.baselines.at_commit import is_another_environment, why_broken
+from assay.workflows.baselines.at_commit import (
+    edited_since,
+    is_another_environment,
+    is_in_doubt,
+    why_broken,
+)
 from assay.workflows.baselines.search import (
     BaselineSearch,
     ChosenBaseline,
@@ -250,7 +255,7 @@ async def _choose_baseline(
         if chosen.record is not None and loaded.options.get("run_baseline"):
             if _has_opaque_user(loaded):
                 raise MissingGitBaselineError("Its user may have changed unseen.", "Run it again.")
-            if commit and before_calls and chosen.record.experiment.doubts:
+            if commit and before_calls and is_in_doubt(chosen.record.experiment):
                 raise MissingGitBaselineError("It was in doubt.", "Run it again.")
             theirs, mine = chosen.record.experiment.fingerprint, run.experiment.fingerprint
             if is_another_environment(theirs, mine, before_calls=before_calls):
@@ -284,8 +289,9 @@ async def _choose_baseline(
 
 
 def _lacks_cases(stored: Record, roster: Roster) -> bool:
-    """Whether any of a run's cases is new or was edited since."""
-    had = set(zip(stored.roster.ids, stored.roster.hashes, strict=True))
+    """Whether any of a run's cases has none to pair with."""
+    theirs = stored.roster.with_hashes(edited_since(stored, roster))
+    had = set(zip(theirs.ids, theirs.hashes, strict=True))
     return not had.issuperset(zip(roster.ids, roster.hashes, strict=True))
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from assay.config import Project
+from assay.evaluators.evaluator import Evaluator
 from assay.runner.setup import TrialSetup
 from assay.workflows.project.fingerprint import System
 
@@ -20,6 +21,8 @@ class LoadedCode(Struct, frozen=True):
     """Called before an output is sent for scoring. It raises if the wrong code may have run."""
     overhead: Callable[[], float] = lambda: 0.0
     """The seconds so far that went into watching the code, which are no part of its latency."""
+    own_checks: dict[str, Evaluator] = {}
+    """Those that a process which only produces runs all the same, beside the coordinator's."""
 
 
 class CodeSource(Protocol):

@@ -54,7 +54,8 @@ class _TrialServer:
             BorrowedJudging(pipe) if code.setup.caches_verdicts else JudgeSession(None),
             BorrowedJudgeSlots(pipe) if code.setup.judge_concurrency else LocalJudgeSlots(),
         )
-        self._runner = TrialRunner(code.setup, sessions, self)
+        setup = replace(code.setup, evaluators=code.setup.evaluators or code.own_checks)
+        self._runner = TrialRunner(setup, sessions, self)
         self._code = code
         self._pipe = pipe
         self._producing: set[asyncio.Task[None]] = set()
@@ -121,15 +122,18 @@ class _TrialServer:
         try:
             result = await self._runner.produce(pending)
             _shorten(result, (self._code.overhead() - overhead) / (perf_counter() - began))
+            pickled = None
+            with suppress(Exception):
+                pickled = pickle.dumps(result.output)
+            as_json = replace(result, output=to_json(result.output))
+            own = {}
+            if self._code.own_checks:
+                own = (await self._runner.score(pending, result)).checks
             self._code.check(result.output)
         except (Exception, KeyboardInterrupt) as error:
             self._pipe.report(Fault(describe_failure(error)))
             return
-        pickled = None
-        with suppress(Exception):
-            pickled = pickle.dumps(result.output)
-        as_json = replace(result, output=to_json(result.output))
-        self._pipe.report(Produced(key_of(pending), as_json, pickled))
+        self._pipe.report(Produced(key_of(pending), as_json, pickled, own))
 
 
 def _shorten(result: TargetResult, share: float) -> None:

@@ -6,7 +6,7 @@ Orders go out as pickled lists, since a case may hold any object. Reports come b
 from msgspec import Struct
 
 from assay.conversations.simulated_user import Cue
-from assay.core.trials import Trial
+from assay.core.trials import Trial, Verdict
 from assay.models.allowance import Quota
 from assay.runner.outputs import TargetResult
 from assay.runner.pending import PendingTrial
@@ -74,6 +74,7 @@ class Produced(_Report, frozen=True):
     key: TrialKey
     result: TargetResult
     pickled_output: bytes | None
+    own_verdicts: dict[str, Verdict] = {}
 
 
 class Charge(_Report, frozen=True):

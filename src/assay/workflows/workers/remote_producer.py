@@ -2,7 +2,7 @@
 
 import asyncio
 import pickle
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Self
 
@@ -11,12 +11,17 @@ from msgspec.structs import replace
 from assay.conversations.simulated_user import Speaker
 from assay.core.cases import Case
 from assay.core.errors import InfrastructureError, UsageError
+from assay.core.spans import Usage
+from assay.core.trials import Trial, Verdict
 from assay.runner.pending import PendingTrial
+from assay.runner.scoring import trial_status
 from assay.runner.setup import Sessions, TrialSetup
 from assay.runner.trials import Sink, TrialRunner
 from assay.workflows.workers.lending import Lender
-from assay.workflows.workers.messages import Fault, Produced, Report, key_of
+from assay.workflows.workers.messages import Fault, Produced, Report, TrialKey, key_of
 from assay.workflows.workers.trial_process import TrialProcess, explain
+
+_ASSUMED = Verdict("pass", reason="The merge-base has no such check, and today's is no evidence.")
 
 
 class RemoteProducer:
@@ -25,11 +30,16 @@ class RemoteProducer:
     def __init__(self, process: TrialProcess, user: Speaker | None = None) -> None:
         self._user = user
         self.failure: str | None = None
+        self.suspect: Collection[str] = ()
+        """Checks that can fail an output only if the process's own check of that name does too."""
+        self.sends_whole_cases = False
         self._process = process
+        self._own_verdicts: dict[TrialKey, dict[str, Verdict]] = {}
 
     @asynccontextmanager
     async def open(self, setup: TrialSetup, sessions: Sessions, sink: Sink) -> AsyncIterator[Self]:
-        self._scorer = TrialRunner(setup, sessions, sink)
+        self._sink = sink
+        self._scorer = TrialRunner(setup, sessions, self)
         self._lender = Lender(setup, sessions, sink.abort, self._user)
         self.warnings = self._scorer.warnings
         async with self._scorer, aclosing(self._lender):
@@ -45,8 +55,21 @@ class RemoteProducer:
             self._scorer.start(pending)
             return
         self._process.in_flight[key_of(pending)] = pending
-        # The rest of the case may hold objects that only this process can load.
-        self._process.send([replace(pending, case=Case(pending.case.id, pending.case.input, ""))])
+        if not self.sends_whole_cases:
+            # The rest of the case may hold objects that only this process can load.
+            pending = replace(pending, case=Case(pending.case.id, pending.case.input, ""))
+        self._process.send([pending])
+
+    def deliver(self, pending: PendingTrial, trial: Trial) -> None:
+        own = dict.fromkeys(self.suspect, _ASSUMED) | self._own_verdicts.pop(key_of(pending), {})
+        if own and trial.checks:
+            checks = {name: _better(x, own.get(name, x)) for name, x in trial.checks.items()}
+            status, error = trial_status(checks)
+            trial = replace(trial, checks=checks, status=status, error=error)
+        self._sink.deliver(pending, trial)
+
+    def abort(self, error: BaseException) -> None:
+        self._sink.abort(error)
 
     async def _serve(self, sink: Sink) -> None:
         try:
@@ -58,6 +81,8 @@ class RemoteProducer:
     def _hear(self, reports: list[Report]) -> None:
         for report in reports:
             if type(report) is Produced:
+                if report.own_verdicts:
+                    self._own_verdicts[report.key] = report.own_verdicts
                 report.result.lossy = True
                 if report.pickled_output is not None:
                     with suppress(Exception):  # Its class may be gone, which leaves the JSON.
@@ -69,3 +94,12 @@ class RemoteProducer:
             else:
                 self._lender.handle(self._process, report)
         self._lender.announce_exhaustion([self._process])
+
+
+def _better(todays: Verdict, own: Verdict) -> Verdict:
+    """With what both used."""
+    is_higher = (own.passed, own.score or 0) > (todays.passed, todays.score or 0)
+    better = own if is_higher or (todays.status, own.status) == ("error", "fail") else todays
+    if own is todays or not (used := [x.usage for x in (todays, own) if x.usage]):
+        return better
+    return replace(better, judged=True, usage=sum(used, Usage()))

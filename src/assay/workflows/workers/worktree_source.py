@@ -24,6 +24,7 @@ from assay.workflows.project.discovery import load_evals
 from assay.workflows.project.fingerprint import inspect_target
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.old_environment import DoubtfulVariables, VariableWatch
+from assay.workflows.workers.old_eval import BranchEval, read_old_eval
 from assay.workflows.workers.output_classes import OutputClasses
 from assay.workflows.workers.watch import watch
 from assay.workflows.workers.watch.files import require_builds_unread
@@ -45,6 +46,7 @@ class WorktreeSource(Struct, frozen=True):
     doubtful: DoubtfulVariables
     branchs_paths: set[str]
     """The entries of `sys.path` that this branch's code added."""
+    branch: BranchEval
     has_arguments: bool = False
     """Whether the eval is a variant whose target takes values."""
 
@@ -59,16 +61,18 @@ class WorktreeSource(Struct, frozen=True):
             _require_old, layout, imports, variables, OutputClasses(layout), _BuildWatch(layout)
         )
         with use_project(load_project(Path.cwd())) as project:
-            eval = self._old_eval(project, layout)
+            eval, is_its_own = self._old_eval(project, layout)
             target = load_target(eval.graph, project.root, eval.arguments)
             system, remotes = inspect_target(project, target, eval.files, eval.version)
             _require_from_worktree(eval.graph, target, remotes, imports)
+            own_checks = read_old_eval(eval if is_its_own else None, self.branch, layout)
             check(None)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
         setup = replace(assignment.limits, target=target)
-        return LoadedCode(project, setup, system, check, lambda: layout.seconds_spent)
+        return LoadedCode(project, setup, system, check, lambda: layout.seconds_spent, own_checks)
 
-    def _old_eval(self, project: Project, layout: Layout) -> EvalDefinition:
+    def _old_eval(self, project: Project, layout: Layout) -> tuple[EvalDefinition, bool]:
+        """With whether the merge-base defines it, and not only its target."""
         problem = f"It has no eval named {self.eval!r}."
         with layout.looking():  # An evals.py that is new and untracked is no local setting.
             has_evals = project.settings.evals != "evals" or any(
@@ -77,7 +81,7 @@ class WorktreeSource(Struct, frozen=True):
         try:
             eval = load_evals(project, self.eval).get(self.eval) if has_evals else None
             if eval is not None and not eval.grid:
-                return eval
+                return eval, True
         except ConfigError as error:
             if error.__cause__ is not None:
                 raise  # Its evals are there, and cannot be imported.
@@ -91,7 +95,7 @@ class WorktreeSource(Struct, frozen=True):
         if self.reference is None:
             advice = 'Give the target as graph="module:name" to find it there.'
             raise BaselineError(f"{problem} {advice}")
-        return EvalDefinition(self.eval, self.reference, [])
+        return EvalDefinition(self.eval, self.reference, []), False
 
 
 def _require_from_worktree(

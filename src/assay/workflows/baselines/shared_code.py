@@ -1,0 +1,113 @@
+"""Finds the code that a check shares with the system under test, and whether that has changed.
+
+Such a change is the system's. A check that it broke would fail the baseline's outputs too.
+"""
+
+import inspect
+import linecache
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from assay.core.codehash import CodeWalk
+from assay.core.experiments import Fingerprint
+from assay.core.git import GitError, git, git_text
+from assay.core.sources import portable_path
+from assay.core.syntax import SourceFile, parse_source, shape
+from assay.evaluators.evaluator import Evaluator
+from assay.models.naming import models_among, remotes_in
+from assay.targets.command import Command
+from assay.targets.recorded import Recorded
+from assay.targets.target import Target
+from assay.workflows.project.uncommitted import short_hash
+
+
+class SharedCode:
+    """`then` is the baseline's fingerprint, and `graph_hash` is today's."""
+
+    def __init__(self, target: Target, root: Path, then: Fingerprint, graph_hash: str) -> None:
+        self._target, self._root, self._then = target, root, then
+        self._is_same_system = then.graph_hash == graph_hash
+
+    def used_by(self, check: Evaluator) -> list[tuple[str, str]]:
+        """Each definition as its file and its name, which is empty for a whole module."""
+        if check.versioning == "complete":
+            return []
+        walk, own = CodeWalk(self._root), set()
+        for function in _functions_of(check):
+            walk.version(function)
+            if inspect.isfunction(function := inspect.unwrap(function)):
+                own.add((function.__code__.co_filename, function.__qualname__))
+        return sorted(found for found in walk.reached if self._is_systems(*found, own))
+
+    def changed_in(self, check: Evaluator) -> str | None:
+        """The name of a shared definition that is not, or may not be, as it was."""
+        for file, name in self.used_by(check):
+            if self._has_changed(file, name):
+                path = portable_path(file, self._root)
+                return f"{name!r} of {path}" if name else path
+        return None
+
+    @cached_property
+    def _system(self) -> CodeWalk:
+        walk = CodeWalk(self._root, whole_modules=True)
+        for path in self._target.files:
+            walk.add_script(path)
+        walk.version(self._target.function)
+        walk.version(self._target.arguments)
+        return walk
+
+    @cached_property
+    def _runs_unseen(self) -> bool:
+        """Whether the system is in another program, which may use any of the project's modules."""
+        remotes = list(remotes_in(self._system))
+        is_program = isinstance(self._target.function, Command | Recorded)
+        return is_program or len(models_among(remotes)) < len(remotes)
+
+    def _is_systems(self, file: str, name: str, own: set[tuple[str, str]]) -> bool:
+        reached = self._system.reached
+        if (file, name) in reached or (not name and Path(file) in self._system.files):
+            return True
+        if (file, "") in reached:
+            return (file, name) not in own
+        is_apart = all(file != home for home, _ in own)
+        return self._runs_unseen and is_apart and not _source(file).defines_evals
+
+    def _has_changed(self, file: str, name: str) -> bool:
+        if self._is_same_system and not self._runs_unseen:
+            return False
+        then, now = self._source_then(Path(file)), _source(file)
+        return then is None or _definition(then, name) != _definition(now, name)
+
+    def _source_then(self, file: Path) -> SourceFile | None:
+        then = self._then
+        if then.code_version is None or (then.version_dirty and then.uncommitted is None):
+            return None
+        with suppress(GitError, ValueError):
+            top = Path(git_text(self._root, "rev-parse", "--show-toplevel")).resolve()
+            name = file.resolve().relative_to(top).as_posix()
+            if (was := (then.uncommitted or {}).get(name)) is not None:
+                return _source(str(file)) if was == short_hash(file) else None
+            text = git(top, "show", "--end-of-options", f"{then.code_version}:{name}")
+            return parse_source(text.decode("utf-8-sig"))
+        return None
+
+
+def _functions_of(check: Evaluator) -> Iterator[Any]:
+    """With those that it wraps or was given, as `each_turn` and `faithfulness` are."""
+    for held in (check.function, *vars(check).values()):
+        if isinstance(held, Evaluator):
+            yield from _functions_of(held)
+        elif callable(held):
+            yield held
+
+
+def _source(file: str) -> SourceFile:
+    return parse_source("".join(linecache.getlines(file)))
+
+
+def _definition(source: SourceFile, name: str) -> Any:
+    named = [part for part in source.tree.body if getattr(part, "name", None) == name]
+    return shape([*named, *source.statements_about(name)] if name else source.tree)

@@ -1,0 +1,82 @@
+"""Finds the servers that speak a model's API and may run the project's code."""
+
+import json
+import sys
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from assay.config import Project
+from assay.core.git import GitError, git_text
+from assay.core.sources import is_project_file
+from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
+from assay.workflows.workers.watch.servers import require_no_application
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_LISTENING = "0A"
+
+
+def live_servers(
+    project: Project, endpoints: Iterable[str], outside: Collection[str]
+) -> tuple[str, ...]:
+    """Those that replay must not answer for. One that is down may have been seen `outside`."""
+    up = _listening().values()
+    return tuple(
+        server
+        for server in _own_servers(project, endpoints)
+        if server not in outside or urlsplit(f"//{server}").port in up
+    )
+
+
+def outside_servers(project: Project, endpoints: Iterable[str]) -> tuple[str, ...]:
+    """Those on this machine that are up, and none of the project's."""
+    local = [url for url in endpoints if urlsplit(url).hostname in _LOOPBACK]
+    own = _own_servers(project, local) if local else []
+    return tuple(sorted({urlsplit(url).netloc for url in local}.difference(own)))
+
+
+def _own_servers(project: Project, endpoints: Iterable[str]) -> list[str]:
+    """Each as "host:port". They are those that a run of the merge-base would refuse or doubt."""
+    repository = project.root
+    with suppress(GitError):
+        repository = Path(git_text(repository, "rev-parse", "--show-toplevel")).resolve()
+    shared = project.settings.shared_services
+    facts = {
+        **dict.fromkeys(("changed", "untracked", "built", "like_settings"), ()),
+        "repository": str(repository),
+        "shared": [sys.prefix] if not repository.is_relative_to(sys.prefix) else [],
+        "shared_services": shared,
+    }
+    found = []
+    for server, url in {urlsplit(url).netloc: url for url in sorted(endpoints)}.items():
+        with TemporaryDirectory() as scratch:
+            Path(scratch, LAYOUT_FILE).write_text(json.dumps(facts | {"worktree": scratch}))
+            layout = Layout(Path(scratch))
+            with suppress(RefusedError):
+                require_no_application(layout, url, is_model=True)
+            if layout.problem() or layout.doubts() or _is_served_here(url, repository, shared):
+                found.append(server)
+    return found
+
+
+def _is_served_here(url: str, repository: Path, shared: Iterable[str]) -> bool:
+    """Whether this very process listens there, with code of the project loaded."""
+    parts = urlsplit(url)
+    names = {name for host in _LOOPBACK for name in (host, f"{host}:{parts.port}")}
+    if parts.hostname not in _LOOPBACK or not names.isdisjoint(shared):
+        return False
+    modules = (getattr(module, "__dict__", {}) for module in sys.modules.copy().values())
+    files = (file for scope in modules if isinstance(file := scope.get("__file__"), str))
+    held = {file.resolve().name for file in Path("/proc/self/fd").glob("*")}
+    return any(port == parts.port and name in held for name, port in _listening().items()) and any(
+        is_project_file(file) and Path(file).is_relative_to(repository) for file in files
+    )
+
+
+def _listening() -> dict[str, int]:
+    """Each listening socket's port, where Linux tells."""
+    tables = (table.read_text().splitlines()[1:] for table in Path("/proc/net").glob("tcp*"))
+    rows = (row for table in tables for row in map(str.split, table) if row[3] == _LISTENING)
+    return {f"socket:[{row[9]}]": int(row[1].rpartition(":")[2], 16) for row in rows}

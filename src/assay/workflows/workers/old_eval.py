@@ -1,0 +1,140 @@
+"""What the merge-base's eval has of its own: its versions of the cases, and its checks."""
+
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from assay.core.attachments import attachments_in, offer
+from assay.core.cases import Case, case_content, content_hash, has_hashed_id, without_checks
+from assay.core.errors import AssayError, DatasetError
+from assay.core.jsonform import canonical, to_json
+from assay.evaluators.adapt import name_evaluators
+from assay.evaluators.case_checks import case_evaluators, kinds_in
+from assay.evaluators.evaluator import Evaluator
+from assay.workflows.project.definition import EvalDefinition
+from assay.workflows.workers.watch.layout import Layout
+
+_FILE = "old-eval"
+
+
+class BranchEval(Struct, frozen=True):
+    """What the old process is told of this branch's eval."""
+
+    ids: frozenset[str]
+    contents: frozenset[str]
+    """The ids of the run's cases, and their hashes without their checks."""
+    selection: dict[str, Any]
+    ignores_dataset: bool
+    """Whether git does, so that the checkout has only a copy of the branch's."""
+    suspect: frozenset[str]
+    """The checks that use code of the system which this branch has changed."""
+    sharing: dict[str, tuple[str, str | None]]
+    """Each check that uses code of the system: its version, and that with its globals' values."""
+
+
+class OldEval(Struct):
+    """What the old process finds. It is empty where the merge-base has no such eval."""
+
+    has_cases: bool = False
+    kept: set[str] = set()
+    """Those of the branch's contents that it has too, under any id."""
+    versions: dict[str, tuple[bytes | None, Case]] = {}
+    """By id, each case that the branch edited or replaced: pickled, and in its JSON form."""
+    in_memory: bool = False
+    files: dict[str, Path] = {}
+    """Their attachments, by hash."""
+    checks: dict[str, str] | None = None
+    """Each check's version."""
+    scores_too: bool = False
+    """Whether the process puts each output to some of its own checks."""
+
+    def save(self, layout: Layout) -> None:
+        with layout.looking():
+            (layout.scratch / _FILE).write_bytes(pickle.dumps(self))
+
+    @classmethod
+    def load(cls, layout: Layout) -> Self:
+        found: Self = pickle.loads((layout.scratch / _FILE).read_bytes())
+        for digest, path in found.files.items():
+            offer(digest, path, is_copy=False)
+        return found
+
+    def cases(self) -> Iterator[Case]:
+        for pickled, case in self.versions.values():
+            with suppress(Exception):  # A class may be gone, which leaves the JSON.
+                case = pickle.loads(pickled or b"")
+            yield case
+
+    def keep(self, case: Case) -> None:
+        pickled = None
+        with suppress(Exception):
+            pickled = pickle.dumps(case)
+        parts = {name: getattr(case, name) for name in ("input", "expected", "extra", "checks")}
+        as_json = {name: to_json(part) for name, part in parts.items() if part is not UNSET}
+        self.versions[case.id] = pickled, replace(case, **as_json)
+        self.files |= {x.sha256: x.path for x in attachments_in([case.input, case.expected])}
+
+
+def read_old_eval(
+    eval: EvalDefinition | None, branch: BranchEval, layout: Layout
+) -> dict[str, Evaluator]:
+    """In the old process, save an `OldEval`. Gives the checks that it is to run itself."""
+    found, own = OldEval(), {}
+    if eval is not None:
+        kinds: frozenset[str] = frozenset()
+        try:
+            if not branch.ignores_dataset and _has_own_cases(eval, layout):
+                _read_cases(eval, branch, layout, found)
+                kinds = kinds_in(eval.dataset.reading())
+        except DatasetError as error:
+            layout.doubt(f"Its own cases cannot be read, so it ran this branch's. {error}")
+        with suppress(AssayError):
+            checks = name_evaluators([*eval.evaluators, *case_evaluators(kinds)])
+            own = {name: x for name, x in checks.items() if _is_needed(name, x, branch)}
+            found.checks = {name: check.version for name, check in checks.items()}
+    found.scores_too = bool(own)
+    found.save(layout)
+    return own
+
+
+def _is_needed(name: str, check: Evaluator, branch: BranchEval) -> bool:
+    if name in branch.suspect or name not in branch.sharing:
+        return name in branch.suspect
+    version, with_values = branch.sharing[name]
+    return check.version == version and getattr(check, "version_with_values", None) != with_values
+
+
+def _has_own_cases(eval: EvalDefinition, layout: Layout) -> bool:
+    """A file that the commit does not hold is the branch's, or a copy of it."""
+    with layout.looking():
+        if (path := eval.dataset.path) is None:
+            return True
+        name = next(filter(None, layout.locate(str(path))), None)
+        return name is not None and name not in layout.built and Path(layout.twin(name)).is_file()
+
+
+def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found: OldEval) -> None:
+    replaced = set()
+    here, there = (canonical(path)[1:-1] for path in (layout.worktree, layout.repository))
+    for case in eval.dataset.all_cases():
+        content = without_checks(case.case_hash)
+        if content not in branch.contents:
+            # A path in a case leads into the checkout here, and that is no edit.
+            text = case_content(case.input, case.expected, case.trajectory)
+            content = content_hash(text.replace(here, there))
+        if content in branch.contents:
+            found.kept.add(content)
+        elif case.status == "active" and case.id in branch.ids:
+            found.keep(case)
+        elif has_hashed_id(case.id):
+            replaced.add(case.id)
+    found.has_cases, found.in_memory = True, eval.dataset.in_memory
+    with suppress(DatasetError):  # The selection may have none of them.
+        for case in eval.dataset.select(**branch.selection) if replaced else ():
+            if case.id in replaced:
+                found.keep(case)
