@@ -53,7 +53,8 @@ def test_a_body_of_no_stated_length_is_limited_too(org):
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_a_gigabyte_in_gzip_is_refused_in_bounded_memory(org, path):
+def test_a_gigabyte_in_gzip_is_refused_in_bounded_memory(org, path, monkeypatch):
+    monkeypatch.setattr("io.DEFAULT_BUFFER_SIZE", 2**18)  # As importing ClickHouse's driver does.
     body = gzip.compress(b" " * (32 * MIB)) * 32
     tracemalloc.start()
     try:

@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from contextlib import AsyncExitStack
+from io import BytesIO
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -76,9 +77,13 @@ async def read_body(
 
 
 def _gunzip(data: IO[bytes], most: int) -> bytes:
+    """In pieces, since one read can hold three copies of all that it unpacks."""
     data.seek(0)
+    packed, body = gzip.GzipFile(fileobj=data, mode="rb"), BytesIO()
     try:
-        return gzip.GzipFile(fileobj=data, mode="rb").read(most)
+        while piece := packed.read(min(most - body.tell(), 2**20)):
+            body.write(piece)
+        return body.getvalue()
     except (OSError, EOFError, zlib.error):
         raise ProblemError(400, "The body is not valid gzip.") from None
 
