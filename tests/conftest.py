@@ -1,11 +1,31 @@
+import compileall
 import gc
 import os
 import sys
 
 import pytest
 
+# For the hundreds of processes that the tests start. Each would otherwise compile what it imports,
+# keep a BLAS thread spinning for a tenth of a second, and, if it is Dask's, profile itself.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+
 from assay.stores import open_store
+from tests.support.bytecode import cache_libraries
 from tests.support.projects import Sandbox
+
+
+def pytest_configure(config):
+    sys.dont_write_bytecode = False
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(config.rootpath / "src", quiet=2)
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, to use the time in which tests of timeouts and limits wait."""
+    return (yield) + 1
 
 
 @pytest.hookimpl(wrapper=True)
@@ -19,15 +39,27 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_other_folders_tests(request):
+    """A run takes each loaded test module for its project's code, and searches it for secrets."""
+    own = request.module.__name__.rpartition(".")[0]
+    tests = [name for name in sys.modules if name.startswith("tests.") and ".test_" in name]
+    hidden = {name: sys.modules.pop(name) for name in tests if name.rpartition(".")[0] != own}
+    yield
+    sys.modules.update(hidden)
+
+
 @pytest.fixture
-def sandbox(tmp_path, monkeypatch):
+def sandbox(tmp_path, monkeypatch, request):
     """An empty project that is the working directory. Its modules are forgotten afterwards."""
-    box = Sandbox(tmp_path / "project")
+    may_fork = not request.node.get_closest_marker("new_interpreters")
+    box = Sandbox(tmp_path / "project", may_fork=may_fork)
     monkeypatch.chdir(box.root)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     loaded = set(sys.modules)
     yield box
+    cache_libraries(sys.modules.keys() - loaded)
     for name in sys.modules.keys() - loaded:
         if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(
             str(box.root)

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -50,7 +49,7 @@ def test_the_examples_run(page, sandbox):
     blocks = examples(page)
     modules = [name[:-3] for name, _ in blocks if name and re.fullmatch(r"(?!test_)\w+\.py", name)]
     blocks += [(None, f"import {module}") for module in modules if module != "conftest"]
-    command = [sys.executable, "-c", RUN_BLOCKS, repr(blocks)]
+    command = [*sandbox.interpreter(), "-c", RUN_BLOCKS, repr(blocks)]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     finish(subprocess.Popen(command, env=sandbox.env, **output), exit=0)
 

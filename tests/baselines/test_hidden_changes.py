@@ -13,6 +13,7 @@ import pytest
 
 from assay import Eval, Gate, exact, judge, llm
 from tests.baselines.test_layouts import EVALS, FLAGS, PRELUDE, RUNS
+from tests.support.forking import FOR_COMMANDS
 from tests.support.model_server import ModelServer, verdict
 from tests.support.projects import finish, numbered
 
@@ -33,9 +34,9 @@ def branch(sandbox, limits, before, after, evals=EVALS):
     sandbox.commit()
 
 
-def python(sandbox, *arguments, exit):
+def python(sandbox, *arguments, exit, forked=None):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    command = [sys.executable, *arguments]
+    command = [*sandbox.interpreter(forked), *arguments]
     return finish(subprocess.Popen(command, cwd=sandbox.root, env=sandbox.env, **options), exit)
 
 
@@ -296,7 +297,8 @@ def test_a_test_session_refuses_a_check_that_was_loosened(sandbox, check, read):
     def session(exit=0):
         sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         gate = ("--assay-baseline=main", "--assay-tolerance=0.03", "--assay-threshold=0.1")
-        return python(sandbox, "-m", "pytest", "-p", "assay.pytest_plugin", *gate, exit=exit)
+        session = ("-m", "pytest", "-p", "assay.pytest_plugin", *gate)
+        return python(sandbox, *session, exit=exit, forked=FOR_COMMANDS)
 
     loosen(sandbox, check, session)
     assert read in session(exit=2)

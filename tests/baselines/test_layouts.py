@@ -210,7 +210,7 @@ def server():
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_worse_branch_never_passes(name, tmp_path, server):
     layout, repository = LAYOUTS[name], Sandbox(tmp_path / "repository")
-    project = Sandbox(repository.root / layout.folder)
+    project = Sandbox(repository.root / layout.folder, may_fork=not layout.env)
 
     def filled(text, limit=20):
         text = text.replace("<ROOT>", str(repository.root)).replace("<URL>", server.origin)

@@ -315,6 +315,7 @@ def test_a_project_in_a_subfolder_of_the_repository(branch):
     assert change(inner.run(*FLAGS, exit=1)) == pytest.approx(-0.2)
 
 
+@pytest.mark.new_interpreters
 def test_a_run_from_a_git_hook_leaves_the_staged_change_alone(branch):
     branch.break_cases(40)
     branch.git("add", "app.py")
@@ -350,6 +351,7 @@ def test_the_old_codes_workers_end_with_it(branch):
     assert change(branch.run(*FLAGS)) == 0
 
 
+@pytest.mark.new_interpreters
 def test_a_variable_that_only_the_branch_sets_does_not_reach_the_old_code(branch):
     branch.edit("app.py", "= 0", '= int(__import__("os").environ.get("LIMIT", 0))')
     on_main(branch)

@@ -137,6 +137,7 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(project):
     os.close(theirs)
 
 
+@pytest.mark.new_interpreters
 def test_a_plain_run_loads_no_heavy_library(project):
     project.env["PYTHONPROFILEIMPORTTIME"] = "1"
     loaded = {line.rpartition("|")[2].strip() for line in project.assay("run", "e").splitlines()}
@@ -181,6 +182,7 @@ def test_a_package_of_evals_is_searched_and_its_scripts_are_not_run(sandbox):
     assert sandbox.run(name="b")["items"][0]["output"] == "b"
 
 
+@pytest.mark.new_interpreters
 def test_a_file_that_hides_a_standard_module_is_named(project):
     project.write("statistics.py", "")
     project.write("evals.py", "from statistics import fmean")

@@ -200,7 +200,15 @@ def test_they_count_in_pytest_on_workers_and_at_the_merge_base(tmp_path):
             run_case.sync("app:answer", case)
         """,
     )
-    pytest_run = [box.python, "-m", "pytest", "-q", "-p", "assay.pytest_plugin", "test_it.py"]
+    pytest_run = [
+        *box.interpreter(),
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "assay.pytest_plugin",
+        "test_it.py",
+    ]
     done = subprocess.run(pytest_run, cwd=box.root, env=box.env, capture_output=True, text=True)
     assert done.returncode == 1
     assert "checks failed: not_contains" in done.stdout

@@ -20,6 +20,8 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from threading import Timer
 
+from tests.support.forking import FOR_GUIDES
+
 STEP = re.compile(
     r"^```(?P<language>\w*)\n(?:# (?P<file>[\w./-]+\.\w+)\n)?(?P<body>(?s:.*?))^```$"
     r"|\b[Ss]ave \[[^]]+\]\((?P<source>[^)]+)\) as `(?P<copy>[^`]+)`",
@@ -43,8 +45,9 @@ class Reader:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         theirs = re.compile(r"OPENAI_|ANTHROPIC_|OTEL_|ASSAY_|GITHUB_|CI$|CI_|FORCE_COLOR")
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self._env = {k: v for k, v in sandbox.env.items() if not theirs.match(k)} | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": FOR_GUIDES.before(path) if sandbox.may_fork else path,
             "COLUMNS": "100",
             "OPENAI_API_KEY": "unused",
             "OPENAI_BASE_URL": model_url,

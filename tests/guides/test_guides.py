@@ -20,6 +20,7 @@ GUIDES = sorted(Path(__file__).parents[2].glob("docs/guides/*.md"))
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
 def test_a_guide_prints_what_it_shows(guide, sandbox):
     shown = guide.read_text()
+    sandbox.may_fork &= guide.stem != "first-eval"  # One reader uses the installed command itself.
     if "\ncurl " in shown and not shutil.which("curl"):
         pytest.skip("curl is not installed")
     with (

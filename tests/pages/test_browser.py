@@ -8,7 +8,16 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.service import service_in_thread
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# This list replaces Playwright's, so it begins with those of Playwright's that matter here.
+UNWANTED = (
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,"
+    "LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,"
+    # The browser's own pages and spare processes cost each new window nearly a second.
+    "InitialWebUI,PreloadTopChromeWebUI,RenderDocument,SpareRendererForSitePerProcess,"
+    "WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIOmniboxPopup,WebUIReloadButton"
+)
 FLAGS = [
+    f"--disable-features={UNWANTED}",
     "--disable-gpu",
     "--disable-quic",
     "--disable-background-networking",

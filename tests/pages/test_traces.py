@@ -156,7 +156,7 @@ def test_the_dashboard_adds_up_and_never_shows_a_stopped_monitor_as_healthy(team
         ("c", good, 0),
         ("d", fallen, 0),
     ):
-        seen = {"last_seen": NOW, "last_scored": NOW, "due": NOW + due}
+        seen = {"last_seen": NOW, "last_scored": NOW, "due": time.time() + due}
         team.store.put_monitor(
             MonitorState(name=name, position=Arrival(0), checks={"ok": check}, **seen)
         )

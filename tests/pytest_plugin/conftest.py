@@ -51,8 +51,11 @@ class Suite:
         report = self.box.root / "out/experiment.json"
         report.unlink(missing_ok=True)
         own = ["-p", "assay.pytest_plugin", "--assay-out=out"] if plugin else []
+        # In the usual place, it would clear out the old folders of this suite's own sessions.
+        own += ["--basetemp", str(self.box.root.with_name("pytest"))]
+        python = self.box.interpreter()
         done = subprocess.run(
-            [self.box.python, "-m", "pytest", "-p", "no:cacheprovider", *own, *arguments],
+            [*python, "-m", "pytest", "-p", "no:cacheprovider", *own, *arguments],
             cwd=self.box.root,
             env=inherited | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **variables},
             capture_output=True,

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -170,7 +169,7 @@ def test_a_record_is_a_baseline(project, baseline, name):
 def test_a_pytest_record_is_a_sessions_baseline(project):
     flags = ["-p", "assay.pytest_plugin", "--assay-gate-only", "--assay-repeats", "2"]
     flags += ["--assay-baseline", RUNS["pytest"], "--assay-tolerance", "0.5", "--assay-out", "out"]
-    session = [sys.executable, "-m", "pytest", "replies_session.py", *flags]
+    session = [*project.interpreter(), "-m", "pytest", "replies_session.py", *flags]
     done = subprocess.run(session, env=project.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     change = read_json(Path("out/experiment.json"))["comparison"]["metrics"]["pass"]

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.projects import finish, numbered, wait_until
 
+pytestmark = pytest.mark.new_interpreters
+
 EVALS = """
 import asyncio, atexit, os, re, signal, sys, threading, time
 from assay import Eval, exact

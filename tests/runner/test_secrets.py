@@ -29,6 +29,7 @@ def assert_nowhere(sandbox, *secrets):
         assert not any(secret.encode() in text for text in texts)
 
 
+@pytest.mark.new_interpreters
 def test_a_key_from_the_environment_is_masked_in_errors_outputs_reasons_and_traces(sandbox):
     sandbox.env |= {"VENDOR_API_KEY": KEY, "UNMARKED": "sk-abc123def456ghi789"}
     sandbox.cases(numbered(4))

@@ -10,6 +10,8 @@ import pytest
 from assay import Eval, exact
 from tests.support.projects import finish, numbered, wait_until
 
+pytestmark = pytest.mark.new_interpreters
+
 PREAMBLE = """
 import asyncio, contextlib, io, multiprocessing, os, subprocess, sys, time
 from assay import Eval, exact

@@ -3,9 +3,9 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
+from tests.support.forking import FOR_DASK
 from tests.support.projects import wait_until
 
 _SCHEDULER = "scheduler --host 127.0.0.1 --port 0 --no-dashboard --dashboard-address 127.0.0.1:0"
@@ -42,6 +42,7 @@ class Cluster:
     def add_workers(self, count=1, *, threads=1, cwd=None, **env):
         """Each has its number in $WORKER. Returns once the scheduler knows them."""
         command = [*_WORKER.split(), self.address, "--nthreads", threads]
+        command += ["--local-directory", self.folder]
         workers = [
             self._start(command, cwd, WORKER=str(len(self._processes)), **env) for _ in range(count)
         ]
@@ -51,16 +52,11 @@ class Cluster:
 
     def _start(self, arguments, cwd=None, **env):
         log = self.folder / f"{len(self._processes)}.log"
-        quiet = {
-            "PYTHONDONTWRITEBYTECODE": "1",
-            "DASK_TEMPORARY_DIRECTORY": str(self.folder),
-            "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-        }
         with log.open("w") as output:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dask", *map(str, arguments)],
+                [*FOR_DASK.command, "-P", "-m", "dask", *map(str, arguments)],
                 cwd=cwd or self.folder,
-                env=os.environ | quiet | env,
+                env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"} | env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import requests
 from lxml import html
 
+from tests.support.forking import FOR_COMMANDS, FOR_PAGES
 from tests.support.model_server import ModelServer, verdict
 from tests.support.reporting import HOSTILE
 
@@ -84,7 +85,8 @@ def build_project(box, *names):
 
 
 def _run(box, name, *options):
-    printed = box.start("run", name, *options, "--report", "json", "--out", name).communicate()[0]
+    arguments = ("run", name, *options, "--report", "json", "--out", name)
+    printed = box.start(*arguments, forked=FOR_COMMANDS).communicate()[0]
     assert "Wrote" in printed, printed
     return json.loads((box.root / name / "experiment.json").read_text())["run_id"]
 
@@ -125,7 +127,7 @@ def listed(page):
 
 @contextmanager
 def project_pages(box):
-    with box.start("ui", "--port", "0") as process:
+    with box.start("ui", "--port", "0", forked=FOR_PAGES) as process:
         try:
             line = process.stdout.readline()
             found = re.search(r"http://\S+", line)

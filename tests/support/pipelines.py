@@ -13,6 +13,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import yaml
 
+from tests.support.forking import FOR_COMMANDS
+
 FILES = {"github": ".github/workflows/assay.yml", "gitlab": ".gitlab-ci.yml"}
 TOKEN = "comment-token"
 BOT = {"id": 7, "login": "github-actions[bot]"}
@@ -22,7 +24,7 @@ _NOT_INHERITED = ("CI_", "GIT", "UV_", "VIRTUAL_ENV", "OPENAI_", "ANTHROPIC_", "
 def environment(**variables):
     """This interpreter's `assay` on the path, and no settings of the surrounding CI or git."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    path = FOR_COMMANDS.before(f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     own = {"PATH": path, "GIT_CONFIG_GLOBAL": os.devnull, "no_proxy": "127.0.0.1"}
     return inherited | own | variables
 

@@ -8,6 +8,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from tests.support.forking import FOR_COMMANDS, FOR_DASK
+
 GIT_ENV = {
     "GIT_AUTHOR_NAME": "Test",
     "GIT_AUTHOR_EMAIL": "test@example.com",
@@ -24,11 +26,13 @@ def numbered(count, **fields):
 
 
 class Sandbox:
-    def __init__(self, root):
+    def __init__(self, root, *, may_fork=True):
+        self.may_fork = may_fork
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
         # Without bytecode, an edit within the same second is never missed.
         self.env = {**os.environ, **GIT_ENV, "PYTHONDONTWRITEBYTECODE": "1"}
+        self.env["PYTEST_ADDOPTS"] = "-p no:schemathesis -p no:hypothesispytest"  # Slow to load.
         self.python = sys.executable
 
     def write(self, name, text):
@@ -45,9 +49,15 @@ class Sandbox:
     def cases(self, rows, name="cases"):
         self.write(f"datasets/{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
 
-    def start(self, *arguments, **options):
+    def interpreter(self, forked=FOR_COMMANDS):
+        """The command for Python: a fork where that will do, or else a new interpreter."""
+        will_do = forked and self.may_fork and self.python == sys.executable
+        return forked.command if will_do else [self.python]
+
+    def start(self, *arguments, forked=None, **options):
+        """By default in a new interpreter, which may be sent any signal."""
         return subprocess.Popen(
-            [self.python, "-P", "-m", "assay", *map(str, arguments)],
+            [*self.interpreter(forked), "-P", "-m", "assay", *map(str, arguments)],
             cwd=self.root,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -59,7 +69,8 @@ class Sandbox:
 
     def assay(self, *arguments, exit=0, **options):
         """What the command printed. Its exit code must be `exit`, with no traceback."""
-        return finish(self.start(*arguments, **options), exit)
+        forked = FOR_DASK if "--dask" in arguments else FOR_COMMANDS
+        return finish(self.start(*arguments, forked=None if options else forked, **options), exit)
 
     def run(self, *arguments, exit=0, name="e"):
         """`assay run`, giving its JSON report."""
