@@ -14,7 +14,7 @@ REPORT = """
 import atexit, os, sys
 atexit.register(print, "at exit")
 print(sys.argv, sys.path, os.getcwd(), sorted(os.environ.items()), sys.dont_write_bytecode)
-print(open("/proc/self/environ").read().rstrip("\\0"), input(), file=sys.stderr)
+print(open("/proc/self/environ").read().rstrip("="), input(), file=sys.stderr)
 sys.exit(7)
 """
 pytestmark = pytest.mark.skipif(FOR_COMMANDS.is_off, reason="commands are not forked here")

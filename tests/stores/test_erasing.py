@@ -1,6 +1,7 @@
 """Deleting and expiring traces, on each database that holds the tables."""
 
 import time
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,18 @@ from assay.stores import Trace
 from assay.stores.arrivals import Arrival
 from assay.stores.tables.store import TableStore
 from tests.support.stored_runs import START, call
+
+
+@pytest.fixture
+def clickhouse_setting(clickhouse_setting):
+    """Expiry visits every org, and the earlier tests' many would take half a minute."""
+    if (url := clickhouse_setting["url"]).startswith("chdb://"):
+        import chdb
+
+        with closing(chdb.connect(url.removeprefix("chdb://"))) as engine:
+            for table in ("assay_arrivals", "assay_arrivals_ledger"):
+                engine.query(f"TRUNCATE TABLE {table}")
+    return clickhouse_setting
 
 
 def test_a_trace_goes_with_all_that_is_about_it(store):

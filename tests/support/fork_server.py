@@ -76,7 +76,7 @@ def replace_environment(env):
     start, end = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[47:49])
     entries = b"".join(b"%s=%s\0" % entry for entry in env.items())
     assert len(entries) <= end - start, "The environment is too large for a fork."
-    ctypes.memmove(start, entries.ljust(end - start, b"\0"), end - start)
+    ctypes.memmove(start, entries.ljust(end - start, b"="), end - start)  # An entry with no name.
 
 
 def become(streams, arguments, cwd, env):
