@@ -2,8 +2,8 @@
 
 python benchmarks/pages.py [CASES]
 
-"First" includes reading the run. Each of the five later requests asks for something new where the page
-has anything to vary: another case, search or page. With Chromium, it also opens a 1 MB output.
+"First" includes reading the run. Each of the five later requests asks for something new where the
+page has anything to vary: another case, search or page. With Chromium, it also opens a 1 MB output.
 """
 
 import json
