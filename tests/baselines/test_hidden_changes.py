@@ -76,7 +76,7 @@ def test_a_small_file_that_may_be_a_build_or_a_setting_keeps_a_run_from_passing(
     branch(sandbox, READS_INDEX.format("a.index"), {"docs/a.txt": "Be kind."}, EDIT, LENIENT)
     sandbox.write("a.index", "7" * 20)
     for flags in (FLAGS, FLAGS[:2]):
-        gate = sandbox.run(*flags)["gate"]
+        gate = sandbox.run(*flags, exit=2)["gate"]
         assert gate["verdict"] == "inconclusive" and "a.index" in gate["reasons"][0]
     sandbox.write("assay.toml", 'shared_files = ["a.index"]')
     sandbox.git("add", "assay.toml")
@@ -172,7 +172,7 @@ def test_such_a_server_that_runs_no_file_of_the_tree(sandbox, tmp_path_factory, 
             if is_copy:
                 assert "server.py" in sandbox.assay("run", "e", *FLAGS, exit=2)
             else:
-                gate = sandbox.run(*FLAGS)["gate"]
+                gate = sandbox.run(*FLAGS, exit=2)["gate"]
                 assert gate["verdict"] == "inconclusive" and address in gate["reasons"][0]
         finally:
             server.kill()
@@ -335,6 +335,10 @@ def test_an_edited_check_of_an_open_database(sandbox, is_seen):
     sandbox.run()
     sandbox.git("checkout", "-q", "feature")
     sandbox.run(exit=1)
+    if not is_seen:
+        assert "outside the repository" in sandbox.run(*FLAGS, exit=2)["gate"]["reasons"][0]
+        sandbox.write("assay.toml", 'shared_files = ["../*.db"]')
+        sandbox.git("add", "assay.toml")
     report = sandbox.run(*(FLAGS[:2] if is_seen else FLAGS), exit=1)
     assert report["comparison"]["metrics"]["pass"]["diff"] == -0.5
 

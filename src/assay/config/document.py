@@ -18,6 +18,7 @@ _SHAPES = {
     "scores": 'text, such as scores = "score_store:team"',
     "shared_services": 'a list of hosts, such as shared_services = ["db.internal"]',
     "shared_files": 'a list of paths, such as shared_files = ["models"]',
+    "unrelated_files": 'a list of paths, such as unrelated_files = ["tests", "README.md"]',
     "llm": "one table for each model, such as [llm.judge]",
     "score_store": "one table for each store, such as [score_store.team]",
 }
@@ -79,7 +80,7 @@ def _problems(document: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]
         for name, table in document.get(section, {}).items():
             for key, value in table.items():
                 keys = (section, name, key)
-                if key in ("evals", "scores", "shared_services", "shared_files"):
+                if key in _SHAPES and key not in _SECTIONS:
                     yield keys, f"{key!r} is inside [{section}.{name}]. Move it above every table."
                 # TOML reads "data\new.db" as a name with a line break in it.
                 if key == "path" and isinstance(value, str) and _CONTROL.search(value):

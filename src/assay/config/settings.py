@@ -10,5 +10,6 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     scores: str | None = None
     shared_services: list[str] = []
     shared_files: list[str] = []
+    unrelated_files: list[str] = []
     llm: dict[str, dict[str, Any]] = {}
     score_store: dict[str, dict[str, Any]] = {}

@@ -25,6 +25,10 @@ class BaselineError(UsageError):
     """There is no comparable baseline."""
 
 
+class SharedStateError(BaselineError):
+    """The merge-base's code used something that this branch's may have changed."""
+
+
 class RecordError(UsageError):
     """A run record is missing, damaged, in use or of a newer format."""
 

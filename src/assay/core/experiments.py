@@ -12,6 +12,7 @@ from assay.core.replays import Replay
 from assay.core.results import (
     Classification,
     Comparison,
+    Doubt,
     EarlyStop,
     Estimate,
     GateResult,
@@ -155,7 +156,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     """Set in a run of the merge-base."""
     runs_baseline: bool = False
     """Whether the merge-base may be run, also after a resume."""
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
     """Why a run of the merge-base may not have been of the old system alone."""
     extends: str | None = None
     made_for: str | None = None

@@ -290,6 +290,14 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """By judge, where judges were asked which run's outputs are better."""
 
 
+class Doubt(Struct, frozen=True, order=True):
+    """Why the two sides of a comparison may not have been the old system and the new one."""
+
+    reason: str
+    blocks: bool = False
+    """Whether the change may have gone unmeasured altogether, so that the run must not exit 0."""
+
+
 class GateResult(Struct, frozen=True):
     verdict: GateVerdict
     exit_code: int

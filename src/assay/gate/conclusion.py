@@ -195,7 +195,8 @@ def _check_baseline(
 ) -> Iterator[Finding]:
     if comparer is not None:
         for doubt in comparer.baseline.doubts:
-            yield Finding("inconclusive", f"The baseline cannot rule out a drop. {doubt}")
+            reason = f"The baseline cannot rule out a drop. {doubt.reason}"
+            yield Finding("inconclusive", reason, blocks=doubt.blocks)
         if edited := sorted(comparer.baseline.edited):
             yield Finding(
                 "pass",

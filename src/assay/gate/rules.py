@@ -8,7 +8,7 @@ from msgspec import Struct
 from assay.core.errors import UsageError, did_you_mean
 from assay.core.measures import MAX_SLICES, TAGS, Measures
 from assay.core.policy import Gate, percentage
-from assay.core.results import CaseHistory, TheseCases
+from assay.core.results import CaseHistory, Doubt, TheseCases
 from assay.core.roster import Roster
 from assay.core.tally import ERROR, NOT_RUN, Tally
 from assay.gate.limits import Target, named_by, target_of
@@ -33,7 +33,7 @@ class Baseline(Struct, frozen=True):
     """The ids that are archived in today's dataset."""
     unselected: Collection[str] = ()
     """The ids that are still in the dataset, but outside this run's selection."""
-    doubts: Collection[str] = ()
+    doubts: Collection[Doubt] = ()
     """Why it may hold some of the candidate's change. It can show a drop, and not rule one out."""
     held_gains: Mapping[str, "Baseline"] = {}
     """By metric, another run that did better on it, and that the candidate is held to as well."""

@@ -136,4 +136,8 @@ def commit_of(root: Path, name: str) -> str | None:
 
 def changed_dependency_files(root: Path, commit: str) -> list[str]:
     names = git_names(root, "diff", "--name-only", commit, "--")
-    return [n for n in names if _DEPENDENCY_FILE.fullmatch(PurePosixPath(n).name)]
+    return list(filter(is_dependency_file, names))
+
+
+def is_dependency_file(name: str) -> bool:
+    return _DEPENDENCY_FILE.fullmatch(PurePosixPath(name).name) is not None

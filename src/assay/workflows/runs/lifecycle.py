@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from assay.core.cases import Case
 from assay.core.experiments import Experiment
-from assay.core.results import EarlyStop
+from assay.core.results import Doubt, EarlyStop
 from assay.core.roster import Roster
 from assay.core.spans import Usage
 from assay.core.store_timeout import StoreTimeout
@@ -135,7 +135,7 @@ class OpenRun:
             baseline = chosen.record.experiment.run_id
             self.experiment = replace(self.experiment, baseline=baseline, held_gains=held)
 
-    def doubt_baseline(self, reasons: Iterable[str]) -> None:
+    def doubt_baseline(self, reasons: Iterable[Doubt]) -> None:
         """The baseline can still show a drop, but no longer rule one out."""
         if (baseline := self.chosen.baseline) is not None:
             doubts = tuple(dict.fromkeys((*baseline.doubts, *reasons)))

@@ -1,5 +1,6 @@
 """Runs the merge-base's system in a process of its own, and scores it with this run's checks."""
 
+import asyncio
 import dataclasses
 import inspect
 import time
@@ -11,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.core.cases import without_checks
-from assay.core.errors import BaselineError, InfrastructureError, UsageError
+from assay.core.errors import BaselineError, InfrastructureError, SharedStateError, UsageError
 from assay.core.experiments import Fingerprint, OwnEval
 from assay.core.git import GitError, git_text
 from assay.core.importing import paths_added_by_imports
@@ -36,8 +37,8 @@ from assay.workflows.workers.old_environment import old_environment
 from assay.workflows.workers.old_eval import BranchEval, OldEval
 from assay.workflows.workers.pools import LOCAL, LocalPool
 from assay.workflows.workers.remote_producer import RemoteProducer
+from assay.workflows.workers.shared_state import SharedState
 from assay.workflows.workers.trial_process import ProcessEndedError, TrialProcess
-from assay.workflows.workers.watch.files import require_builds_unread
 from assay.workflows.workers.watch.layout import Layout, RefusedError
 from assay.workflows.workers.worktree import checked_out
 from assay.workflows.workers.worktree_source import WorktreeSource
@@ -50,23 +51,22 @@ class OldSystem:
     commit: str
     system: System
     executor: Executor
-    layout: Layout
+    shared: SharedState
     cases: OldCases
     own: OldEval
 
     def vouch_for(self, run: OpenRun, stored: Record | None) -> None:
         """Call it before a record is complete. `stored` gave it some of its trials."""
         try:
-            require_builds_unread(self.layout)
+            doubts = {*self.shared.doubts(), *(stored.experiment.doubts if stored else ())}
         except RefusedError as problem:
-            raise _refusal(self.commit, str(problem)) from None
+            raise _refusal(self.commit, str(problem), SharedStateError) from None
         measures = run.experiment.measures
         if timing := measures.timing:
             earlier = stored.experiment.measures.timing if stored else timing
             is_alike = earlier is not None and replace(earlier, watched=False) == timing
-            watched = self.layout.had_subprocess or bool(earlier and earlier.watched)
+            watched = self.shared.had_subprocess or bool(earlier and earlier.watched)
             timing = replace(timing, watched=watched) if is_alike else None
-        doubts = self.layout.doubts().union(stored.experiment.doubts if stored else ())
         run.experiment = replace(
             run.experiment, measures=replace(measures, timing=timing), doubts=tuple(sorted(doubts))
         )
@@ -115,10 +115,12 @@ async def old_system(
     repository = Path(git_text(project.root, "rev-parse", "--show-toplevel")).resolve()
     folder = project.root.relative_to(repository)
     written = files_written(project, repository)
-    with checked_out(repository, commit, project.root, project.settings, written) as layout:
+    with checked_out(repository, commit, project.root, project.settings, written) as worktree:
+        layout = worktree.layout
         if not (root := Path(layout.worktree, folder)).is_dir():
             raise BaselineError(f"The merge-base {commit[:10]} has no folder {folder} to run.")
         variables, doubtful = old_environment(layout, commit)
+        shared = SharedState(worktree, project, variables, [*filter(None, [eval.dataset.path])])
         source = WorktreeSource(
             layout.scratch,
             eval.name,
@@ -133,11 +135,12 @@ async def old_system(
             assignment = replace(assignment, user=UserTerms(talk.user is not None, talk.max_turns))
         process = TrialProcess(LocalPool(root, variables), LOCAL, assignment)
         producer = RemoteProducer(process, talk.user if talk else None)
+        watching = asyncio.create_task(shared.keep_watch())
         try:
             try:
                 system = (await process.start()).system
             except (UsageError, ProcessEndedError) as problem:
-                raise _refusal(commit, layout.problem() or str(problem)) from problem
+                raise _failure(commit, layout, str(problem)) from problem
             assert system is not None
             if (talk is None) != (system.user_version is None):
                 raise _refusal(commit, "Only one of the two targets is a conversation.")
@@ -145,11 +148,12 @@ async def old_system(
             own = OldEval.load(layout)
             producer.suspect, producer.sends_whole_cases = branch.suspect, own.scores_too
             cases = OldCases(run, eval.dataset, own, stored)
-            yield OldSystem(commit, system, producer.open, layout, cases, own)
+            yield OldSystem(commit, system, producer.open, shared, cases, own)
         finally:
+            watching.cancel()
             await process.stop()
         if producer.failure is not None:
-            raise _refusal(commit, layout.problem() or producer.failure)
+            raise _failure(commit, layout, producer.failure)
 
 
 async def run_merge_base(
@@ -212,8 +216,14 @@ def _still_valid(stored: Record, run: OpenRun) -> Iterator[Trial]:
             yield replace(trial, attempt=0)
 
 
-def _refusal(commit: str, reason: str) -> BaselineError:
-    return BaselineError(
+def _failure(commit: str, layout: Layout, reason: str) -> BaselineError:
+    """What the watch refused comes first, since the old code may have failed because of it."""
+    refused = layout.problem()
+    return _refusal(commit, refused, SharedStateError) if refused else _refusal(commit, reason)
+
+
+def _refusal(commit: str, reason: str, kind: type[BaselineError] = BaselineError) -> BaselineError:
+    return kind(
         f"The merge-base {commit[:10]} cannot be run as a baseline. {reason} "
         "You can also run the eval on that commit, which stores a baseline."
     )

@@ -44,7 +44,7 @@ def _own_servers(project: Project, endpoints: Iterable[str]) -> list[str]:
         repository = Path(git_text(repository, "rev-parse", "--show-toplevel")).resolve()
     shared = project.settings.shared_services
     facts = {
-        **dict.fromkeys(("changed", "untracked", "built", "like_settings"), ()),
+        **dict.fromkeys(("changed", "untracked", "built", "maybe_built", "other_checkouts"), ()),
         "repository": str(repository),
         "shared": [sys.prefix] if not repository.is_relative_to(sys.prefix) else [],
         "shared_services": shared,
@@ -56,7 +56,8 @@ def _own_servers(project: Project, endpoints: Iterable[str]) -> list[str]:
             layout = Layout(Path(scratch))
             with suppress(RefusedError):
                 require_no_application(layout, url, is_model=True)
-            if layout.problem() or layout.doubts() or _is_served_here(url, repository, shared):
+            is_doubted = any(kind == "doubt" for kind, _ in layout.notes()[0])
+            if layout.problem() or is_doubted or _is_served_here(url, repository, shared):
                 found.append(server)
     return found
 

@@ -11,9 +11,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.core.cases import Case
-from assay.core.errors import BaselineError, InfrastructureError
+from assay.core.errors import BaselineError, InfrastructureError, SharedStateError
 from assay.core.experiments import Experiment
 from assay.core.policy import is_git_reference
+from assay.core.results import Doubt
 from assay.core.roster import Roster
 from assay.datasets import Dataset
 from assay.datasets.leaks import whole_row_notice
@@ -47,6 +48,7 @@ from assay.workflows.project.options import (
 from assay.workflows.project.tree import TreeState, changed_dependency_files, merge_base, tree_state
 from assay.workflows.runs.context import RunContext, open_context
 from assay.workflows.runs.extra_trials import run_extra_trials
+from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import choose_source, recorded_source
 from assay.workflows.runs.resuming import record_to_resume
@@ -117,9 +119,11 @@ class OpenEval:
         run, loaded = self.run, self.loaded
         async with run.recording():
             await run.run_plan()
+            leftovers = list(doubts_of_leftovers(run))
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
-                run.doubt_baseline([_SAME_PACKAGES])
+                run.doubt_baseline([Doubt(_SAME_PACKAGES)])
+            run.doubt_baseline(leftovers)
             _require_same_user(run, loaded)
             await run_extra_trials(run, loaded)
         run.result.scores = loaded.eval.scores or None
@@ -221,7 +225,11 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
         try:
             run.compare_with(search.named(await _run_baseline(run, loaded, at, None)))
         except (BaselineError, InfrastructureError) as problem:
-            run.warnings.append(f"The stored baseline was not run with today's checks. {problem}")
+            said = f"The stored baseline was not run with today's checks. {problem}"
+            if isinstance(problem, SharedStateError):  # The check may read that state too.
+                run.doubt_baseline([Doubt(said, blocks=True)])
+            else:
+                run.warnings.append(said)
             return
     else:
         return

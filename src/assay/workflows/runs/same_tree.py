@@ -85,11 +85,16 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
 def files_written(project: Project, top: Path) -> set[Path]:
     """Those that the project's code wrote as it was imported, or in one of its recent runs."""
     written = {Path(path) for use, path in files_used_by_imports if use == "write"}
-    noted = sorted(project.runs_dir.glob(f"*/*/{USES_FILE}"), key=lambda x: x.parent.name)
-    for notes in noted[-_RECENT_RUNS:]:
+    for record in recent_records(project):
         with suppress(OSError):
-            written.update(top / name for use, name in files_used(notes.parent) if use == "write")
+            written.update(top / name for use, name in files_used(record) if use == "write")
     return written
+
+
+def recent_records(project: Project) -> list[Path]:
+    """The folders of the last runs whose use of files was noted, the oldest first."""
+    noted = (notes.parent for notes in project.runs_dir.glob(f"*/*/{USES_FILE}"))
+    return sorted(noted, key=lambda record: record.name)[-_RECENT_RUNS:]
 
 
 def edits_since(

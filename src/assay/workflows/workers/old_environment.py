@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from msgspec import Struct
@@ -102,23 +103,27 @@ class VariableWatch:
 
     def install(self) -> None:
         read, was_set, doubtful, layout = self._read, self._set, self._doubtful, self._layout
-        if not (doubtful.withheld or doubtful.inherited):
-            return
+        own: set[str] = set()
         plain: Any = type(os.environ)
 
         class Environment(plain):  # type: ignore[misc]
             def __getitem__(self, name: str) -> str:
                 if name in doubtful.credentials and name not in was_set:
                     return doubtful.credentials[name]
-                if _is_read_by_application(layout):
+                if name not in was_set and name not in own and (reader := _reader(layout)):
                     read.add(name)
+                    layout.note("variable", name)
+                    if reader.f_code.co_filename.startswith(layout.worktree):
+                        own.add(name)
+                        layout.note("own variable", name)
                 value: str = super().__getitem__(name)
                 return value
 
             def __iter__(self) -> Iterator[str]:
                 # Python's own modules only look for proxies, or copy it for a subprocess.
-                if _is_read_by_application(layout, unless_in=sys.stdlib_module_names):
+                if _reader(layout, unless_in=sys.stdlib_module_names):
                     read.update(doubtful.spelt_out)
+                    layout.note("variable", "*")
                 names: Iterator[str] = super().__iter__()
                 return names
 
@@ -128,6 +133,8 @@ class VariableWatch:
 
             def __contains__(self, name: str) -> bool:
                 read.add(name)
+                if name not in was_set and _reader(layout):
+                    layout.note("variable", name)
                 return self.encodekey(name) in self._data
 
             def setdefault(self, name: str, value: str) -> str:
@@ -151,6 +158,7 @@ class VariableWatch:
             self.require_none_read()
         if event in ("subprocess.Popen", "os.system"):
             self._read |= self._doubtful.spelt_out  # The old code may yet set them itself.
+            self._layout.note("variable", "*")
 
     def _problems(self) -> Iterator[str]:
         for name in self._doubtful.inherited & self._read:
@@ -167,11 +175,11 @@ class VariableWatch:
             )
 
 
-def _is_read_by_application(layout: Layout, unless_in: Collection[str] = ()) -> bool:
-    """Assay's own search for secrets, and the watch, read every variable."""
+def _reader(layout: Layout, unless_in: Collection[str] = ()) -> FrameType | None:
+    """What asked for a variable. Assay's search for secrets, and the watch, do not count."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
         frame = frame.f_back
     module = frame.f_globals.get("__name__", "")
     is_exempt = module.startswith("assay.core.") or module.partition(".")[0] in unless_in
-    return not layout.is_looking and not is_exempt
+    return None if layout.is_looking or is_exempt else frame

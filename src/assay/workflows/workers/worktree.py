@@ -5,19 +5,21 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from assay.config.settings import Settings
 from assay.core.errors import BaselineError
 from assay.core.git import GitError, git, git_names, git_text
+from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.tree import is_environment, is_never_source
 from assay.workflows.workers import watch
-from assay.workflows.workers.built_files import BranchChanges
+from assay.workflows.workers.branch_changes import BranchChanges
+from assay.workflows.workers.built_files import source_of
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, SITE_FOLDER, Layout
 
 _PREFIX = "assay-baseline-"
@@ -27,10 +29,17 @@ _LARGEST_COPY = 64 << 20
 _ALL_COPIES = 1 << 30
 
 
+class Worktree(NamedTuple):
+    layout: Layout
+    changes: BranchChanges
+    made: Collection[Path]
+    """The ignored files that are in an ignored folder, or that the project's code wrote."""
+
+
 @contextmanager
 def checked_out(
     repository: Path, commit: str, root: Path, settings: Settings, written: Collection[Path] = ()
-) -> Iterator[Layout]:
+) -> Iterator[Worktree]:
     """A temporary checkout. The user's repository keeps no trace of it, however this ends.
 
     `written` has the files that the project's code was seen to write.
@@ -39,11 +48,15 @@ def checked_out(
     scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     try:
         with FileLock(scratch / _LOCK):
-            worktree = scratch / "tree" / (repository.name or "repository")
+            worktree = scratch.joinpath("tree", *(repository.parts[1:] or ["repository"]))
             checkout = _Checkout(repository, worktree)
             checkout.add(Path(), commit)
-            shared = [os.path.normpath(root / pattern) for pattern in settings.shared_files]
-            checkout.copy_ignored(commit, shared, written)
+            changes = BranchChanges(
+                repository, worktree, commit, checkout.changed, checkout.untracked
+            )
+            checkout.copy_ignored(changes, absolute_patterns(root, settings.shared_files), written)
+            for change in changes.tracked:
+                change.forget_reads()
             _link_neighbours(repository, worktree)
             # Assay and its packages may be kept in the repository, and are not the application.
             tools = [
@@ -61,7 +74,8 @@ def checked_out(
                 "changed": sorted(checkout.changed | checkout.untracked),
                 "untracked": sorted(checkout.untracked),
                 "built": checkout.built,
-                "like_settings": checkout.like_settings,
+                "maybe_built": checkout.maybe_built,
+                "other_checkouts": _other_checkouts(repository),
                 "shared": [*map(str, (*tools, *checkout.environments))],
                 "shared_services": settings.shared_services,
             }
@@ -69,7 +83,7 @@ def checked_out(
             site = scratch / SITE_FOLDER
             shutil.copytree(Path(watch.__file__).parent, site / watch.PACKAGE_ALIAS)
             (site / "sitecustomize.py").write_text(watch.SITECUSTOMIZE)
-            yield Layout(scratch)
+            yield Worktree(Layout(scratch), changes, checkout.made)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -92,7 +106,8 @@ class _Checkout:
         self.changed: set[str] = set()
         self.untracked: set[str] = set()
         self.built: dict[str, str] = {}
-        self.like_settings: list[str] = []
+        self.maybe_built: list[str] = []
+        self.made: set[Path] = set()
         self.environments: list[Path] = []
 
     def add(self, folder: Path, commit: str) -> None:
@@ -124,14 +139,14 @@ class _Checkout:
                         f"run the eval on the merge-base and store the result. {error}"
                     ) from error
 
-    def copy_ignored(self, commit: str, shared: Iterable[str], written: Collection[Path]) -> None:
+    def copy_ignored(
+        self, changes: BranchChanges, shared: Collection[str], written: Collection[Path]
+    ) -> None:
         """Copies, so that what the old code writes to a cache cannot reach this branch's run."""
-        changes = BranchChanges(
-            self._repository, self._worktree, commit, self.changed, self.untracked
-        )
         waiting, listed = list(self._ignored), set(self._ignored)
         # Installed packages are the same for both sides, as those of an environment are.
-        patterns = [*shared, "*/node_modules", "*.egg-info"]
+        installed = ["*/node_modules", "*.egg-info"]
+        own_packages = [f"*/node_modules/{name}" for name in _node_packages(self._repository)]
         for name in waiting:
             new, old = self._repository / name, self._worktree / name
             if is_never_source(name) or (os.path.lexists(old) and not old.is_dir()):
@@ -149,14 +164,17 @@ class _Checkout:
                     waiting += [name / child.name for child in new.iterdir()]
                 elif new.is_file() and not old.exists():
                     self._copy(name)
-                    if any(fnmatchcase(f"{new}/", f"{pattern}/*") for pattern in patterns):
+                    is_installed = is_listed(new, installed) and not is_listed(new, own_packages)
+                    if is_installed or is_listed(new, shared):
                         continue
-                    is_made = new in written or not listed.isdisjoint(name.parents)
-                    if source := changes.source_of(new, is_made=is_made):
+                    if is_made := new in written or not listed.isdisjoint(name.parents):
+                        self.made.add(new)
+                    if (source := source_of(new, changes, is_made=is_made)) and source.is_likely:
                         self.built[str(name)] = source.name
-                        self.like_settings += [] if source.is_likely else [str(name)]
-                        # The system moves this time when any program reads the file.
-                        os.utime(old, ns=(0, new.stat().st_mtime_ns), follow_symlinks=False)
+                    else:
+                        self.maybe_built.append(str(name))
+                    # The system moves this time when any program reads the file.
+                    os.utime(old, ns=(0, new.stat().st_mtime_ns), follow_symlinks=False)
 
     def _copy(self, name: Path) -> None:
         new, old = self._repository / name, self._worktree / name
@@ -199,9 +217,23 @@ class _Checkout:
         git(old, *options, f"--work-tree={old}", "checkout", "--quiet", "--detach", commit)
 
 
+def _node_packages(repository: Path) -> Iterator[str]:
+    """The names of the repository's own, whose copies in node_modules are builds."""
+    for name in git_names(repository, "ls-files", "--", ":(glob)**/package.json"):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            yield str(json.loads((repository / name).read_bytes())["name"])
+
+
+def _other_checkouts(repository: Path) -> list[str]:
+    listing = git_text(repository, "worktree", "list", "--porcelain").splitlines()
+    trees = (Path(line[9:]).resolve() for line in listing if line.startswith("worktree "))
+    return [f"{tree}{os.sep}" for tree in trees if tree != repository]
+
+
 def _link_neighbours(repository: Path, worktree: Path) -> None:
-    """So that a path such as `../data` leads where it did."""
-    with suppress(OSError):
-        for neighbour in repository.parent.iterdir():
-            if neighbour != repository and not neighbour.name.startswith(_PREFIX):
-                (worktree.parent / neighbour.name).symlink_to(neighbour)
+    """So that `../data`, or a search of the folders above for `.env`, leads where it did."""
+    for folder, twin in zip(repository.parents, worktree.parents, strict=False):
+        with suppress(OSError):
+            for neighbour in folder.iterdir():
+                if not (repository.is_relative_to(neighbour) or neighbour.name.startswith(_PREFIX)):
+                    (twin / neighbour.name).symlink_to(neighbour)

@@ -25,14 +25,14 @@ def watch(layout: Layout) -> None:
     watch_programs(layout)
     watch_servers(layout)
     layout.start_listening()
-    os.register_at_fork(after_in_child=layout.note_subprocess)
+    layout.note_process()
+    os.register_at_fork(after_in_child=layout.note_process)
 
 
 def watch_subprocess(sitecustomize: str) -> None:
     """Watch, and then run the `sitecustomize` that ours has displaced."""
     site = Path(sitecustomize).parent
-    watch(layout := Layout(site.parent))
-    layout.note_subprocess()
+    watch(Layout(site.parent))
     others = [entry for entry in sys.path if Path(entry) != site]
     if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))

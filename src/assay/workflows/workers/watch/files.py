@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from .layout import Layout
+from .outside import note_outside, require_no_copy
 
 _READERS = ("stat", "lstat", "access", "listdir", "scandir", "chdir", "readlink", "open")
 _WRITERS = ("mkdir", "rmdir", "remove", "unlink", "chmod", "utime")
@@ -36,8 +37,16 @@ def watch_files(layout: Layout) -> None:
             path = _as_path(arguments[_PATH_ARGUMENT[event]])
             if path is not None and event == "sqlite3.connect" and path.startswith("file:"):
                 path = unquote(urlsplit(path).path)
-            if path is not None and not (event == "open" and arguments[2] & os.O_WRONLY):
-                require_old(layout, _source_of(path))
+            flags = arguments[2] if event == "open" else 0
+            if path is None or (flags & os.O_APPEND and flags & os.O_WRONLY):
+                return
+            if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+                note_outside(layout, "written", path)
+            else:
+                require_old(layout, source := _source_of(path))
+                is_outside = note_outside(layout, "read", source)
+                if is_outside and source == path:
+                    layout.remember_harmless(path)
 
     layout.listen(_PATH_ARGUMENT, audit)
 
@@ -50,7 +59,11 @@ def require_old(layout: Layout, path: str) -> None:
             f"The old code read {in_branch} from this branch, where it has changed. "
             "Have the application find it by a path that is relative to its own files."
         )
-    if (name := in_branch or in_worktree or "") in layout.built:
+    if (name := in_branch or in_worktree) is None:
+        require_no_copy(layout, path)
+        return
+    layout.note("own file", name)
+    if name in layout.built or name in layout.maybe_built:
         with layout.looking():
             # A copy keeps its time, so one with another time was built again by the old code.
             both = filter(os.path.exists, (path, os.path.join(layout.repository, name)))
@@ -62,7 +75,7 @@ def require_old(layout: Layout, path: str) -> None:
 def require_builds_unread(layout: Layout) -> None:
     """Native code and other programs raise no event, but leave a time of access on the copy."""
     with layout.looking():
-        for name in layout.built:
+        for name in (*layout.built, *layout.maybe_built):
             was_read = False
             with suppress(OSError):
                 copy = os.lstat(layout.twin(name))
@@ -73,15 +86,18 @@ def require_builds_unread(layout: Layout) -> None:
 
 
 def _object_to_build(layout: Layout, name: str) -> None:
-    problem = (
-        f"The old code read the ignored file {name}, which may have been built from this branch's "
-        f"{layout.built[name]}. Have the application build it when it starts, or commit it. If "
-        "nothing in the repository goes into it, list it or its folder in assay.toml's "
-        "shared_files."
+    if name in layout.maybe_built:
+        layout.note("read", os.path.join(layout.repository, name))
+        return
+    raise layout.refuse(may_be_built(f"the ignored file {name}", layout.built[name]))
+
+
+def may_be_built(file: str, source: str) -> str:
+    return (
+        f"The old code read {file}, which may have been built from this branch's {source}. Have "
+        "the application delete it and build it as it starts, or commit it. If nothing in the "
+        "repository goes into it, list it or its folder in assay.toml's shared_files."
     )
-    if name not in layout.like_settings:
-        raise layout.refuse(problem)
-    layout.doubt(problem)
 
 
 def require_not_missed(layout: Layout, name: str | None) -> None:
@@ -138,9 +154,15 @@ class _Redirected:
         if reads and self._name in ("open", "stat", "access"):
             require_not_missed(layout, in_branch or in_worktree)
         if in_branch is None:
-            is_doubted = in_worktree in layout.built or in_worktree in layout.untracked
-            if follow and not is_doubted and not path.endswith(".pyc"):
-                layout.remember_harmless(path)
+            if in_worktree is None and self._name in ("stat", "access"):
+                note_outside(layout, "named", path)
+            elif in_worktree is None and self._name in _MOVERS:
+                note_outside(layout, "written", path)
+            elif in_worktree and reads and self._name == "open" and not path.endswith(".pyc"):
+                doubted = (layout.built, layout.maybe_built, layout.untracked)
+                if not any(in_worktree in names for names in doubted):
+                    layout.note("own file", in_worktree)
+                    layout.remember_harmless(path)
             return given
         twin = layout.twin(in_branch)
         return os.fsencode(twin) if isinstance(given, bytes) else twin

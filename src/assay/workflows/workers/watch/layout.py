@@ -11,18 +11,33 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import thread_time
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 LAYOUT_FILE = "layout.json"
 SITE_FOLDER = "site"
 _PROBLEM_FILE = "problem"
-_SUBPROCESS_FILE = "subprocess"
-_DOUBTS_FILE = "doubts"
+_NOTES_FILE = "notes"
 _MOST_REMEMBERED = 20_000
 _RELINKING = ("os.chdir", "os.symlink", "os.rename", "subprocess.Popen", "os.system")
 
 Listener = Callable[[str, tuple[Any, ...]], object]
 _Result = TypeVar("_Result")
+
+Note = Literal[
+    "doubt",  # Why the old code may have got some of this branch's change.
+    "process",  # The id of a Python that is watched.
+    "program",  # The name of a program that is not Python.
+    "own file",  # The name of a file of the worktree that was read.
+    "package",  # A top-level name in site-packages that was read.
+    "read",  # The path of a file outside both trees that was opened to be read,
+    "missed",  # that was looked for and not found,
+    "named",  # that was found, or handed to another program,
+    "written",  # or that was written from its start.
+    "variable",  # The name of a variable that was asked for, or "*" if they were all handed out.
+    "own variable",  # The same, if a file of the worktree asked.
+    "port",  # One that a connection was made to, whose server has been judged.
+    "service",  # One of `shared_services` that was asked as no model is.
+]
 
 
 class RefusedError(PermissionError):
@@ -47,10 +62,16 @@ class Layout:
         self.untracked = frozenset[str](facts["untracked"])
         self.built: dict[str, str] = facts["built"]
         """Ignored files that may have been built on this branch, each with its likely source."""
-        self.like_settings = frozenset[str](facts["like_settings"])
-        """Those of `built` that may just as well be settings, which both sides need."""
+        self.maybe_built = frozenset[str](facts["maybe_built"])
+        """Ignored files that may just as well be settings or data, which both sides need."""
+        self.other_checkouts: list[str] = facts["other_checkouts"]
+        """The repository's other working trees, each with a separator at its end."""
         self.shared_services = frozenset[str](facts["shared_services"])
         self._shared = tuple(folder + os.sep for folder in facts["shared"])
+        self.namesakes: dict[str, list[str]] = {}
+        """The tracked files that have changed, by the last part of their names."""
+        for name in sorted(self.changed - self.untracked):
+            self.namesakes.setdefault(os.path.basename(name), []).append(name)
         self._changed_folders = {str(up) for name in self.changed for up in Path(name).parents}
         root = re.escape(self.repository)
         self._mention = re.compile(rf"(?<![\w.-]){root}(?![\w.-])[^\s:;,'\"]*")
@@ -58,7 +79,7 @@ class Layout:
         self.harmless: set[object] = set()
         """Paths, as they were given, that the watch has no need to look at again."""
         self._listeners: dict[str, list[Listener]] = {}
-        self._doubted: set[str] = set()
+        self._noted: set[tuple[Note, str]] = set()
         self.seconds_spent = 0.0
         """The processor time that the watch has taken in this process."""
 
@@ -89,14 +110,25 @@ class Layout:
             thread.is_timed, taken = False, thread_time() - began
             self.seconds_spent += taken
 
-    def note_subprocess(self) -> None:
-        with self.looking(), suppress(OSError):
-            (self.scratch / _SUBPROCESS_FILE).touch()
+    def note(self, kind: Note, value: str) -> None:
+        """Tell Assay's own process, which sees the notes of every watched one in order."""
+        if (kind, value) not in self._noted:
+            if len(self._noted) > _MOST_REMEMBERED:
+                self._noted.clear()
+            self._noted.add((kind, value))
+            with self.looking(), suppress(OSError), open(self.scratch / _NOTES_FILE, "ab") as file:
+                file.write(json.dumps([kind, value]).encode() + b"\n")
 
-    @property
-    def had_subprocess(self) -> bool:
-        """Whether another Python was watched, whose time is in no `seconds_spent` here."""
-        return (self.scratch / _SUBPROCESS_FILE).exists()
+    def note_process(self) -> None:
+        self.note("process", str(os.getpid()))
+
+    def notes(self, start: int = 0) -> tuple[list[tuple[Note, str]], int]:
+        """The whole notes from the offset `start` on, and the offset after them."""
+        with suppress(FileNotFoundError), open(self.scratch / _NOTES_FILE, "rb") as file:
+            file.seek(start)
+            lines = [line for line in file if line.endswith(b"\n")]
+            return [tuple(json.loads(line)) for line in lines], start + sum(map(len, lines))
+        return [], start
 
     @property
     def is_looking(self) -> bool:
@@ -123,13 +155,17 @@ class Layout:
             if follow and os.path.islink(path):
                 places.append(os.path.realpath(path))
         for place in places:
-            if (place + os.sep).startswith(self._shared):
+            if self.is_tools(place):
                 break
             if (name := _name_under(self.worktree, place)) is not None:
                 return None, name
             if (name := _name_under(self.repository, place)) is not None:
                 return name, None
         return None, None
+
+    def is_tools(self, path: str) -> bool:
+        """Whether a real path is of Python, Assay or an environment, and so of neither side."""
+        return (path + os.sep).startswith(self._shared)
 
     def is_harmless(self, given: Any) -> bool:
         return (given if type(given) is str else _spelling(given)) in self.harmless
@@ -171,19 +207,6 @@ class Layout:
             os.write(file, os.fsencode(problem))
             os.close(file)
         return RefusedError(problem)
-
-    def doubt(self, reason: str) -> None:
-        """Let the old code use something that may be this branch's, or may well be shared."""
-        if reason not in self._doubted:
-            self._doubted.add(reason)
-            with self.looking(), open(self.scratch / _DOUBTS_FILE, "ab") as file:
-                file.write(json.dumps(reason).encode() + b"\n")
-
-    def doubts(self) -> set[str]:
-        """Those of every watched process."""
-        with self.looking(), suppress(FileNotFoundError):
-            return set(map(json.loads, (self.scratch / _DOUBTS_FILE).read_bytes().splitlines()))
-        return set()
 
     def problem(self) -> str | None:
         """The first thing that any watched process was refused."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from .files import require_not_missed, require_old
 from .layout import SITE_FOLDER, Layout
+from .outside import note_outside
 from .servers import require_no_application
 
 _SCRIPT_BYTES = 1 << 20
@@ -65,6 +66,7 @@ def _require_old(layout: Layout, words: list[str], folder: str, variables: dict[
             )
     handed = [folder]
     if not is_python:
+        layout.note("program", name)
         handed += named
         handed += [path for text in (*texts, *variables.values()) for path in layout.mentions(text)]
     for path in filter(os.path.exists, handed):
@@ -76,6 +78,7 @@ def _require_old(layout: Layout, words: list[str], folder: str, variables: dict[
             )
         if path in named:
             require_old(layout, path)
+            note_outside(layout, "named", path)
     for path in named:
         require_not_missed(layout, layout.locate(path)[1])
     for text in () if is_python else texts:

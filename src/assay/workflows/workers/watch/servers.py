@@ -54,6 +54,8 @@ def watch_servers(layout: Layout) -> None:
     def sent(connection: Any, data: Any) -> None:
         head = bytes(memoryview(data).cast("B")[:_HEAD_BYTES]) if data else b""
         request = _REQUEST.match(head)
+        if head and connection in unjudged:
+            layout.note("port", str(unjudged[connection][1]))
         if request and (connection in unjudged or connection in speaks_http):
             unjudged.pop(connection, None)
             speaks_http[connection] = True
@@ -61,8 +63,9 @@ def watch_servers(layout: Layout) -> None:
         elif head and (address := unjudged.pop(connection, None)):
             host, port = address
             aliases = {str(host), names.get(port or 0, str(host))}
-            is_known = any(_is_known(layout, alias, port) for alias in aliases)
-            if not is_known and not head.startswith(_TLS_HANDSHAKE):
+            if not head.startswith(_TLS_HANDSHAKE) and not any(
+                _is_known(layout, alias, port) for alias in aliases
+            ):
                 raise _refusal(layout, names.get(port or 0, str(host)), port)
 
     def sending(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,6 +84,8 @@ def watch_servers(layout: Layout) -> None:
         @wraps(original)
         def do_handshake(self: Any, *arguments: Any, **options: Any) -> Any:
             if not self.server_side:
+                with suppress(AttributeError, OSError):  # An SSLObject has no socket.
+                    layout.note("port", str(self.getpeername()[1]))
                 unjudged[self] = self.server_hostname or "", None
             return original(self, *arguments, **options)
 
@@ -118,9 +123,11 @@ def require_no_application(layout: Layout, url: str, *, is_model: bool = False) 
         host, port, path = parts.hostname or "", parts.port, parts.path.rstrip("/")
     except ValueError:
         host, port, path = url.split("/")[2 if "://" in url else 0], None, ""
-    if _is_known(layout, host, port):
+    is_model = is_model or bool(_MODEL_PATH.search(path)) or path.endswith("/v1")
+    is_model = is_model or port == _OLLAMA_PORT
+    if _is_known(layout, host, port, is_model=is_model):
         return
-    if not (is_model or _MODEL_PATH.search(path) or path.endswith("/v1") or port == _OLLAMA_PORT):
+    if not is_model:
         raise _refusal(layout, host, port)
     server = host if port is None else f"{host}:{port}"
     fix = (
@@ -139,9 +146,10 @@ def require_no_application(layout: Layout, url: str, *, is_model: bool = False) 
         with layout.looking():
             may_be_own = _is_private(host)
     if may_be_own and port != _OLLAMA_PORT:
-        layout.doubt(
+        layout.note(
+            "doubt",
             f"The old code called {server}, which speaks a model's API but may be running this "
-            f"branch's code. {fix}"
+            f"branch's code. {fix}",
         )
 
 
@@ -162,13 +170,16 @@ def _require_model(layout: Layout, method: str, target: str, head: bytes) -> Non
         require_no_application(layout, url, is_model=_MODEL_CLIENT.search(head) is not None)
 
 
-def _is_known(layout: Layout, host: str, port: int | None) -> bool:
+def _is_known(layout: Layout, host: str, port: int | None, *, is_model: bool = False) -> bool:
     with layout.looking():
         if (port is None or host in _LOCAL_HOSTS) and _marker(layout, port or host).exists():
             return True
     hosts = _LOCAL_HOSTS if host in _LOCAL_HOSTS else (host,)
     spellings = (spelling for alias in hosts for spelling in (alias, f"{alias}:{port}"))
-    return not layout.shared_services.isdisjoint(spellings)
+    listed = layout.shared_services.intersection(spellings)
+    if listed and not is_model:
+        layout.note("service", min(listed))
+    return bool(listed)
 
 
 def _marker(layout: Layout, address: int | str) -> Path:

@@ -1,0 +1,197 @@
+"""Judges what the old code used outside its checkout, since this branch's code has that too.
+
+A change that the old code never read, such as to a document that an index is built from, can
+reach it only that way. So a doubt blocks the run where there is such a change.
+"""
+
+import asyncio
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from assay.config import Project
+from assay.core.importing import files_used_by_imports
+from assay.core.results import Doubt
+from assay.core.sources import portable_path
+from assay.workflows.project.patterns import absolute_patterns, is_listed
+from assay.workflows.workers.branch_changes import (
+    ChangedFile,
+    text_of,
+    words_of,
+)
+from assay.workflows.workers.built_files import earlier_source_of, source_of
+from assay.workflows.workers.native_activity import NativeActivity
+from assay.workflows.workers.unread_changes import changed_packages, changed_variables
+from assay.workflows.workers.watch.files import may_be_built, require_builds_unread
+from assay.workflows.workers.watch.layout import Note, RefusedError
+from assay.workflows.workers.watch.outside import note_outside
+from assay.workflows.workers.worktree import Worktree
+
+_FILE_USES = ("read", "missed", "named", "written")
+_PAUSE_S = 0.05
+_TICK_NS = 20_000_000
+"""How far the clock that stamps files may lag."""
+_NAMED = 3
+
+
+class SharedState:
+    """Made before the old code starts. `inputs` are the files that both sides are given."""
+
+    def __init__(
+        self,
+        worktree: Worktree,
+        project: Project,
+        variables: Mapping[str, str],
+        inputs: Collection[Path],
+    ) -> None:
+        self._layout, self._changes, self._made = worktree
+        self._project = project
+        self._variables = variables
+        self._inputs = {*inputs, project.root / "assay.toml"}
+        own = (self._layout.scratch, project.runs_dir, *inputs)
+        self._shared = absolute_patterns(
+            project.root, [*project.settings.shared_files, *map(str, own)]
+        )
+        self._native = NativeActivity(self._layout, variables)
+        self._began = time.time_ns() - _TICK_NS
+        self._offset = 0
+        self._notes: defaultdict[Note, set[str]] = defaultdict(set)
+        self._first_uses: dict[str, Note] = {}
+        self._judged: set[str] = set()
+
+    async def keep_watch(self) -> None:
+        """Refuse as early as can be, in at most a fiftieth of the time. It runs until cancelled."""
+        with suppress(RefusedError):  # The old code's process reports it after its next trial.
+            while True:
+                began = time.monotonic()
+                self._look()
+                await asyncio.sleep(max(_PAUSE_S, 50 * (time.monotonic() - began)))
+
+    def doubts(self) -> list[Doubt]:
+        """Call it after the last trial. Raises RefusedError where it is more than a doubt."""
+        require_builds_unread(self._layout)
+        self._read_notes()
+        words = self._words_read() if "*" in self._notes["variable"] else set()
+        for name, value in self._variables.items():
+            if name in self._notes["variable"] or os.fsencode(name) in words:
+                with suppress(OSError):  # It may be handed to native code.
+                    if Path(value).is_absolute() and Path(value).is_file():
+                        note_outside(self._layout, "named", value)
+        self._look()
+        had_program = bool(self._notes["program"])
+        ports = {int(port) for port in self._notes["port"] if port.isdigit()}
+        self._native.require_no_application(ports, had_program=had_program)
+        self._read_notes()
+        unread = self._unread()
+        reasons = [*sorted(self._notes["doubt"]), *self._doubts_of_files(unread)]
+        if not unread:
+            return [Doubt(reason) for reason in reasons]
+        reasons += changed_packages(unread, self._notes["package"], had_program=had_program)
+        reasons += changed_variables(
+            unread,
+            self._variables,
+            asked=self._notes["variable"],
+            asked_by_project=self._notes["own variable"],
+            words_read=words,
+        )
+        reasons += (
+            f"The old code called {service}, whose data may have come from this branch."
+            for service in sorted(self._notes["service"])
+        )
+        names = [portable_path(change.path, self._project.root) for change in unread]
+        listing = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (
+            len(names) > _NAMED
+        )
+        ending = (
+            f"It never read the changed {listing}. List those that cannot reach the system in "
+            "assay.toml's unrelated_files."
+        )
+        return [Doubt(f"{reason} {ending}", blocks=True) for reason in reasons]
+
+    @property
+    def had_subprocess(self) -> bool:
+        """Whether a second Python was watched, whose watch's time is not taken off the latency."""
+        return len(self._notes["process"]) > 1
+
+    def _read_notes(self) -> None:
+        notes, self._offset = self._layout.notes(self._offset)
+        for kind, value in notes:
+            if kind not in _FILE_USES:
+                self._notes[kind].add(value)
+            elif self._first_uses.get(value, "named") == "named":
+                self._first_uses[value] = kind
+            elif kind == "read" and ("write", value) in files_used_by_imports:
+                self._first_uses[value] = kind  # This branch's code would read it in its turn.
+
+    def _look(self) -> None:
+        self._read_notes()
+        for path, mode in self._native.sample(map(int, self._notes["process"])):
+            if mode.startswith("r"):
+                note_outside(self._layout, "read" if "+" in mode else "named", path)
+        self._read_notes()
+        for file, use, is_modified in self._files_consulted():
+            if is_modified and use != "named":
+                raise self._layout.refuse(
+                    f"The old code keeps {file} outside the repository, as a cache is kept, so one "
+                    "side would use what the other wrote. Keep it in an ignored folder of the "
+                    "repository. If it is the same whichever side writes it, as a download is, "
+                    "list it or its folder in assay.toml's shared_files."
+                )
+            if not is_modified and str(file) not in self._judged and self._is_outside(file):
+                self._judged.add(str(file))
+                source = source_of(file, self._changes, is_made=False)
+                if source and source.is_likely:
+                    raise self._layout.refuse(may_be_built(str(file), source.name))
+
+    def _files_consulted(self) -> Iterator[tuple[Path, Note, bool]]:
+        """Those that hold something which the old code did not put there first."""
+        for path, use in self._first_uses.items():
+            with suppress(OSError):
+                if use != "written" and not is_listed(path, self._shared):
+                    status = Path(path).stat()
+                    if status.st_size and stat.S_ISREG(status.st_mode):
+                        is_modified = status.st_mtime_ns >= self._began
+                        yield Path(path), use, is_modified and self._is_outside(Path(path))
+
+    def _is_outside(self, file: Path) -> bool:
+        """Of an ignored file inside the repository, the old code has a copy."""
+        return not file.is_relative_to(self._layout.repository)
+
+    def _doubts_of_files(self, unread: Sequence[ChangedFile]) -> Iterator[str]:
+        """One for each folder, so that a corpus does not fill the report."""
+        folders: set[Path] = set()
+        for file, _, is_modified in self._files_consulted():
+            if is_modified or file.parent in folders:
+                continue
+            is_made, since = file in self._made, self._changes.earliest_edit
+            found = source_of(file, self._changes, is_made=is_made)
+            source = (
+                found.name if found else earlier_source_of(file, unread, since, is_made=is_made)
+            )
+            if source:
+                folders.add(file.parent)
+                yield may_be_built(portable_path(file, self._project.root), source)
+
+    def _unread(self) -> list[ChangedFile]:
+        """A new file that this branch's code imports is no more shared than one that was read."""
+        unrelated = absolute_patterns(self._project.root, self._project.settings.unrelated_files)
+        return [
+            change
+            for change in self._changes.tracked
+            if not (
+                change.name in self._notes["own file"]
+                or change.was_read
+                or (not change.old and ("read", str(change.path)) in files_used_by_imports)
+                or change.path in self._inputs
+                or change.path.is_dir()
+                or is_listed(change.path, unrelated)
+            )
+        ]
+
+    def _words_read(self) -> set[bytes]:
+        texts = (text_of(Path(self._layout.twin(name))) for name in self._notes["own file"])
+        return {word for text in texts for word in words_of(text or b"")}
