@@ -10,6 +10,9 @@ from assay.evaluators.evaluator import Evaluator
 from assay.runner.setup import TrialSetup
 from assay.workflows.project.fingerprint import System
 
+ATTACHMENTS_PREFIX = "assay-attachments-"
+"""Of the temporary folder in which a trial process keeps its cases' files."""
+
 
 class LoadedCode(Struct, frozen=True):
     project: Project

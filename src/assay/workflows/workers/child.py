@@ -28,7 +28,7 @@ from assay.runner.setup import LocalJudgeSlots, Sessions
 from assay.runner.trials import TrialRunner
 from assay.runner.tuning import tuned_for
 from assay.stores.record_files import write_copy
-from assay.workflows.workers.assignment import Assignment, LoadedCode
+from assay.workflows.workers.assignment import ATTACHMENTS_PREFIX, Assignment, LoadedCode
 from assay.workflows.workers.borrowing import BorrowedAllowance, BorrowedJudgeSlots, BorrowedJudging
 from assay.workflows.workers.messages import (
     Attached,
@@ -102,7 +102,7 @@ class _TrialServer:
         self._loop.call_soon_threadsafe(self._ended.set)
 
     def _keep(self, file: Attached) -> None:
-        self._files = self._files or Path(mkdtemp(prefix="assay-attachments-"))
+        self._files = self._files or Path(mkdtemp(prefix=ATTACHMENTS_PREFIX))
         write_copy(path := self._files / file.file_name, file.data)
         offer(path.stem, path)
 

@@ -92,7 +92,8 @@ def read_old_eval(
                 _read_cases(eval, branch, layout, found)
                 kinds = kinds_in(eval.dataset.reading())
         except DatasetError as error:
-            layout.doubt(f"Its own cases cannot be read, so it ran this branch's. {error}")
+            reason = f"Its own cases cannot be read, so it ran this branch's. {error}"
+            layout.note("doubt", reason)
         with suppress(AssayError):
             checks = name_evaluators([*eval.evaluators, *case_evaluators(kinds)])
             own = {name: x for name, x in checks.items() if _is_needed(name, x, branch)}

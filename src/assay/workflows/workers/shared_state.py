@@ -18,6 +18,7 @@ from assay.core.importing import files_used_by_imports
 from assay.core.results import Doubt
 from assay.core.sources import portable_path
 from assay.workflows.project.patterns import absolute_patterns, is_listed
+from assay.workflows.workers.assignment import ATTACHMENTS_PREFIX
 from assay.workflows.workers.branch_changes import (
     ChangedFile,
     text_of,
@@ -52,7 +53,7 @@ class SharedState:
         self._project = project
         self._variables = variables
         self._inputs = {*inputs, project.root / "assay.toml"}
-        own = (self._layout.scratch, project.runs_dir, *inputs)
+        own = (self._layout.scratch, project.runs_dir, f"/*/{ATTACHMENTS_PREFIX}*", *inputs)
         self._shared = absolute_patterns(
             project.root, [*project.settings.shared_files, *map(str, own)]
         )
