@@ -2,11 +2,15 @@
 
 import re
 import threading
-from collections.abc import Mapping
+import time
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from decimal import Context, Decimal, localcontext
+from functools import cache, lru_cache, partial
+from operator import mul
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -23,6 +27,15 @@ _CLOSED_MODEL = re.compile(
     re.IGNORECASE,
 )
 _BEDROCK_MODEL = re.compile(r"(?:.*/)?((?:[a-z-]+\.)?anthropic\.claude-[^/]*)")
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "output_reasoning_tokens",
+)
+_EXACT = Context(prec=60)
+_PriceContext = tuple[tuple[str, str], ...]
 _import_lock = threading.Lock()
 
 
@@ -58,6 +71,13 @@ class Billing(Struct, frozen=True, gc=False):
 _STANDARD = Billing()
 
 
+class _Entry(NamedTuple):
+    """A model in the table, and the argument of `calc_price` that says who bills for it."""
+
+    model: str
+    biller: tuple[str, str]
+
+
 class Pricer:
     """Prices the calls to one endpoint: by `prices`, else as the reply says, else by genai-prices.
 
@@ -68,10 +88,9 @@ class Pricer:
         self, prices: Prices | None, *, provider: str | None = None, url: str | None = None
     ) -> None:
         self._prices = prices
-        self._biller = {"provider_id": provider} if provider else {}
-        if url and not provider:
-            self._biller = {"provider_api_url": url}
-        self._entries: dict[str, tuple[str, dict[str, str]] | None] = {}
+        by_url = ("provider_api_url", url) if url else None
+        self._biller = ("provider_id", provider) if provider else by_url
+        self._entries: dict[str, _Entry | None] = {}
 
     def warm(self, model: str) -> None:
         """Load the table, which takes half a second, while the first requests are in flight."""
@@ -96,44 +115,80 @@ class Pricer:
             return billing.usd
         for model in models if usage.tokens else ():
             if entry := self._entry(model):
-                return _calculate(*entry, usage, billing)
+                return _listed_cost(entry, usage, billing)
         return None
 
-    def _entry(self, model: str) -> tuple[str, dict[str, str]] | None:
+    def _entry(self, model: str) -> _Entry | None:
         if model not in self._entries:
-            candidates = [(model, self._biller)] if self._biller else []
+            candidates = [_Entry(model, self._biller)] if self._biller else []
             if closed := _CLOSED_MODEL.fullmatch(model):
                 maker = next(name for name, found in closed.groupdict().items() if found)
-                candidates.append((closed[1], {"provider_id": maker}))
+                candidates.append(_Entry(closed[1], ("provider_id", maker)))
             elif bedrock := _BEDROCK_MODEL.fullmatch(model):
-                candidates.append((bedrock[1], {"provider_id": "aws"}))
-            listed = (entry for entry in candidates if _is_listed(*entry))
-            self._entries[model] = next(listed, None)
+                candidates.append(_Entry(bedrock[1], ("provider_id", "aws")))
+            self._entries[model] = next(filter(_is_listed, candidates), None)
         return self._entries[model]
 
 
-def _is_listed(model: str, biller: dict[str, str]) -> bool:
+def _is_listed(entry: _Entry) -> bool:
     # The table also lists models with no token price, which would otherwise look free.
-    return bool(_calculate(model, biller, Usage(tokens_in=1, tokens_out=1), _STANDARD)) or (
-        model.endswith(":free") and _calculate(model, biller, Usage(), _STANDARD) == 0
+    return bool(_total(entry, (), (1, 1))) or (
+        entry.model.endswith(":free") and _total(entry, (), ()) == 0
     )
 
 
-def _calculate(model: str, biller: dict[str, str], usage: Usage, billing: Billing) -> float | None:
-    table = _table()
-    counts: dict[str, Any] = {
-        "input_tokens": usage.tokens_in,
-        "output_tokens": usage.tokens_out,
-        "cache_read_tokens": usage.tokens_cached,
-        "cache_write_tokens": usage.tokens_cache_write,
-        "output_reasoning_tokens": usage.tokens_reasoning,
-        **billing.counts,
-    }
+def _listed_cost(entry: _Entry, usage: Usage, billing: Billing) -> float | None:
+    """The table takes 0.1 ms to price a call, so its rates are kept for a minute."""
+    read, written, reasoning = usage.tokens_cached, usage.tokens_cache_write, usage.tokens_reasoning
+    counts = (usage.tokens_in, usage.tokens_out, read, written, reasoning)
+    context, minute = tuple(billing.context.items()), int(time.time() // 60)
+    adds_up = read + written <= usage.tokens_in and reasoning <= usage.tokens_out
+    if adds_up and min(counts) >= 0 and not any(billing.counts.values()):
+        starts = _tier_starts(entry, context, minute)
+        start = starts[max(bisect_left(starts, usage.tokens_in) - 1, 0)]
+        with localcontext(_EXACT):  # The application may have lowered the precision.
+            if rates := _rates(entry, context, start, minute):
+                return float(sum(map(mul, rates, (*counts, 1))))
+    total = _total(entry, context, counts, billing.counts)
+    return None if total is None else float(total)
+
+
+@lru_cache(256)
+def _tier_starts(entry: _Entry, context: _PriceContext, _minute: int) -> list[int]:
+    """The numbers of input tokens above which other rates hold."""
+    calculated = _calculate(entry, context, (1, 1))
+    prices = vars(calculated.model_price).values() if calculated else ()
+    return sorted({0, *(tier.start for price in prices for tier in getattr(price, "tiers", ()))})
+
+
+@lru_cache(256)
+def _rates(entry: _Entry, context: _PriceContext, start: int, _minute: int) -> list[Decimal] | None:
+    """What one more of each of `_COUNTS` costs within a tier, and then what a request does."""
+    base = (start + 4, 2, 1, 1, 1)
+    steps = [[count + (at == more) for at, count in enumerate(base)] for more in range(len(base))]
+    totals = [x for x in map(partial(_total, entry, context), (base, *steps)) if x is not None]
+    if len(totals) <= len(steps):
+        return None
+    rates = [total - totals[0] for total in totals[1:]]
+    return [*rates, totals[0] - sum(map(mul, rates, base))]
+
+
+def _total(
+    entry: _Entry, context: _PriceContext, counts: Sequence[int], others: Mapping[str, int] = {}
+) -> Decimal | None:
+    calculated = _calculate(entry, context, counts, others)
+    return Decimal(calculated.total_price) if calculated else None
+
+
+def _calculate(
+    entry: _Entry, context: _PriceContext, counts: Sequence[int], others: Mapping[str, int] = {}
+) -> Any:
+    table, named = _table(), {**dict(zip(_COUNTS, counts, strict=False)), **others}
     # LookupError is an unknown model, and ValueError counts that contradict each other.
     with suppress(LookupError, ValueError):
-        used = table.Usage(**{name: count for name, count in counts.items() if count})
-        price = table.calc_price(used, model, price_context=billing.context, **biller)
-        return float(price.total_price)
+        used = table.Usage(**{name: count for name, count in named.items() if count})
+        biller = dict([entry.biller])
+        return table.calc_price(used, entry.model, price_context=dict(context), **biller)
     return None
 
 
