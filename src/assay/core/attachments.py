@@ -111,12 +111,12 @@ class Attachment(dict[str, Any]):
 _reading = Lock()
 
 
-@lru_cache(maxsize=4)
 def has_mark(json_text: bytes) -> bool:
     """JSON without it holds no reference. One byte is far quicker to look for than several."""
     return _DOLLAR in json_text and MARK in json_text
 
 
+@lru_cache(maxsize=4)
 def _content(path: Path, digest: str) -> bytes:
     data = path.read_bytes()
     if sha256(data).hexdigest() != digest:

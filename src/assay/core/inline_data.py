@@ -13,10 +13,10 @@ from msgspec import UNSET
 
 from assay.core.attachments import (
     KEY,
-    MARK,
     MAX_BYTES,
     Attachment,
     as_attachment,
+    has_mark,
     rewrite,
     signed_type,
 )
@@ -33,15 +33,21 @@ _BARE = re.compile(rf"{_BASE64}\s*")
 _POINTER = re.compile(rf"(data|base64):({_TYPE});sha256,([0-9a-f]{{64}})", re.ASCII)
 # How PNG, JPEG, GIF, RIFF and PDF files start in base64.
 _OPENINGS = ("iVBORw0K", "/9j/", "R0lGOD", "UklGR", "JVBERi0")
-_SIGNS = (MARK, b";base64,", b";sha256,", *(opening.encode() for opening in _OPENINGS))
+_OPENING_BYTES = tuple(opening.encode() for opening in _OPENINGS)
 _DIGITS = bytes(bytes([byte]).isalnum() or byte in b"+/" for byte in range(256))
 _RUN = b"\1" * 40
 
 
 def may_hold_files(json_text: bytes) -> bool:
     """A quick test, so that values with no file of any form are never walked."""
-    # Each form has a long run of base64 or hex digits, which one pass can rule out.
-    return _RUN in json_text.translate(_DIGITS) and any(map(json_text.__contains__, _SIGNS))
+    # Each form has a long run of base64 or hex digits, so only the starts of those are read.
+    digits, end = json_text.translate(_DIGITS), 0
+    while end >= 0 and (start := digits.find(_RUN, end)) >= 0:
+        is_labelled = json_text.endswith((b";base64,", b";sha256,"), 0, start)
+        if is_labelled or json_text.startswith(_OPENING_BYTES, start):
+            return True
+        end = digits.find(0, start)
+    return bool(end) and has_mark(json_text)
 
 
 def replace_inline(text: str, change: Callable[[Attachment, bytes, str], str]) -> str:

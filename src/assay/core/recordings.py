@@ -43,7 +43,9 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
 
 
 def pack(body: bytes) -> bytes:
-    packer = zlib.compressobj(3, memLevel=5, zdict=_COMMON_TEXT)
+    # Setting up a window of the full size would cost a short reply more than packing it.
+    bits = min((len(_COMMON_TEXT) + len(body) + 512).bit_length(), zlib.MAX_WBITS)
+    packer = zlib.compressobj(3, wbits=bits, memLevel=4, zdict=_COMMON_TEXT)
     return packer.compress(body) + packer.flush()
 
 

@@ -37,7 +37,8 @@ from assay.stores.record_files import AttachmentWriter, named_in, offer_files
 
 _SYNC_EVERY_S = 2.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-_BUFFER = 1 << 18
+_BUFFER = 1 << 16
+"""A larger one would be mapped afresh each time, at a page fault for every 4 KiB."""
 _encode_lines = msgspec.json.Encoder().encode_lines
 _writers: "WeakSet[RecordWriter]" = WeakSet()
 
@@ -145,7 +146,8 @@ class RecordWriter:
             with self._writing():
                 trials = list(map(self._attachments.detach, trials))
             data = _encode_lines(trials)
-        if needs_masking(data):
+        has_steps = any(span.op_type != LLM for trial in trials for span in trial.spans)
+        if needs_masking(data) if has_steps else holds_secret(data):
             data = _encode_lines(map(without_secrets, trials))
         try:
             written = os.write(self._journal, data)

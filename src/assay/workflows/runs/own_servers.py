@@ -12,17 +12,17 @@ from assay.config import Project
 from assay.core.git import GitError, git_text
 from assay.core.sources import is_project_file
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
+from assay.workflows.workers.watch.listeners import listening_sockets, open_files
 from assay.workflows.workers.watch.servers import require_no_application
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-_LISTENING = "0A"
 
 
 def live_servers(
     project: Project, endpoints: Iterable[str], outside: Collection[str]
 ) -> tuple[str, ...]:
     """Those that replay must not answer for. One that is down may have been seen `outside`."""
-    up = _listening().values()
+    up = {port for _, port in listening_sockets()}
     return tuple(
         server
         for server in _own_servers(project, endpoints)
@@ -70,14 +70,7 @@ def _is_served_here(url: str, repository: Path, shared: Iterable[str]) -> bool:
         return False
     modules = (getattr(module, "__dict__", {}) for module in sys.modules.copy().values())
     files = (file for scope in modules if isinstance(file := scope.get("__file__"), str))
-    held = {file.resolve().name for file in Path("/proc/self/fd").glob("*")}
-    return any(port == parts.port and name in held for name, port in _listening().items()) and any(
+    sockets = {name for name, port in listening_sockets() if port == parts.port}
+    return not sockets.isdisjoint(open_files(Path("/proc/self"))) and any(
         is_project_file(file) and Path(file).is_relative_to(repository) for file in files
     )
-
-
-def _listening() -> dict[str, int]:
-    """Each listening socket's port, where Linux tells."""
-    tables = (table.read_text().splitlines()[1:] for table in Path("/proc/net").glob("tcp*"))
-    rows = (row for table in tables for row in map(str.split, table) if row[3] == _LISTENING)
-    return {f"socket:[{row[9]}]": int(row[1].rpartition(":")[2], 16) for row in rows}

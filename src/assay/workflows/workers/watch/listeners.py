@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,24 +94,26 @@ def _ancestors() -> Iterator[Path]:
 
 def _listeners() -> dict[int, list[Path]]:
     """The processes that listen at each port."""
-    ports = dict(_listening_sockets())
+    ports = dict(listening_sockets())
     listeners: dict[int, list[Path]] = {port: [] for port in ports.values()}
     for process in Path("/proc").glob("[0-9]*") if ports else ():
         with suppress(OSError):
-            for port in {ports[file] for file in _open_files(process) if file in ports}:
+            for port in {ports[file] for file in open_files(process) if file in ports}:
                 listeners[port].append(process)
     return listeners
 
 
-def _listening_sockets() -> Iterator[tuple[str, int]]:
+def listening_sockets() -> Iterator[tuple[str, int]]:
+    """Each as a descriptor's link names it, and its port."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with suppress(OSError):
-            for row in map(str.split, Path(table).read_text().splitlines()[1:]):
-                if row[3] == _LISTENING:
-                    yield f"socket:[{row[9]}]", int(row[1].rpartition(":")[2], 16)
+        with suppress(OSError), open(table) as lines:
+            rows = map(str.split, islice(lines, 1, None))
+            # Linux lists them first, and there may be thousands of closed connections after them.
+            for row in takewhile(lambda row: row[3] == _LISTENING, rows):
+                yield f"socket:[{row[9]}]", int(row[1].rpartition(":")[2], 16)
 
 
-def _open_files(process: Path) -> Iterator[str]:
-    for descriptor in (process / "fd").iterdir():
+def open_files(process: Path) -> Iterator[str]:
+    for descriptor in (process / "fd").glob("*"):
         with suppress(FileNotFoundError):
             yield os.readlink(descriptor)
