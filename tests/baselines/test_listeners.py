@@ -60,9 +60,27 @@ def test_a_server_that_is_already_up_costs_a_trial_no_search():
 )
 def test_a_models_api_that_may_be_the_applications_own_is_doubted(tmp_path, server, is_doubted):
     """Only the address is judged. Nothing is sent to it."""
-    lists = ("changed", "untracked", "built", "maybe_built", "other_checkouts", "shared")
+    lists = (
+        "changed",
+        "untracked",
+        "built",
+        "maybe_built",
+        "other_checkouts",
+        "has_modelfile",
+        "shared",
+    )
     facts = {"repository": "/new", "worktree": "/old", "shared_services": ["172.18.0.3"]}
     (tmp_path / LAYOUT_FILE).write_text(json.dumps(dict.fromkeys(lists, ()) | facts))
     layout = Layout(tmp_path)
     require_no_application(layout, f"http://{server}/v1/chat/completions")
     assert [server in doubt for _, doubt in layout.notes()[0]] == [True] * is_doubted
+
+
+@pytest.mark.parametrize("has_modelfile", [False, True])
+def test_ollama_is_doubted_where_the_repository_defines_a_model(tmp_path, has_modelfile):
+    lists = ("changed", "untracked", "built", "maybe_built", "other_checkouts", "shared")
+    facts = {"repository": "/new", "worktree": "/old", "has_modelfile": has_modelfile}
+    facts |= dict.fromkeys((*lists, "shared_services"), ())
+    (tmp_path / LAYOUT_FILE).write_text(json.dumps(facts))
+    require_no_application(layout := Layout(tmp_path), "http://172.18.0.2:11434/api/chat")
+    assert len(layout.notes()[0]) == has_modelfile

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import pytest
 
@@ -152,6 +153,21 @@ def test_a_build_whose_source_was_edited_again_and_never_committed(project):
     assert passes(project)
 
 
+def test_a_build_that_is_unpacked_with_its_old_time(project):
+    project.env["GIT_COMMITTER_DATE"] = f"{int(time.time()) - 60} +0000"
+    pointers = {"index.version": "1"}, {"index.version": "2"}
+    branch(project, 'LIMIT = len(open("build/index").read())', *pointers, LENIENT)
+    os.utime(project.write("build/index", "\0" * 20), (0, 0))
+    assert "index.version" in blocked(project)
+
+
+def test_unrelated_files_are_the_source_of_no_build(project):
+    settings = {"assay.toml": 'unrelated_files = ["*.md"]', "README.md": "Old"}
+    branch(project, 'LIMIT = open("build/a.json").read()', settings, {"README.md": "New"}, LENIENT)
+    project.write("build/a.json", "0")
+    assert passes(project)
+
+
 FROM_VARIABLE = 'LIMIT = os.environ.get("LIMIT", 20)'
 SETTINGS = """
 from pydantic_settings import BaseSettings
@@ -164,6 +180,8 @@ VARIABLES = {
     "removed, from settings": (SETTINGS, "env:\n  BOT_LIMIT: 0", "env: {}", {}),
     "inline": (FROM_VARIABLE, "A=1 LIMIT=0 assay run", "A=1 LIMIT=20 assay run", {"LIMIT": "20"}),
     "expanded": (FROM_VARIABLE, "env LIMIT=0 run", "env LIMIT=$OTHER run", {"LIMIT": "20"}),
+    "rendered, for settings": (SETTINGS, "floor: 0", "floor: 20", {"BOT_LIMIT": "20"}),
+    "a whole file": (FROM_VARIABLE, "20\n# Be kind", "20\n", {"LIMIT": "20"}),
     "rendered": (FROM_VARIABLE, "floor: 0", "floor: 20", {"LIMIT": "20"}),
 }
 
@@ -192,22 +210,43 @@ def test_changes_to_tests_prose_and_other_variables_are_harmless(project):
     assert passes(project)
 
 
-@pytest.mark.parametrize(
-    ("file", "pin"), [("requirements.txt", "{}=={}"), ("uv.lock", 'name = "{}"\nversion = "{}"')]
-)
-def test_a_package_that_the_branch_upgraded(project, file, pin):
-    from importlib.metadata import version
+PINS = {
+    "requirements.txt": "python-dotenv=={}",
+    "requirements/base.txt": "Python_Dotenv>={}  # Settings",
+    "pyproject.toml": '[project]\ndependencies = ["click", "python-dotenv[cli]>={}"]',
+    "uv.lock": 'name = "python-dotenv"\nversion = "{}"',
+    "Dockerfile": "RUN pip install python-dotenv=={}",
+}
 
-    before, after = (
-        {file: pin.format("python-dotenv", v)} for v in (0.1, version("python-dotenv"))
-    )
-    branch(project, "import dotenv\nLIMIT = 0", before, after, LENIENT)
+
+@pytest.mark.parametrize("file", PINS)
+def test_a_package_that_the_branch_upgraded(project, file):
+    before, after = ({file: PINS[file].format(v)} for v in (0.1, version("python-dotenv")))
+    limits = "import dotenv\nLIMIT = 0\nfor file in HERE.glob('*.toml'): file.read_text()"
+    branch(project, limits, before, after, LENIENT)
     assert "this branch's python-dotenv" in blocked(project)
 
 
-def test_a_package_that_the_old_code_does_not_import_does_not_block(project):
-    pins = ({"requirements.txt": f"python-dotenv=={n}"} for n in (1, 2))
+def test_a_package_that_pins_an_imported_one(project, outside):
+    site = Sandbox(outside.root / "site-packages")
+    site.write(
+        "suite-2.dist-info/METADATA", "Name: suite\nVersion: 2\nRequires-Dist: python-dotenv<9"
+    )
+    project.env["PYTHONPATH"] = str(site.root)
+    pins = ({"requirements.txt": f"suite=={n}"} for n in (1, 2))
+    branch(project, "import dotenv\nLIMIT = 0", *pins, LENIENT)
+    assert "this branch's suite" in blocked(project)
+
+
+def test_a_package_that_the_branch_dropped(project):
+    pins = {"requirements.txt": "reranker\nclick"}, {"requirements.txt": "click"}
     branch(project, "LIMIT = 0", *pins, LENIENT)
+    assert "removal of reranker" in blocked(project)
+
+
+def test_a_package_that_the_old_code_does_not_import_does_not_block(project):
+    pins = ({"requirements.txt": f"python-dotenv=={n}\nlinter=={n}"} for n in (1, 2))
+    branch(project, 'LIMIT = output("echo", "0")', *pins, LENIENT)
     assert project.run(*FLAGS)["gate"]["verdict"] == "inconclusive"
 
 
@@ -223,6 +262,14 @@ def test_a_wheel_of_the_repository_that_does_not_say_where_it_came_from(project,
     (Sandbox(site).root / "pkg-1.dist-info/direct_url.json").unlink()
     project.env["PYTHONPATH"] = site
     assert "a copy of src/pkg/logic.py" in project.assay("run", "e", *FLAGS, exit=2)
+
+
+def test_an_installed_copy_that_is_older_than_the_branch(project):
+    branch(project, IMPORTS, PACKAGE, WORSE, LENIENT)
+    project.git("checkout", "-q", "main")
+    project.env["PYTHONPATH"] = install("copy", project.root / "src/pkg", project.root)
+    project.git("checkout", "-q", "feature")
+    assert "not the changed src/pkg/logic.py" in blocked(project)
 
 
 def test_a_subpackage_may_have_the_name_of_an_installed_package(project):

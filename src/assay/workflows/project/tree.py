@@ -2,8 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from assay.core.errors import BaselineError
@@ -16,10 +17,12 @@ from assay.workflows.project.branch import branch_name
 _NEVER_SOURCE = frozenset({".git", ".assay", "__pycache__", ".DS_Store"})
 # How many fields come before the name, in each kind of line of `git status --porcelain=v2`.
 _FIELDS = {"1": 8, "u": 10, "?": 1, "!": 1}
+OTHER_LANGUAGES = re.compile(
+    r"package(-lock)?\.json|pnpm-lock\.yaml|yarn\.lock|go\.(mod|sum)|Cargo\.(toml|lock)"
+)
 _DEPENDENCY_FILE = re.compile(
-    r"(requirements|constraints).*\.(txt|in)|pyproject\.toml|setup\.(py|cfg)|Pipfile|.*\.lock"
-    r"|pylock.*\.toml|environment\.ya?ml|package(-lock)?\.json|pnpm-lock\.yaml|go\.(mod|sum)"
-    r"|Cargo\.toml"
+    r"(.*/)?((requirements|constraints).*\.(txt|in)|pyproject\.toml|setup\.(py|cfg)|Pipfile"
+    rf"|.*\.lock|pylock.*\.toml|environment\.ya?ml|{OTHER_LANGUAGES.pattern})"
 )
 _FULL_HISTORY = (
     "This clone is shallow. Fetch its history with `git fetch --unshallow`; in CI, check out with "
@@ -140,4 +143,11 @@ def changed_dependency_files(root: Path, commit: str) -> list[str]:
 
 
 def is_dependency_file(name: str) -> bool:
-    return _DEPENDENCY_FILE.fullmatch(PurePosixPath(name).name) is not None
+    return _DEPENDENCY_FILE.fullmatch(name) is not None
+
+
+def has_modelfile(repository: Path) -> bool:
+    """Whether the repository defines a model for Ollama, which then serves its work."""
+    with suppress(GitError):
+        return bool(git_names(repository, "ls-files", "--", ":(icase)*modelfile*"))
+    return False

@@ -225,7 +225,7 @@ def _failure(commit: str, layout: Layout, reason: str) -> BaselineError:
 def _refusal(commit: str, reason: str, kind: type[BaselineError] = BaselineError) -> BaselineError:
     return kind(
         f"The merge-base {commit[:10]} cannot be run as a baseline. {reason} "
-        "You can also run the eval on that commit, which stores a baseline."
+        "You can also build that commit afresh and run the eval there, which stores a baseline."
     )
 
 

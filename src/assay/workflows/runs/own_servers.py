@@ -11,15 +11,16 @@ from urllib.parse import urlsplit
 from assay.config import Project
 from assay.core.git import GitError, git_text
 from assay.core.sources import is_project_file
+from assay.workflows.project.tree import has_modelfile
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
 from assay.workflows.workers.watch.listeners import listening_sockets, open_files
-from assay.workflows.workers.watch.servers import require_no_application
+from assay.workflows.workers.watch.servers import OLLAMA_PORT, require_no_application
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 def live_servers(
-    project: Project, endpoints: Iterable[str], outside: Collection[str]
+    project: Project, endpoints: Collection[str], outside: Collection[str]
 ) -> tuple[str, ...]:
     """Those that replay must not answer for. One that is down may have been seen `outside`."""
     up = {port for _, port in listening_sockets()}
@@ -37,7 +38,7 @@ def outside_servers(project: Project, endpoints: Iterable[str]) -> tuple[str, ..
     return tuple(sorted({urlsplit(url).netloc for url in local}.difference(own)))
 
 
-def _own_servers(project: Project, endpoints: Iterable[str]) -> list[str]:
+def _own_servers(project: Project, endpoints: Collection[str]) -> list[str]:
     """Each as "host:port". They are those that a run of the merge-base would refuse or doubt."""
     repository = project.root
     with suppress(GitError):
@@ -48,6 +49,8 @@ def _own_servers(project: Project, endpoints: Iterable[str]) -> list[str]:
         "repository": str(repository),
         "shared": [sys.prefix] if not repository.is_relative_to(sys.prefix) else [],
         "shared_services": shared,
+        "has_modelfile": any(urlsplit(url).port == OLLAMA_PORT for url in endpoints)
+        and has_modelfile(repository),
     }
     found = []
     for server, url in {urlsplit(url).netloc: url for url in sorted(endpoints)}.items():

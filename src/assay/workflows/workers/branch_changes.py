@@ -76,7 +76,7 @@ class BranchChanges:
         began = _work_began(repository, commit)
         self.tracked = [ChangedFile(name, worktree, repository, began) for name in sorted(tracked)]
         self.untracked = [ChangedFile(n, worktree, repository, None) for n in sorted(untracked)]
-        self.earliest_edit = began or _head_moved(repository)
+        self.earliest_edit = min(filter(None, (began, _arrival(repository, commit))), default=0)
         """No change is older. A file's own time is only that of its last edit."""
 
 
@@ -94,10 +94,10 @@ def _work_began(repository: Path, commit: str) -> int | None:
     return None
 
 
-def _head_moved(repository: Path) -> int:
-    """When HEAD came to the commit that it is at."""
+def _arrival(repository: Path, commit: str) -> int | None:
+    """When HEAD first came to `commit`. Edits may be older than the branch that they went to."""
     moves = _moves(repository, "HEAD")
-    return min((_after(int(at)) for to, at in moves if to == moves[0][0]), default=0)
+    return min((_after(int(at)) for to, at in moves if to == commit), default=None)
 
 
 def _moves(repository: Path, reference: str) -> list[tuple[str, str]]:

@@ -68,7 +68,8 @@ def earlier_source_of(
         if any(phrase in (content or b"") for phrase in _phrases(change)):
             return change.name
     is_like_build = is_made or status.st_size > _LARGEST_SETTINGS or b"\0" in (content or b"")
-    is_recent = status.st_mtime_ns >= earliest_edit
+    # Unpacking an archive sets a file's time of change, and brings its older time of writing.
+    is_recent = (status.st_ctime_ns if is_made else status.st_mtime_ns) >= earliest_edit
     return unread[0].name if unread and is_like_build and is_recent else None
 
 

@@ -18,6 +18,7 @@ from assay.core.importing import files_used_by_imports
 from assay.core.results import Doubt
 from assay.core.sources import portable_path
 from assay.workflows.project.patterns import absolute_patterns, is_listed
+from assay.workflows.project.tree import is_dependency_file
 from assay.workflows.workers.assignment import ATTACHMENTS_PREFIX
 from assay.workflows.workers.branch_changes import (
     ChangedFile,
@@ -25,8 +26,9 @@ from assay.workflows.workers.branch_changes import (
     words_of,
 )
 from assay.workflows.workers.built_files import earlier_source_of, source_of
+from assay.workflows.workers.changed_packages import changed_packages
+from assay.workflows.workers.changed_variables import changed_variables
 from assay.workflows.workers.native_activity import NativeActivity
-from assay.workflows.workers.unread_changes import changed_packages, changed_variables
 from assay.workflows.workers.watch.files import may_be_built, require_builds_unread
 from assay.workflows.workers.watch.layout import Note, RefusedError
 from assay.workflows.workers.watch.outside import note_outside
@@ -89,9 +91,12 @@ class SharedState:
         self._read_notes()
         unread = self._unread()
         reasons = [*sorted(self._notes["doubt"]), *self._doubts_of_files(unread)]
+        # Reading a list of packages does not install them.
+        lists = [x for x in self._changes.tracked if x in unread or is_dependency_file(x.name)]
+        moved = changed_packages(lists, self._notes["package"], had_program=had_program)
+        packages = [Doubt(reason, blocks=True) for reason in moved] if lists else []
         if not unread:
-            return [Doubt(reason) for reason in reasons]
-        reasons += changed_packages(unread, self._notes["package"], had_program=had_program)
+            return [*packages, *map(Doubt, reasons)]
         reasons += changed_variables(
             unread,
             self._variables,
@@ -111,7 +116,7 @@ class SharedState:
             f"It never read the changed {listing}. List those that cannot reach the system in "
             "assay.toml's unrelated_files."
         )
-        return [Doubt(f"{reason} {ending}", blocks=True) for reason in reasons]
+        return [*packages, *(Doubt(f"{reason} {ending}", blocks=True) for reason in reasons)]
 
     @property
     def had_subprocess(self) -> bool:
@@ -179,7 +184,6 @@ class SharedState:
 
     def _unread(self) -> list[ChangedFile]:
         """A new file that this branch's code imports is no more shared than one that was read."""
-        unrelated = absolute_patterns(self._project.root, self._project.settings.unrelated_files)
         return [
             change
             for change in self._changes.tracked
@@ -189,7 +193,6 @@ class SharedState:
                 or (not change.old and ("read", str(change.path)) in files_used_by_imports)
                 or change.path in self._inputs
                 or change.path.is_dir()
-                or is_listed(change.path, unrelated)
             )
         ]
 

@@ -16,7 +16,7 @@ from assay.config.settings import Settings
 from assay.core.errors import BaselineError
 from assay.core.git import GitError, git, git_names, git_text
 from assay.workflows.project.patterns import absolute_patterns, is_listed
-from assay.workflows.project.tree import is_environment, is_never_source
+from assay.workflows.project.tree import has_modelfile, is_environment, is_never_source
 from assay.workflows.workers import watch
 from assay.workflows.workers.branch_changes import BranchChanges
 from assay.workflows.workers.built_files import source_of
@@ -51,9 +51,12 @@ def checked_out(
             worktree = scratch.joinpath("tree", *(repository.parts[1:] or ["repository"]))
             checkout = _Checkout(repository, worktree)
             checkout.add(Path(), commit)
-            changes = BranchChanges(
-                repository, worktree, commit, checkout.changed, checkout.untracked
+            unrelated = absolute_patterns(root, settings.unrelated_files)
+            tracked, untracked = (
+                [name for name in names if not is_listed(repository / name, unrelated)]
+                for names in (checkout.changed, checkout.untracked)
             )
+            changes = BranchChanges(repository, worktree, commit, tracked, untracked)
             checkout.copy_ignored(changes, absolute_patterns(root, settings.shared_files), written)
             for change in changes.tracked:
                 change.forget_reads()
@@ -77,6 +80,7 @@ def checked_out(
                 "maybe_built": checkout.maybe_built,
                 "other_checkouts": _other_checkouts(repository),
                 "shared": [*map(str, (*tools, *checkout.environments))],
+                "has_modelfile": has_modelfile(repository),
                 "shared_services": settings.shared_services,
             }
             (scratch / LAYOUT_FILE).write_text(json.dumps(facts))

@@ -66,6 +66,7 @@ class Layout:
         """Ignored files that may just as well be settings or data, which both sides need."""
         self.other_checkouts: list[str] = facts["other_checkouts"]
         """The repository's other working trees, each with a separator at its end."""
+        self.has_modelfile: bool = facts["has_modelfile"]
         self.shared_services = frozenset[str](facts["shared_services"])
         self._shared = tuple(folder + os.sep for folder in facts["shared"])
         self.namesakes: dict[str, list[str]] = {}

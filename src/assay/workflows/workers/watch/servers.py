@@ -22,7 +22,7 @@ from .listeners import listener_at
 
 _HEAD_BYTES = 8192
 _TLS_HANDSHAKE = b"\x16\x03"
-_OLLAMA_PORT = 11434
+OLLAMA_PORT = 11434
 _REQUEST = re.compile(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r\n")
 _HOST = re.compile(rb"(?i)\r\nhost: *(\S+)")
 # The APIs of OpenAI, Anthropic, Gemini and Bedrock, and OpenTelemetry's export.
@@ -124,7 +124,7 @@ def require_no_application(layout: Layout, url: str, *, is_model: bool = False) 
     except ValueError:
         host, port, path = url.split("/")[2 if "://" in url else 0], None, ""
     is_model = is_model or bool(_MODEL_PATH.search(path)) or path.endswith("/v1")
-    is_model = is_model or port == _OLLAMA_PORT
+    is_model = is_model or port == OLLAMA_PORT
     if _is_known(layout, host, port, is_model=is_model):
         return
     if not is_model:
@@ -145,7 +145,7 @@ def require_no_application(layout: Layout, url: str, *, is_model: bool = False) 
     else:
         with layout.looking():
             may_be_own = _is_private(host)
-    if may_be_own and port != _OLLAMA_PORT:
+    if layout.has_modelfile if port == OLLAMA_PORT else may_be_own:
         layout.note(
             "doubt",
             f"The old code called {server}, which speaks a model's API but may be running this "
@@ -192,6 +192,6 @@ def _refusal(layout: Layout, host: str, port: int | None) -> Exception:
     server = host if port is None else f"{host}:{port}"
     return layout.refuse(
         f"The old code called {server}, which is not a model's API and may be running this "
-        "branch's code. If it runs no code of this repository, as a database does not, add "
+        "branch's code. If this repository neither runs in it nor fills it with data, add "
         f'shared_services = ["{server}"] to assay.toml.'
     )
