@@ -161,6 +161,14 @@ def test_a_build_that_is_unpacked_with_its_old_time(project):
     assert "index.version" in blocked(project)
 
 
+def test_data_that_was_made_before_the_branch_and_its_pointer(project):
+    project.env["GIT_COMMITTER_DATE"] = f"{int(time.time()) - 60} +0000"
+    os.utime(project.write("a.index", "20"), (time.time() - 30,) * 2)
+    pointers = ({"a.pointer": f"{n} a.index"} for n in "xy")
+    branch(project, 'LIMIT = open("a.index").read()', *pointers, LENIENT)
+    assert "a.pointer" in blocked(project)
+
+
 def test_unrelated_files_are_the_source_of_no_build(project):
     settings = {"assay.toml": 'unrelated_files = ["*.md"]', "README.md": "Old"}
     branch(project, 'LIMIT = open("build/a.json").read()', settings, {"README.md": "New"}, LENIENT)

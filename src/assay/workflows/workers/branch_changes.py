@@ -76,7 +76,7 @@ class BranchChanges:
         began = _work_began(repository, commit)
         self.tracked = [ChangedFile(name, worktree, repository, began) for name in sorted(tracked)]
         self.untracked = [ChangedFile(n, worktree, repository, None) for n in sorted(untracked)]
-        self.earliest_edit = min(filter(None, (began, _arrival(repository, commit))), default=0)
+        self.earliest_edit = min(filter(None, (began, _arrival(repository, commit))))
         """No change is older. A file's own time is only that of its last edit."""
 
 
@@ -94,10 +94,14 @@ def _work_began(repository: Path, commit: str) -> int | None:
     return None
 
 
-def _arrival(repository: Path, commit: str) -> int | None:
-    """When HEAD first came to `commit`. Edits may be older than the branch that they went to."""
-    moves = _moves(repository, "HEAD")
-    return min((_after(int(at)) for to, at in moves if to == commit), default=None)
+def _arrival(repository: Path, commit: str) -> int:
+    """When HEAD first came to `commit`, or else when it was made.
+
+    Edits may be older than the branch that they went to.
+    """
+    seconds = [at for to, at in _moves(repository, "HEAD") if to == commit]
+    seconds = seconds or [git_text(repository, "log", "-1", "--format=%ct", commit, "--")]
+    return _after(min(map(int, seconds)))
 
 
 def _moves(repository: Path, reference: str) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ that is like settings, a short text in no ignored folder that shows none of the 
 doubted. A list of variables is not even that, unless a value is one that the branch brought in.
 """
 
+import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -70,7 +71,9 @@ def earlier_source_of(
     is_like_build = is_made or status.st_size > _LARGEST_SETTINGS or b"\0" in (content or b"")
     # Unpacking an archive sets a file's time of change, and brings its older time of writing.
     is_recent = (status.st_ctime_ns if is_made else status.st_mtime_ns) >= earliest_edit
-    return unread[0].name if unread and is_like_build and is_recent else None
+    # A file that names it may be its pointer or its recipe.
+    sources = (x.name for x in unread if is_like_build or os.fsencode(file.name) in x.new)
+    return next(sources, None) if is_recent else None
 
 
 def _shows_in(change: ChangedFile, words: set[bytes], lines: set[bytes]) -> bool:
