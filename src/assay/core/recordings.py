@@ -32,7 +32,7 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     settings: str
     """A hash of the part that is not the prompt: the address, model, tools and parameters."""
     reply: bytes = b""
-    """Packed. It is empty for an error, an unfinished stream, or a reply that held a secret."""
+    """Packed. It is empty for an error, a retry, an unfinished stream, or one with a secret."""
     streamed: bool = False
     waited: tuple[float, float] | None = None
     """Only if it was replayed: when the live call began, and how many seconds it took."""
@@ -40,6 +40,8 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """What `settings` stands for. Only the first of a run's calls with those settings has it."""
     paced: bool = False
     """Whether it was replayed in the time that it took live, since a deadline may have been set."""
+    first_token: float | None = None
+    """Only if it was replayed: the seconds that the live call took to stream its first token."""
 
 
 def pack(body: bytes) -> bytes:

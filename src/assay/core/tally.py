@@ -44,6 +44,8 @@ class Columns:
         """By check, the class that each trial predicted."""
         self.amounts: dict[str, array[float]] = {}
         """By metric. NaN where a trial left no trace, and infinite where the amount is unknown."""
+        self.replayed_ms: dict[str, dict[int, float]] = {}
+        """By metric and row, the time that a trial with replayed calls would have taken live."""
         self.called_models = False
 
     @property
@@ -195,6 +197,9 @@ class Tally(Columns):
             columns._note_usage(row, trial.usage)
             if trial.usage is not None and trial.usage.replayed:
                 columns.durations_ms[row] = UNTIMED
+                columns.replayed_ms.setdefault("latency_ms", {})[row] = trial.duration_ms
+                if wait_ms := trial.live_first_token_ms:
+                    columns.replayed_ms.setdefault("first_token_ms", {})[row] = wait_ms
                 columns._note_replayed(row, trial)
             else:
                 columns._note_first_token(row, first_model_token_ms(trial.spans, trial.start))

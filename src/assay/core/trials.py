@@ -99,6 +99,8 @@ class Trial(Struct, frozen=True, omit_defaults=True, gc=False):
     """Set where the target was a conversation."""
     first_token_ms: float | None = None
     """The time until the first piece of an output that the target streamed."""
+    live_first_token_ms: float | None = None
+    """Under replay, the least time that the first token would have taken with every call live."""
     output_has_files: bool = False
     """Whether `output` points to files that the record keeps apart. See `core.inline_data`."""
 

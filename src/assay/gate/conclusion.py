@@ -27,6 +27,7 @@ from assay.gate.change_findings import Changes, alerts, check_changes
 from assay.gate.findings import RED, SEVERITY, Finding, forgive_errors, worst
 from assay.gate.limits import Limit, Target, reported_slices
 from assay.gate.metrics import Metric
+from assay.gate.replayed_time import check_replayed_time
 from assay.gate.rules import Baseline, ExtraEvidence, why_too_few_pair
 from assay.gate.run_metrics import Aggregates, metrics_of
 from assay.gate.settling_words import Resources
@@ -113,6 +114,7 @@ def conclude(
         critical_before = comparer.critical_before if comparer else {}
         found += [*measured, *findings.check_critical(tally, gate, critical_before)]
         found += _lost(comparer, tally, gate, changes)
+        found += check_replayed_time(tally, gate, metrics, comparer)
         found += _check_held_gains(tally, gate, baseline, versions, aggregates)
         found += findings.check_error_rate(summary, gate)
         found += findings.check_evidence(tally, gate, metrics, figures)
@@ -131,6 +133,7 @@ def conclude(
                 [
                     *left,
                     *_lost(comparer, forgiven, gate, changes),
+                    *check_replayed_time(forgiven, gate, metrics, comparer),
                     *_check_held_gains(forgiven, gate, baseline, versions, aggregates),
                     *findings.check_critical(forgiven, gate, critical_before),
                 ]

@@ -71,6 +71,8 @@ class Exchange:
         self.step: ModelCall | None = None
         self.answer: RawReply | None = None
         self._delay = 0.0
+        self.attempts = 0
+        """A reply that took several is not kept, since the failures would not be replayed."""
         self.complete = True
         self.first_token_at: float | None = None
         self._terms = terms
@@ -113,6 +115,7 @@ class Exchange:
 
     async def admit(self) -> None:
         """Wait for the rate limits, and raise if the budget is spent."""
+        self.attempts += 1
         if quota := self._terms.quota:
             tokens = len(self.request.body) // _BYTES_PER_TOKEN + self.request.max_tokens
             await self._session.allowance.admit(quota, tokens)
@@ -122,6 +125,7 @@ class Exchange:
         if self._terms.quota:
             background.wait_for(self.admit())
         else:
+            self.attempts += 1
             self._session.check_budget()
 
     def read(self, raw: RawReply, chunks: Sequence[Chunk] = ()) -> Reply:
@@ -146,7 +150,8 @@ class Exchange:
             usage = replace(usage, unreported=1)
         priced: Reply = replace(reply, usage=usage, model=served)
         self.charge(priced)
-        if self._recording and self.step and self.complete and self.answer is None:
+        is_first_live_try = self.answer is None and self.attempts == 1
+        if self._recording and self.step and self.complete and is_first_live_try:
             whole = body if raw.streamed else None
             self.step.recording = self._identity.with_reply(self._recording, raw.body, whole)
         return priced

@@ -42,6 +42,7 @@ class ObservedCall(ModelCall):
         self.inputs = {"messages" if self.type == LLM else "input": prompt}
         if _failed and (attempt := _failed.pop(self._key(), None)):
             attempt.usage = None
+            exchange.attempts += 1
         if isinstance(self.parent, ObservedCall):
             # The outer request went to a server in this process, and only passes this reply on.
             self.parent.usage = None

@@ -11,8 +11,8 @@ from assay.reports.blocks import Card, Facts, Section, Text, Tone, literal, more
 _LINES: dict[str, tuple[str, Tone]] = {"@": ("in", "quiet"), "-": ("-", "bad"), "+": ("+", "good")}
 _WITHOUT_A_DIFF = {
     "added": "The replayed run has no record of such a call.",
-    "unanswered": "The request is the same, but its reply was an error, unfinished or masked, or "
-    "its server may run this project's code.",
+    "unanswered": "The request is the same, but its reply was an error, retried, unfinished or "
+    "masked, or its server may run this project's code.",
 }
 
 

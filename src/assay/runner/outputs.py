@@ -44,6 +44,7 @@ class TargetResult(Struct, gc=False):
     """These three say how a result that was read back differs from what the target gave."""
     first_token_ms: float | None = None
     dialogue: Dialogue | None = None
+    live_first_token_ms: float | None = None
 
     @classmethod
     def of_trial(
@@ -72,7 +73,8 @@ class TargetResult(Struct, gc=False):
             masked and _has_mask(trial.spans),
             trial.lossy or type_name(output) != trial.output_type,
             trial.first_token_ms,
-            dialogue=trial.dialogue,
+            trial.dialogue,
+            trial.live_first_token_ms,
         )
 
     def trace(self, *, steps: bool = True) -> "TraceView":

@@ -12,7 +12,7 @@ from assay.models.session import ModelSession
 from assay.runner.calls import Call, Caller, TimedOut
 from assay.runner.outputs import TargetResult
 from assay.runner.pending import PendingTrial
-from assay.runner.replies import answered_from
+from assay.runner.replies import answered_from, first_token_if_live
 from assay.targets.target import Target
 
 Produced = Callable[[PendingTrial, TargetResult], None]
@@ -69,6 +69,10 @@ class Producer:
             from assay.runner.dialogues import add_dialogue
 
             add_dialogue(result, capture.turns, timed_out=isinstance(error, TimedOut))
+        if pending.replies is not None:
+            yielded_at = capture.first_token_at and self._epoch + capture.first_token_at
+            if at := first_token_if_live(spans, yielded_at):
+                result.live_first_token_ms = round((at - result.start) * 1000, 3)
         if spans and (error is None or result.failed) and any(span.unanswered for span in spans):
             from assay.runner.outages import note_caught_outage
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from assay.core.recordings import Recording
+from assay.core.recordings import Recording, seconds_saved
 from assay.core.spans import Span
 from assay.core.trials import Trial
 from assay.tracing.capture import current_capture
@@ -36,15 +36,45 @@ class Replies(Struct, frozen=True, gc=False):
 
 
 def _replayable(spans: Iterable[Span]) -> list[Recording]:
-    return [
-        replace(kept, waited=kept.waited or _timing(span), spelt_out=None)
+    """Once a request has no reply, its later ones are left out, or a first try would get them."""
+    replies, unanswered = [], set()
+    for span in spans:
+        if (kept := span.recording) is None or kept.request in unanswered:
+            continue
+        if kept.reply:
+            replies.append(replace(kept if kept.waited else _timed(kept, span), spelt_out=None))
+        else:
+            unanswered.add(kept.request)
+    return replies
+
+
+def _timed(recording: Recording, span: Span) -> Recording:
+    waited = round(span.start, 4), round(span.duration_ms / 1000, 4)
+    first_token = span.first_token_ms and round(span.first_token_ms / 1000, 4)
+    return replace(recording, waited=waited, first_token=first_token)
+
+
+def first_token_if_live(spans: Sequence[Span], yielded_at: float | None) -> float | None:
+    """The earliest that a trial's first token could have come, had no call been replayed.
+
+    `yielded_at` is when the target gave it, if it streams. Both are in seconds since the epoch.
+    """
+    streams = (
+        span.start + (span.first_token_ms or 0) / 1000
         for span in spans
-        if (kept := span.recording) and kept.reply
-    ]
-
-
-def _timing(span: Span) -> tuple[float, float]:
-    return round(span.start, 4), round(span.duration_ms / 1000, 4)
+        if span.first_token_ms is not None or (span.recording and span.recording.first_token)
+    )
+    if (at := yielded_at or min(streams, default=None)) is None:
+        return None
+    before = []
+    for span in spans:
+        if (kept := span.recording) and kept.waited and span.start <= at:
+            if kept.first_token and kept.paced:
+                return None  # Its first token was held back until its last was due.
+            before.append(
+                replace(kept, waited=(kept.waited[0], kept.first_token or kept.waited[1]))
+            )
+    return at + seconds_saved(before)
 
 
 def answered_from(

@@ -272,6 +272,7 @@ def _trial(scoring: _Scoring) -> Trial:
         result.lossy,
         result.dialogue,
         result.first_token_ms,
+        result.live_first_token_ms,
     )
 
 

@@ -1,0 +1,84 @@
+"""A system that is slower, or gives up sooner, does not exit 0 because its calls were replayed."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+
+import openai
+import pytest
+
+from assay import Eval, Gate, llm
+from assay.core.errors import InfrastructureError
+from tests.support.model_server import Say, failure
+
+CASES = [{"id": f"c{n}", "input": f"Hi {n}"} for n in range(3)]
+
+
+def run(target, gate=None, **options):
+    return Eval("app", target, CASES, [lambda output: True], gate=gate or Gate()).run_sync(
+        **options
+    )
+
+
+@pytest.mark.parametrize("held_by", ["tolerance", "threshold"])
+@pytest.mark.parametrize("way", ["whole", "model streams", "target yields"])
+def test_a_slower_system_is_sent_to_run_live(server, way, held_by):
+    metric = "latency_ms" if way == "whole" else "first_token_ms"
+    model = llm(model="m", base_url=server.url, **({} if way == "whole" else {"stream": True}))
+
+    def pausing(seconds):
+        def answer(text):
+            time.sleep(seconds)
+            return model.sync(text)
+
+        def yielding(text):
+            yield answer(text)
+
+        return yielding if way == "target yields" else answer
+
+    server.script(lambda _: Say("Hello", delay=0.5))
+    live = run(pausing(0))
+    took = live.metrics[metric].p95
+    if held_by == "tolerance":
+        gate = Gate(baseline=live.run_id, tolerance={metric: "100%"})
+    else:
+        gate = Gate(threshold={f"{metric}.p95": 2 * took})
+    same = run(pausing(0), gate, replay=live)
+    assert (same.gate.verdict, same.gate.exit_code) == ("inconclusive", 0)
+    # The pause alone is within the limit, so the replayed call's time must count.
+    slower = run(pausing(1.6 * took / 1000), gate, replay=live)
+    assert (slower.gate.verdict, slower.gate.exit_code) == ("inconclusive", 2)
+    assert "run without --replay" in slower.gate.reasons[0]
+    assert metric not in slower.metrics and len(server.requests) == len(CASES)
+
+
+@pytest.mark.parametrize("retried_by", ["sdk", "llm", "application"])
+def test_a_reply_that_took_a_retry_is_not_given_to_a_first_attempt(server, retried_by):
+    sent = Counter()
+
+    def flaky(seen):
+        sent[seen.prompt] += 1
+        return failure(503) if seen.prompt == "Hi 0" and sent[seen.prompt] % 2 else "Hello"
+
+    def retrying(times):
+        def sdk(text):
+            with openai.OpenAI(base_url=server.url, api_key="none", max_retries=times) as client:
+                messages = [{"role": "user", "content": text}]
+                return client.chat.completions.create(model="m", messages=messages).id
+
+        async def application(text):
+            model = llm(model="m", base_url=server.url, max_retries=0)
+            for _ in range(times):
+                with suppress(InfrastructureError):
+                    return await model(text)
+            return await model(text)
+
+        own = llm(model="m", base_url=server.url, max_retries=times)
+        return {"sdk": sdk, "llm": own, "application": application}[retried_by]
+
+    server.script(flaky)
+    live = run(retrying(1))
+    same = run(retrying(1), replay=live)
+    assert (same.gate.exit_code, same.cost.system.replayed) == (0, 2)
+    assert run(retrying(0), replay=live).gate.exit_code == 3
+    assert sent == {"Hi 0": 5, "Hi 1": 1, "Hi 2": 1}
