@@ -200,3 +200,8 @@ def test_a_package_under_src_that_is_not_installed_gets_a_hint(sandbox, file):
     sandbox.write(file, "")
     sandbox.write("evals.py", "import shop")
     assert "set PYTHONPATH=src" in " ".join(sandbox.assay("run", exit=2).split())
+
+
+def test_the_help_gives_every_cause_of_exit_2(sandbox):
+    causes = " ".join(sandbox.assay("--help").split()).partition("; 2 ")[2].partition("; 3 ")[0]
+    assert all(cause in causes for cause in ("could not run", "measured drop", "doubt", "--strict"))

@@ -110,8 +110,9 @@ def _complain(message: str) -> None:
 def assay(context: click.Context, folder: str | None) -> None:
     """Find out whether a change made your LLM application worse.
 
-    Exit codes: 0 pass; 1 failed or regressed; 2 could not run as asked, or inconclusive under
-    --strict; 3 infrastructure broke, so the quality is unknown.
+    Exit codes: 0 pass; 1 failed or regressed; 2 could not run as asked, or inconclusive with a
+    measured drop beyond the tolerance, a doubt that blocks the comparison, or --strict;
+    3 infrastructure broke, so the quality is unknown.
     """
     if folder is not None:
         os.chdir(folder)
