@@ -25,7 +25,7 @@ def lines(*values):
 
 
 @asynccontextmanager
-async def streaming(kind, *steps, ends=True):
+async def streaming(kind, *steps, ends=True, chunked=True):
     """Sends each text or bytes as a chunk, and sleeps for each number."""
     tasks = []
 
@@ -33,14 +33,15 @@ async def streaming(kind, *steps, ends=True):
         tasks.append(asyncio.current_task())
         with suppress(asyncio.CancelledError):
             await reader.readuntil(b"\r\n\r\n")
-            head = f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ntransfer-encoding: chunked\r\n\r\n"
+            framing = "transfer-encoding: chunked" if chunked else "connection: close"
+            head = f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\n{framing}\r\n\r\n"
             writer.write(head.encode())
             for step in steps:
                 if isinstance(step, float):
                     await asyncio.sleep(step)
                 elif data := (step.encode() if isinstance(step, str) else step):
-                    writer.write(b"%x\r\n%s\r\n" % (len(data), data))
-            writer.write(b"0\r\n\r\n" * ends)
+                    writer.write(b"%x\r\n%s\r\n" % (len(data), data) if chunked else data)
+            writer.write(b"0\r\n\r\n" * (ends and chunked))
             await asyncio.sleep(0.01)
         writer.close()
 
@@ -120,6 +121,25 @@ async def test_a_dropped_connection_is_an_error():
     async with streaming(SSE, events(*TEXT), ends=False) as url:
         with pytest.raises(InfrastructureError):
             await http(url, field="t")("hi")
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "is_whole"),
+    [
+        (events(*TEXT), {}, False),
+        (events(*TEXT, "[DONE]"), {}, True),
+        (events(*TEXT, {"done": True}), {}, True),
+        (events(*TEXT, {"type": "end"}), {"until": "end"}, True),
+    ],
+)
+async def test_a_stream_that_ends_only_by_closing_must_mark_its_end(body, options, is_whole):
+    async with streaming(SSE, body, chunked=False) as url:
+        reply = http(url, field="t", **options)("hi")
+        if is_whole:
+            assert await reply == "Héllo 世界"
+        else:
+            with pytest.raises(TargetError, match="Pass until="):
+                await reply
 
 
 async def test_a_stream_that_never_ends_times_out_unless_it_said_that_it_was_done(sandbox):

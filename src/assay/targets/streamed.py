@@ -56,10 +56,14 @@ def read_stream(response: Response, field: Field, until: Field) -> Streamed | No
         reply = _model_reply(api, events)
         if field is None:
             return reply
-    elif any(dig(value, "done") is False for value in values) and not (
-        events[-1].data == DONE or any(_has(value, "done") for value in values)
-    ):
-        raise BrokenStreamError('no event said "done": true')
+    elif not (events[-1].data == DONE or any(_has(value, "done") for value in values)):
+        if any(dig(value, "done") is False for value in values):
+            raise BrokenStreamError('no event said "done": true')
+        if until is None and not _marks_its_end(response):
+            raise ValueError(
+                "it ends only by closing the connection, so a cut cannot be told from its end. "
+                "Pass until= to name its last event, or have the server send it in chunks."
+            )
     said = [
         (event, value)
         for event, value in zip(events, values, strict=True)
@@ -71,6 +75,12 @@ def read_stream(response: Response, field: Field, until: Field) -> Streamed | No
     if all(isinstance(part, str) for part in parts):
         return Streamed("".join(parts), first)
     return Streamed(parts[0] if len(parts) == 1 else parts, first)
+
+
+def _marks_its_end(response: Response) -> bool:
+    """Whether HTTP itself would have shown a cut."""
+    headers = response.headers
+    return "content-length" in headers or "chunked" in headers.get("transfer-encoding", "").lower()
 
 
 def _has(value: Any, field: str) -> bool:
