@@ -38,6 +38,20 @@ def delays(before: float, after: float, history: int, checks: int, runs: int = 3
     return found
 
 
+def rates_at_alarm(traces: int, runs: int = 30) -> list[float]:
+    """How far a steady decline from 90% to 70%, over this many traces, has got at the alarm."""
+    draw, rates = Random(f"decline {traces}").random, []
+    for _ in range(runs):
+        watch, rate = RateWatch(), 0.9
+        for _ in range(5000):
+            watch.observe(draw() < rate)
+        while not watch.fallen and rate > 0.7:
+            rate -= 0.2 / traces
+            watch.observe(draw() < rate)
+        rates.append(rate)
+    return rates
+
+
 def main(traces: int) -> None:
     for before, after, history, checks in [
         *((0.9, 0.7, history, 1) for history in (200, 500, 1000, 5000)),
@@ -52,6 +66,9 @@ def main(traces: int) -> None:
             f"mean {mean(found):.0f}, median {median(found):.0f}, "
             f"not within {GIVE_UP:,}: {found.count(GIVE_UP)} of {len(found)}"
         )
+    for length in (20_000, 200_000):
+        rates = rates_at_alarm(length)
+        print(f"90% to 70% over {length:,} traces: at {mean(rates):.1%}, lowest {min(rates):.1%}")
     for rate, life in ((0.5, 100_000), (0.9, 100_000), (0.99, 100_000), (0.9, 1000)):
         alarms = false_alarms(rate, traces, life)
         print(

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from copy import copy
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from random import Random
 from statistics import mean
@@ -54,6 +55,25 @@ def test_a_fall_from_90_to_70_is_found_within_100_and_holds_until_it_is_over():
 def test_a_fall_from_any_level_is_found(before, after, most):
     draw = Random(3).random
     assert results_until(watched(draw, before, 1000), draw, after, fallen=True) <= most
+
+
+@pytest.mark.parametrize("at_first", [0.9, 0.6])
+def test_a_slow_decline_is_found_and_holds_until_it_is_over_or_accepted(at_first):
+    # Evenly spread draws have no unlucky streak, so only the decline can raise the alarm.
+    draw = (n * 0.6180339887 % 1 for n in range(10**6)).__next__
+    watch, rate = watched(draw, at_first, 6000), 0.9
+    assert results_until(watch, draw, rate, fallen=True, most=30_000) == 30_000
+    while rate > 0.7 and not watch.fallen:
+        rate -= 1e-6
+        watch.observe(draw() < rate)
+    assert rate > 0.83
+    assert watch.recent < watch.usual == pytest.approx(0.9, abs=0.02)
+    assert results_until(watch, draw, rate, fallen=False) == 5000
+    accepted = copy(watch)
+    accepted.accept()
+    assert results_until(accepted, draw, rate, fallen=True) == 5000
+    assert results_until(watch, draw, 0.9, fallen=False) < 5000
+    assert results_until(watch, draw, 0.9, fallen=True) == 5000
 
 
 def test_a_rise_is_no_alarm():

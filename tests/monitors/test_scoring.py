@@ -1,9 +1,13 @@
 """Which traces a monitor scores, and what it writes."""
 
 import asyncio
+import contextvars
 import time
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from assay import Dataset, Monitor, Score, ScoreFilter, Verdict, align, exact
 from assay.core.errors import UsageError
@@ -199,3 +203,33 @@ def test_a_monitor_that_has_stopped_is_never_healthy(live):
 def test_a_wrong_definition_is_refused(options, message, sandbox):
     with pytest.raises(UsageError, match=message):
         Monitor("live", **{"evaluators": [polite]} | options).run_sync(once=True)
+
+
+def test_a_checks_spans_are_not_exported_and_the_applications_still_are(live):
+    exported, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exported))
+    tracer = provider.get_tracer("app")
+
+    def request():
+        tracer.start_span("request").end()
+
+    def judged(output):
+        with tracer.start_as_current_span("chat", attributes={"gen_ai.request.model": "m"}):
+            host.call_soon_threadsafe(request, context=contextvars.Context())
+        return True
+
+    async def judged_async(output):
+        return judged(output)
+
+    async def serve():
+        nonlocal host
+        host = asyncio.get_running_loop()
+        await live.monitor(judged, judged_async).run(once=True)
+        request()
+
+    host = None
+    [id] = live.send("hello")
+    live.clock.skip(11)
+    asyncio.run(serve())
+    assert live.passed("judged") == live.passed("judged_async") == {id: True}
+    assert [span.name for span in exported.get_finished_spans()] == ["request"] * 3

@@ -29,8 +29,7 @@ def monitor(name: str, once: bool, backfill: str | None, accept: bool, status: b
 
     if status and (once or accept or backfill):
         raise click.UsageError("--status only reads, so it takes no other option.")
-    # Importing the application may start its exporter, which would send the judges' own calls
-    # back here to be judged.
+    # Neither the application's import nor a program that a check starts is live traffic.
     os.environ.setdefault("OTEL_SDK_DISABLED", "true")
     found = find_monitor(current_project(), name)
     if status:

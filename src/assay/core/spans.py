@@ -5,7 +5,7 @@ from operator import sub
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from assay.core.recordings import Recording
 
@@ -31,7 +31,10 @@ It is also the `source` of a model call that was known only by its address."""
 FUNCTION = "function"
 """The `provider` of a call to a function that stands in for a model."""
 
-ASK_FOR_USAGE = 'A stream must ask for it, with stream_options={"include_usage": True}'
+ASK_FOR_USAGE = (
+    'A stream must ask for it, with stream_options={"include_usage": True}, and a client that '
+    "Assay cannot read needs OpenTelemetry"
+)
 """The fix for a reply that came without its usage."""
 
 MAX_NESTING = 256
@@ -56,6 +59,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """The part of `calls`, and of `priced_usd`, that an earlier run's replies answered."""
     unreported: int = 0
     """How many replies came without their usage, as a stream does unless it is asked."""
+    lost: int = 0
+    """How many of the unpriced calls sent a request that got no reply, and may yet be billed."""
 
     @property
     def tokens(self) -> int:
@@ -73,6 +78,10 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             return 0.0
         return None if self.unpriced else self.priced_usd - self.replayed_usd
 
+    def with_lost_request(self) -> "Usage":
+        """One call's usage, given that a request of it got no reply."""
+        return replace(self, unpriced=1, lost=1, unreported=0)
+
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(*map(sub, astuple(self), astuple(other)))
 
@@ -89,6 +98,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             self.replayed + other.replayed,
             self.replayed_usd + other.replayed_usd,
             self.unreported + other.unreported,
+            self.lost + other.lost,
         )
 
 

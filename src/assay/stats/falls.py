@@ -5,9 +5,11 @@ changed, from all results so far, and as if the rate fell when the current doubt
 evidence is the log of how much better the second forecasts have been. Where it drops to 0, the
 doubted results join the usual level. The first forecast allows for how little is known of that
 level, so a short history makes the test slower, and no more prone to false alarms.
+
+A slow decline would become the usual level, so that is itself held to an earlier one, the anchor.
 """
 
-from math import log
+from math import log, sqrt
 
 from msgspec import Struct
 
@@ -21,6 +23,9 @@ _LIKELY_SHARE_LEFT = 0.75
 _LIKELY_FALL_WEIGHT = 30
 _LEAST_ODDS_RATIO = 1.6
 _RECOVERED_SHARE = 0.9
+# In standard errors. An anchor that followed every rise would come to rest on a lucky peak.
+_ANCHOR_RISE = 3.0
+_ANCHOR_FALL = 6.0
 
 
 class RateWatch(Struct, omit_defaults=True):
@@ -34,6 +39,8 @@ class RateWatch(Struct, omit_defaults=True):
     evidence: float = 0.0
     """For a fall or, once it has `fallen`, for a recovery."""
     fallen: bool = False
+    anchor: float | None = None
+    """The usual level when the history was first full, or when it last clearly rose."""
 
     @property
     def usual(self) -> float | None:
@@ -63,13 +70,26 @@ class RateWatch(Struct, omit_defaults=True):
         self._weigh(passed, lower, unchanged)
         if self.evidence <= 0:
             self._absorb_recent()
+            self._hold_to_anchor()
         elif self.evidence >= _ALARM_EVIDENCE + log(rates):
             self.fallen, self.evidence = True, 0.0
 
     def accept(self) -> None:
         """Take the level since the fall as the usual one."""
         self.usual_passed = self.usual_count = 0.0
+        self.anchor = None
         self._absorb_recent()
+
+    def _hold_to_anchor(self) -> None:
+        if self.usual_count < HISTORY:
+            return
+        usual = self.usual_passed / HISTORY
+        error = sqrt(max(usual * (1 - usual), 1 / HISTORY) / HISTORY)
+        if self.anchor is None or usual > self.anchor + _ANCHOR_RISE * error:
+            self.anchor = usual
+        elif usual < self.anchor - _ANCHOR_FALL * error:
+            self.recent_passed, self.recent_count = round(self.usual_passed), HISTORY
+            self.usual_passed, self.fallen = self.anchor * HISTORY, True
 
     def _seek_recovery(self, passed: bool, usual: float) -> None:
         # Never against a very low rate, beside which half a recovery would look like a whole one.

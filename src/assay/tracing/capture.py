@@ -201,8 +201,8 @@ class ModelCall(Step):
     """A call to a model. It starts with its request, so one never answered is still traced."""
 
     __slots__ = (
-        "endpoint", "finish_reason", "first_token_ms", "model", "provider", "recording",
-        "unanswered", "usage",
+        "endpoint", "finish_reason", "first_token_ms", "model", "open_requests", "provider",
+        "recording", "unanswered", "usage",
     )  # fmt: skip
 
     def __init__(
@@ -215,6 +215,8 @@ class ModelCall(Step):
         self.first_token_ms: float | None = None
         self.recording: Recording | None = None
         self.unanswered = False
+        self.open_requests = 0
+        """Its requests that have had no reply. A provider may bill for them all the same."""
         self.usage: Usage | None = Usage(calls=1)
         """None leaves it out of the trace."""
         super().__init__(capture, valid_text(name), LLM, to_json(inputs))
@@ -225,16 +227,23 @@ class ModelCall(Step):
         super().fail(error)
         self.unanswered = self.status == "cancelled" or is_infrastructure(error)
 
+    def supersede(self, attempt: "ModelCall") -> None:
+        """Stand for an earlier attempt that failed, which is then no call of its own."""
+        self.open_requests += attempt.open_requests
+        attempt.usage = None
+
     def has_children(self) -> bool:
         return any(step.parent is self for step in self.capture.steps or ())
 
     def span(self, op_id: str, parent: Span | None) -> Span | None:
-        span = None if self.usage is None else super().span(op_id, parent)
+        if (usage := self.usage) is None:
+            return None
+        span = super().span(op_id, parent)
         return span and replace(
             span,
             model=self.model,
             provider=self.provider,
-            usage=self.usage,
+            usage=usage.with_lost_request() if self.open_requests else usage,
             finish_reason=self.finish_reason,
             endpoint=self.endpoint,
             first_token_ms=self.first_token_ms,
@@ -262,6 +271,8 @@ def spans_of_steps(steps: list[Step]) -> list[Span]:
 capture_var: ContextVar[Capture | None] = ContextVar("assay_capture", default=None)
 step_var: ContextVar[Step | None] = ContextVar("assay_step", default=None)
 thread_var: ContextVar[TrialThread | None] = ContextVar("assay_thread", default=None)
+exports_spans: ContextVar[bool] = ContextVar("assay_exports_spans", default=True)
+"""Whether OpenTelemetry spans that start here also reach the application's own provider."""
 current_capture = capture_var.get
 
 

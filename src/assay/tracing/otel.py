@@ -21,6 +21,7 @@ from assay.tracing.capture import (
     Step,
     capture_var,
     claim_step,
+    exports_spans,
     step_var,
     thread_var,
 )
@@ -125,7 +126,9 @@ def _enclosing(context: Any = None) -> Step | None:
 def _observe_start(start_span: Function) -> Function:
     @wraps(start_span)
     def observed(tracer: Any, *args: Any, **kwargs: Any) -> Any:
-        span = start_span(tracer, *args, **kwargs)
+        span: Any = trace.INVALID_SPAN
+        if exports_spans.get():
+            span = start_span(tracer, *args, **kwargs)
         if hasattr(span, "_assay_step"):
             return span
         given = dict(zip(_START_PARAMETERS, args, strict=False)) | kwargs

@@ -26,6 +26,7 @@ from assay.runner.trials import TrialRunner
 from assay.stores import ScoreStore, Trace
 from assay.stores.arrivals import Arrival
 from assay.stores.derive import judge_trace, verdict_scores
+from assay.tracing.capture import exports_spans
 from assay.workflows.datasets.from_trace import Served, served_in
 from assay.workflows.monitors.definition import MonitorDefinition
 
@@ -142,8 +143,13 @@ class TraceScorer:
             for request in waiting:
                 await self._ask(runner, request, allowance)
 
-        async with TrialRunner(self.setup, sessions) as runner:
-            await asyncio.gather(*(work(runner) for _ in range(self._monitor.concurrency)))
+        # The application's exporter would send the judges' own calls back here to be judged.
+        exporting = exports_spans.set(False)
+        try:
+            async with TrialRunner(self.setup, sessions) as runner:
+                await asyncio.gather(*(work(runner) for _ in range(self._monitor.concurrency)))
+        finally:
+            exports_spans.reset(exporting)
         await asyncio.to_thread(self._write, unsettled)
 
     async def _ask(self, runner: TrialRunner, request: Request, allowance: LocalAllowance) -> None:
