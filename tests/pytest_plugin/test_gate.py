@@ -99,6 +99,27 @@ def test_a_new_test_keeps_the_baseline_and_a_changed_check_does_not(suite):
     assert "11 edited" in suite.printed
 
 
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_new_test_does_not_hide_a_change_to_one_of_a_names_checks(suite, by_name):
+    suite.tests("""
+        @each_case
+        def test_reply(case, run_case):
+            run_case.sync(answer, case).check(LATE)
+        def test_other(run_case):
+            run_case.sync(str, {"input": 1}).check(contains("1", name="late"))
+        LATE = contains(name="late")
+    """)
+    first = suite.run()["run_id"]
+    gated = (f"--assay-baseline={first if by_name else 'latest'}", "--assay-tolerance=0.3")
+    new = "def test_2(run_case): run_case.sync(str, {'input': 2}).check(contains('2', name='late'))"
+    suite.tests(new, "test_new.py")
+    assert suite.run(*gated)["comparison"]["cases"] == 12
+    suite.tests(new.replace("2", "3"), "test_newer.py")
+    suite.box.edit("test_it.py", 'contains(name="late"', 'contains(name="late", case=True')
+    suite.run(*gated, exit=2)
+    assert "'late' is gated, and has changed" in suite.printed
+
+
 @pytest.mark.parametrize("narrowing", ["test_it.py", "--ignore=test_more.py"])
 def test_a_session_of_some_files_is_no_baseline_for_more(suite, narrowing):
     one = "def test_one(run_case): run_case.sync(answer, {'input': 0, 'expected': 0}, [exact()])"

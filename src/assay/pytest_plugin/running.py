@@ -35,7 +35,7 @@ from assay.targets.target import Target, load_target
 from assay.tracing import TraceView
 from assay.workflows.baselines.check_inputs import InputWatch
 from assay.workflows.project.definition import require_positive
-from assay.workflows.runs.pytest_sessions import ReportedTrial
+from assay.workflows.runs.pytest_sessions import LATE_CHECKS, ReportedTrial
 
 ASSERTS = "assert"
 """The check that stands for the test's own body."""
@@ -239,6 +239,8 @@ class RunCase:
             fixed.append(("the simulated user", user))
         case_hash = digest([case.case_hash, self._body.version, fixed])
         extra = (case.extra or {}) | {"dataset_case": case.id}
+        if late := {name: versions[name] for name in names[self._given_first :]}:
+            extra[LATE_CHECKS] = late
         own = replace(case, id=self._id, case_hash=case_hash, extra=extra)
         # This process may know of secrets that the one which writes the record does not.
         trial = without_secrets(replace(trial, case=self._id, case_hash=case_hash))
@@ -249,7 +251,7 @@ class RunCase:
             system=self._system,
             versions=versions | ({ASSERTS: ASSERTS} if ASSERTS in trial.checks else {}),
             measures=measures_of(self._evaluators),
-            late_checks=tuple(names[self._given_first :]),
+            late_checks=late,
             may_drift=tuple(name for name, check in self._evaluators.items() if check.may_drift),
             check_inputs=self._inputs.inputs(),
             judge_models={

@@ -35,6 +35,9 @@ from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import Source, choose_source
 from assay.workflows.runs.spec import RunSpec
 
+LATE_CHECKS = "late_checks"
+"""The field of a case that holds the versions of the checks that its test added."""
+
 _MIXED = "mixed-"
 _NOTHING_DECLARED = CheckMeasures()
 _ABSENT = skip("This case's test does not have this check.")
@@ -50,8 +53,8 @@ class ReportedTrial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     system: System
     versions: dict[str, str]
     measures: dict[str, CheckMeasures] = {}
-    late_checks: tuple[str, ...] = ()
-    """The checks that the test added after the target ran, which the hash does not cover."""
+    late_checks: dict[str, str] = {}
+    """The versions of checks added after the target ran, which the hash does not cover."""
     may_drift: tuple[str, ...] = ()
     check_inputs: Inputs = {}
     judge_models: dict[str, list[str]] = {}
@@ -112,7 +115,8 @@ class SessionRun:
         self._subjects: dict[str, str] = {}
         self._versions: defaultdict[str, set[str]] = defaultdict(set)
         self._measures: defaultdict[str, dict[CheckMeasures, None]] = defaultdict(dict)
-        self._late_checks: set[str] = set()
+        self._late_checks: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """For each check that tests added, its version in each case."""
         self._may_drift: set[str] = set()
         self._check_inputs: Inputs = {}
         self._systems: set[System] = set()
@@ -144,7 +148,8 @@ class SessionRun:
         self._subjects[found.case.id] = found.subject
         self._systems.add(found.system)
         self._models_seen.update(span.model for span in found.trial.spans if span.model)
-        self._late_checks.update(found.late_checks)
+        for name, version in found.late_checks.items():
+            self._late_checks[name][found.case.id] = version
         self._may_drift.update(found.may_drift)
         self._check_inputs = merged(self._check_inputs, found.check_inputs)
         for name, version in found.versions.items():
@@ -308,24 +313,41 @@ class _TestRunSearch(BaselineSearch):
     """An edited check makes its cases edited ones, so a new test leaves the others comparable."""
 
     def __init__(
-        self, catalog: RunCatalog, run: Experiment, roster: Roster, late: set[str]
+        self,
+        catalog: RunCatalog,
+        run: Experiment,
+        roster: Roster,
+        late: dict[str, dict[str, str]],
     ) -> None:
         super().__init__(catalog, run, roster, None)
         self._late_checks = late
 
     def _why_not(self, record: Record, baseline: Baseline) -> str | None:
         mine, theirs = self._run.fingerprint.evaluators, baseline.versions
-        # A new test may add settings under a name, and then the version shows nothing.
+        # A new test may add settings under a name, so then each case's own version is compared.
         same_tests = set(self._roster.hashes) == set(record.roster.hashes)
         shared = [
             name
-            for name in sorted(self._late_checks.intersection(theirs))
-            if same_tests or not (mine[name].startswith(_MIXED) or theirs[name].startswith(_MIXED))
+            for name in sorted(self._late_checks.keys() & theirs.keys())
+            if same_tests
+            or not (mine[name].startswith(_MIXED) or theirs[name].startswith(_MIXED))
+            or self._differs_in_a_case(name, record)
         ]
         baseline = replace(baseline, versions={name: theirs[name] for name in shared})
         versions = {name: mine[name] for name in shared}
         objection = why_not_comparable(self._run.rules, self._roster, versions, baseline)
         return objection or self._why_too_narrow(record)
+
+    def _differs_in_a_case(self, check: str, record: Record) -> bool:
+        """Whether a test that was not edited has another version of it, for all that is known."""
+        hashes = dict(zip(self._roster.ids, self._roster.hashes, strict=True))
+        earlier = dict(zip(record.roster.ids, record.roster.hashes, strict=True))
+        now = {id: v for id, v in self._late_checks[check].items() if earlier.get(id) == hashes[id]}
+        then = {case.id: (case.extra or {}).get(LATE_CHECKS, {}) for case in record.cases()}
+        if not any(then.values()):
+            overall = record.experiment.fingerprint.evaluators[check]
+            return any(version != overall for version in now.values())
+        return any(then[id].get(check, version) != version for id, version in now.items())
 
     def _why_too_narrow(self, record: Record) -> str | None:
         """Tests that the baseline never looked for would pass for new ones, and go uncompared."""
