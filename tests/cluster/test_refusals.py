@@ -278,3 +278,72 @@ for eval in (e, Eval("own", bot.answer, e.dataset, [exact()])):
         "BONUS SETTINGS extra",
         "BONUS SETTINGS ALLOWED extra",
     ]
+
+
+CONFIGURABLE = """
+PROMPT, OPTIONS, CALLS, CACHE = "plain", {}, 0, {}
+
+class Agent:
+    limit = 1
+    def tune(self, limit):
+        self.limit = limit
+
+agent, settings = Agent(), Agent()
+
+def configure(prompt):
+    global PROMPT
+    PROMPT = prompt
+
+def set_option(**options):
+    OPTIONS.update(options)
+
+def set_all(**values):
+    for name, value in values.items():
+        setattr(settings, name, value)
+
+def answer(n):
+    global CALLS
+    CALLS += 1
+    CACHE[n] = (PROMPT, OPTIONS, agent.limit, settings.limit)
+    return n
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ("bot.configure('terse')", "bot.PROMPT"),
+        ("prepare()", "bot.PROMPT"),
+        ("choose(top_k=3)", "bot.OPTIONS"),
+        ("bot.agent.tune(3)", "bot.agent"),
+        ("bot.set_all(limit=3)", "bot.settings"),
+        ("bot.configure('plain')", "passed 1"),
+        ("e.run_sync()", "passed 1"),
+    ],
+)
+def test_state_set_through_a_modules_own_functions_is_refused(sandbox, step, said):
+    sandbox.write("bot.py", CONFIGURABLE)
+    sandbox.write("helpers.py", "import bot\ndef prepare():\n    bot.configure('terse')\n")
+    script = f"""
+        import bot
+        from bot import set_option as choose
+        from helpers import prepare
+        from assay import Eval, exact
+        from assay.core.errors import UsageError
+
+        def main():
+            def answer(n):
+                return bot.answer(n)
+
+            e = Eval("e", answer, [{{"input": 1, "expected": 1}}], [exact()], concurrency=1)
+            {step}
+            try:
+                print("passed", e.run_sync(executor="local").summary.passed)
+            except UsageError as error:
+                print(error)
+
+        for command in [main]:
+            command()
+    """
+    sandbox.write("script.py", script)
+    assert said in python(sandbox, "script.py")

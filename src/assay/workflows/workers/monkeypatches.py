@@ -6,7 +6,9 @@ A worker imports them afresh, and would otherwise test the code without those ch
 import ast
 import linecache
 import sys
-from collections.abc import Iterator
+import traceback
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -28,21 +30,75 @@ _WRITING_METHODS = {*dir(list), *dir(dict), *dir(set)} - {
 
 
 def names_assigned_by_main() -> frozenset[str]:
-    """Each name in what a script or a notebook's cells write to, as in `bot.settings.limit = 2`."""
+    """Each name in what a script or a notebook's cells write to, as in `bot.settings.limit = 2`.
+
+    So are those in what the project's functions write to, if the script calls them.
+    """
     main = vars(sys.modules["__main__"])
     cells = main.get("_ih") or [""]  # IPython's history.
     if is_project_file(file := main.get("__file__")):
         cells = ["".join(linecache.getlines(file or ""))]
-    names: set[str] = set()
-    for cell in cells:
+    script = list(_parsed(cells))
+    names = _names_written(node for cell in script for node in ast.walk(cell))
+    calls = [call for cell in script for call in _calls_in(cell)]
+    # The script's own functions may have been called by a framework, such as pytest or click.
+    frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    calls += [[code.co_name] for code in frames if is_project_file(code.co_filename)]
+    return frozenset(names | _names_written_through(calls, script) if calls else names)
+
+
+def _parsed(sources: Iterable[str]) -> Iterator[ast.AST]:
+    for source in sources:
         with suppress(SyntaxError, ValueError):
-            for node in ast.walk(ast.parse(cell)):
-                written = _written_by(node)
-                while isinstance(written, ast.Attribute | ast.Subscript):
-                    names.add(getattr(written, "attr", ""))
-                    written = written.value
-                names.add(getattr(written, "id", ""))
-    return frozenset(names)
+            yield ast.parse(source)
+
+
+def _names_written_through(calls: list[list[str]], script: list[ast.AST]) -> set[str]:
+    """Follows calls by name alone, so every function of that name counts."""
+    modules = (module for module in sys.modules.copy().values() if type(module) is ModuleType)
+    files = filter(is_project_file, {vars(module).get("__file__") for module in modules})
+    sources = ("".join(linecache.getlines(str(file))) for file in files)
+    writes: defaultdict[str, set[str]] = defaultdict(set)
+    onward: defaultdict[str, list[list[str]]] = defaultdict(list)
+    for node in (node for tree in (*script, *_parsed(sources)) for node in ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            writes[node.name] |= _names_written(ast.walk(node))
+            onward[node.name] += _calls_in(node)
+        elif isinstance(node, ast.alias) and node.asname:
+            onward[node.asname].append([node.name])
+    names: set[str] = set()
+    while calls:
+        function, *owners = calls.pop()
+        names |= writes[function]
+        if not writes[function].isdisjoint(("self", "cls")):
+            names.update(owners)
+        calls += onward.pop(function, ())
+    return names
+
+
+def _calls_in(scope: ast.AST) -> Iterator[list[str]]:
+    """The path of each callee, without those of the functions that are only defined there."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.Call):
+            yield _path(node.func)
+        if not isinstance(node, _FUNCTIONS):
+            yield from _calls_in(node)
+
+
+def _names_written(nodes: Iterable[ast.AST]) -> set[str]:
+    names: set[str] = set()
+    for node in nodes:
+        names.update(node.names if isinstance(node, ast.Global) else _path(_written_by(node)))
+    return names
+
+
+def _path(node: ast.AST | None) -> list[str]:
+    """The names in `a.b[0].c`, last first."""
+    names = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        names.append(getattr(node, "attr", ""))
+        node = node.value
+    return [*names, getattr(node, "id", "")]
 
 
 def monkeypatches(setup: TrialSetup, root: Path, assigned: frozenset[str]) -> dict[str, str]:
@@ -89,6 +145,8 @@ def _written_by(node: ast.AST) -> ast.AST | None:
         case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
             return node
         case ast.Attribute(owner, method) if method in _WRITING_METHODS:
+            return owner
+        case ast.Call(ast.Name("setattr"), [owner, *_]):
             return owner
     return None
 
