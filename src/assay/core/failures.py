@@ -23,6 +23,17 @@ _CONNECTION_ERRORS = frozenset(
         "RemoteProtocolError",
     }
 )
+_CONNECTING_ERRORS = frozenset(
+    {
+        "ClientConnectorError",
+        "ConnectError",
+        "ConnectTimeout",
+        "ConnectTimeoutError",
+        "ConnectionTimeoutError",
+        "PoolTimeout",
+        "URLError",
+    }
+)
 _UNREACHABLE = frozenset({errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH})
 
 
@@ -59,6 +70,12 @@ def is_infrastructure(error: BaseException) -> bool:
         return any(map(_is_outage, _causes(error)))
     except Exception:  # An exception's attributes are users' code too.
         return False
+
+
+def never_connected(error: BaseException) -> bool:
+    """Whether an HTTP client failed before its request was delivered."""
+    kinds = (kind for cause in _causes(error) for kind in type(cause).__mro__)
+    return any(kind.__name__ in _CONNECTING_ERRORS for kind in kinds)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

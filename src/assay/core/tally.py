@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from assay.core.measures import MAX_NAMED_SCORES
 from assay.core.roster import Roster
-from assay.core.spans import Usage, first_model_token_ms
+from assay.core.spans import UNREAD, Usage, first_model_token_ms
 from assay.core.spending import Spending
 from assay.core.trials import PASSED, UNTIMED, Trial, Verdict
 
@@ -96,7 +96,7 @@ class Columns:
         if usage is not None:
             self.called_models = True
             cost = math.inf if usage.unpriced else usage.priced_usd
-            tokens = usage.tokens or math.inf
+            tokens = math.inf if usage.lost or usage.unreported else usage.tokens or math.inf
         self.amounts["cost_usd"][row], self.amounts["tokens"][row] = cost, tokens
 
 
@@ -194,7 +194,8 @@ class Tally(Columns):
             return
         columns.durations_ms[row] = trial.duration_ms
         if trial.spans or trial.usage is not None:
-            columns._note_usage(row, trial.usage)
+            if trial.usage is not None or all(span.op_type != UNREAD for span in trial.spans):
+                columns._note_usage(row, trial.usage)
             if trial.usage is not None and trial.usage.replayed:
                 columns.durations_ms[row] = UNTIMED
                 columns.replayed_ms.setdefault("latency_ms", {})[row] = trial.duration_ms

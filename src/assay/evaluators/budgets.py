@@ -85,8 +85,11 @@ def _unknowns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
             "instrument the client with OpenTelemetry."
         )
     if limits.keys() & {"cost_usd", "tokens"}:
-        for call in [call for call in calls if call.status == "cancelled"][:1]:
-            yield f"A call to {call.op_name!r} was abandoned, so what it used is unknown."
+        for call in calls:
+            if call.status == "cancelled" or (call.usage and call.usage.lost):
+                fate = "was abandoned" if call.status == "cancelled" else "lost a reply"
+                yield f"A call to {call.op_name!r} {fate}, so what it used is unknown."
+                return
     unpriced = [call for call in calls if call.cost_usd is None]
     if "cost_usd" in limits and (unknown := unpriced + _unmetered(trace)):
         model = unknown[0].model or unknown[0].op_name

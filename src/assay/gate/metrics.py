@@ -284,10 +284,17 @@ class ModelUse(Amount):
                 "its client with OpenTelemetry.",
             )
         if trials := used.count(inf):
+            system = tally.spending.system
+            if system.lost and system.lost == system.unpriced:
+                return Gap(
+                    "error",
+                    f"{unknown} {counted(system.lost, 'model call')} timed out or lost a reply, "
+                    "and may have been billed. Run again, with a longer timeout if it recurs.",
+                )
             lack = (
                 "no known price. Set its `prices`" if self.unit == "usd" else "reported no tokens"
             )
-            if tally.spending.system.unreported:
+            if system.unreported:
                 lack = f"reported no usage. {ASK_FOR_USAGE}"
             return Gap(
                 "error", f"{unknown} {counted(trials, 'trial')} used a model that has {lack}."
@@ -296,8 +303,9 @@ class ModelUse(Amount):
         if trials := sum(isnan(x) and not isnan(ms) for x, ms in rows):
             return Gap(
                 "error",
-                f"{unknown} {counted(trials, 'trial')} left no trace, and may have made calls that "
-                "were not seen. If some cases need no model, mark the target with @graph.",
+                f"{unknown} {counted(trials, 'trial')} left no trace, or sent only requests that "
+                "Assay cannot read, and may have made calls that were not seen. If some cases need "
+                "no model, mark the target with @graph.",
             )
         return super().gap(tally)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from assay.tracing.hooks import watching
 from assay.tracing.threads import Function, Patch
-from assay.tracing.unread import follow_aiohttp, follow_http_client
+from assay.tracing.unread import follow_aiohttp, follow_http_client, follow_urllib, follow_urllib3
 
 
 def watching_clients() -> AbstractContextManager[None]:
@@ -16,6 +16,8 @@ def watching_clients() -> AbstractContextManager[None]:
             "httpx": _follow_httpx,
             "httpx2": _follow_httpx,
             "http.client": follow_http_client,
+            "urllib.request": follow_urllib,
+            "urllib3.connectionpool": follow_urllib3,
             "aiohttp": follow_aiohttp,
         }
     )

@@ -216,6 +216,7 @@ class Endpoint:
                 state,
                 admit=exchange.admit,
                 status_of=_true_status,
+                step=exchange.step,
             )
             if response.status == 400:  # The provider's filter turned the prompt away.
                 return Reply(finish_reason="refusal", usage=Usage(calls=1), model=model)

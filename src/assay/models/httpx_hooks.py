@@ -18,13 +18,15 @@ from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
 from assay.models.sse import Chunk
 from assay.tracing.capture import Capture, Inside, claim_step, current_capture, step_var
-from assay.tracing.unread import note_unread
+from assay.tracing.unread import UnreadCall, note_unread
 
 
 def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: Any) -> Any:
     """`Client.send`, for a POST."""
     if (found := _intercept(httpx, request)) is None:
         return send(client, request, **options)
+    if isinstance(found, UnreadCall):
+        return found.send(send, client, request, **options)
     capture, exchange, prompt = found
     if exchange.answer is None:
         exchange.admit_sync()
@@ -48,6 +50,8 @@ async def send_observed_async(
     """`AsyncClient.send`, for a POST."""
     if (found := _intercept(httpx, request)) is None:
         return await send(client, request, **options)
+    if isinstance(found, UnreadCall):
+        return await found.wait_for(send(client, request, **options))
     capture, exchange, prompt = found
     if exchange.answer is None:
         await exchange.admit()
@@ -65,8 +69,8 @@ async def send_observed_async(
     return _follow(httpx, response, call, httpx.AsyncByteStream, _AsyncTee)
 
 
-def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | None:
-    """The trace, the exchange and the prompt, if this is a trial's request to a model."""
+def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | UnreadCall | None:
+    """For a trial's request to a model that Assay reads, its trace, exchange and prompt."""
     url = request.url
     path, host = url.path, url.netloc.decode()
     api, fields = api_at(path), None
@@ -74,8 +78,9 @@ def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | None
         with suppress(httpx.RequestNotRead, ValueError, RecursionError):
             fields = decode(request.content)
     if api is None or fields is None or not api.recognises(fields):
-        note_unread(host, path if fields is None else "")
-        return None
+        with suppress(httpx.RequestNotRead):
+            return note_unread(host, path if fields is None else "", request.content)
+        return note_unread(host, path)
     body, outer = request.content, step_var.get()
     if isinstance(outer, ObservedCall) and outer.headers is request.headers:
         return None  # The hook was applied twice.

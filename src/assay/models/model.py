@@ -3,6 +3,7 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
@@ -167,6 +168,10 @@ class Model(ABC):
                 step.model, step.usage, step.finish_reason = served, usage, reply.finish_reason
                 step.succeed(reply.message)
             return reply
+        except (TimeoutError, CancelledError):
+            if provider == FUNCTION and step is not None:
+                step.open_requests += 1
+            raise
         finally:
             if (enclosing := enclosing_model.get()) is not None:
                 enclosing.usages.append(usage)

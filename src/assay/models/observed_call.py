@@ -6,7 +6,7 @@ from threading import Lock
 from time import perf_counter
 from weakref import WeakValueDictionary
 
-from assay.core.failures import is_outage_status
+from assay.core.failures import is_outage_status, never_connected
 from assay.core.jsonform import to_json
 from assay.core.redaction import is_secret_name, redact, register_argument
 from assay.core.spans import LLM, Span, Usage
@@ -16,6 +16,7 @@ from assay.models.replies import Reply
 from assay.models.session import enclosing_model
 from assay.models.sse import Chunk
 from assay.tracing.capture import Capture, ModelCall
+from assay.tracing.unread import UnreadCall
 
 Decompress = Callable[[list[Chunk]], list[Chunk]]
 
@@ -40,10 +41,11 @@ class ObservedCall(ModelCall):
         exchange.trace_in(self)
         self.type, self.endpoint = request.api.step_type, request.address
         self.inputs = {"messages" if self.type == LLM else "input": prompt}
+        self.open_requests = 1
         if _failed and (attempt := _failed.pop(self._key(), None)):
-            attempt.usage = None
+            self.supersede(attempt)
             exchange.attempts += 1
-        if isinstance(self.parent, ObservedCall):
+        if isinstance(self.parent, ObservedCall | UnreadCall):
             # The outer request went to a server in this process, and only passes this reply on.
             self.parent.usage = None
 
@@ -54,6 +56,7 @@ class ObservedCall(ModelCall):
     def replied(self, status: int, content_type: str, decode: Decompress = list) -> None:
         """The body then goes in `chunks`, as it arrives."""
         self._reply, self._decode = (status, "text/event-stream" in content_type), decode
+        self.open_requests -= 1
 
     def finish(self, error: BaseException | None = None) -> None:
         if not self._ending.acquire(blocking=False) or self.usage is None:
@@ -74,6 +77,7 @@ class ObservedCall(ModelCall):
             self.unanswered = is_outage_status(status)
         if error is not None:
             self.fail(error)
+            self.open_requests -= self._reply is None and never_connected(error)
         if self._enclosing is not None:
             self._enclosing.usages.append(self.usage or Usage())
         self.chunks, self.end = [], end

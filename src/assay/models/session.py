@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.core.errors import UsageError
-from assay.core.spans import EMBEDDING, FUNCTION, Span, Usage
+from assay.core.spans import EMBEDDING, FUNCTION, UNREAD, Span, Usage
 from assay.models.allowance import Allowance, LocalAllowance, Quota, quota_for, unpriced_reason
 from assay.models.errors import BudgetExhaustedError
 from assay.models.pool import ConnectionPool
@@ -138,6 +138,7 @@ class ModelSession:
         )
 
     def _settle(self, span: Span, usage: Usage) -> Span:
+        is_lost = usage.lost or (not usage.tokens and _was_given_up(span))
         # Pricing half of a call's tokens would give a cost that looks known, and is too low.
         counted = usage.tokens_in and (usage.tokens_out or span.op_type == EMBEDDING)
         if usage.unpriced and counted and span.model:
@@ -147,7 +148,7 @@ class ModelSession:
         elif not usage.tokens and span.provider != FUNCTION:
             usage = replace(usage, unreported=1)
         self.allowance.charge(span.model or span.op_name, usage.cost_usd, bool(usage.unreported))
-        return replace(span, usage=usage)
+        return replace(span, usage=usage.with_lost_request() if is_lost else usage)
 
     def terms(self, model: str, address: str = "", *, provider: str | None = None) -> Terms:
         """The terms of another client's calls: those of `assay.toml`, else the public prices."""
@@ -170,6 +171,14 @@ def _with_replay_counted(span: Span) -> Span:
     if span.recording is None or span.recording.waited is None or (usage := span.usage) is None:
         return span
     return replace(span, usage=replace(usage, replayed=1, replayed_usd=usage.priced_usd))
+
+
+def _was_given_up(span: Span) -> bool:
+    """Of a call that another library reported, only the error's text can show a timeout."""
+    if span.source == UNREAD:
+        return False
+    said = (span.error or "").lower()
+    return span.status == "cancelled" or "timeout" in said or "timed out" in said
 
 
 def _is_unsettled(span: Span, usage: Usage) -> bool:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from yarl import URL
 
 from assay.core.errors import ConfigError, InfrastructureError
+from assay.core.failures import never_connected
 from assay.core.redaction import MASK, is_secret_name, redact, register_secret
 from assay.core.version import __version__
 from assay.models.errors import RequestError
@@ -23,6 +24,8 @@ from assay.models.session import EndpointState, current_session
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
+
+    from assay.tracing.capture import ModelCall
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 20.0
@@ -77,10 +80,12 @@ async def send(
     url: URL | None = None,
     admit: Callable[[], Awaitable[None]] | None = None,
     status_of: Callable[[Response], int] | None = None,
+    step: "ModelCall | None" = None,
 ) -> Response:
     """A successful response, else `InfrastructureError` or `RequestError`.
 
-    `admit` is awaited before each attempt. `status_of` can find a failure inside a 200.
+    `admit` is awaited before each attempt. `status_of` can find a failure inside a 200. `step` is
+    told of the attempts that got no reply.
     """
     pool = current_session().pool
     request = Request(
@@ -90,10 +95,16 @@ async def send(
     async def attempt() -> Response:
         if admit is not None:
             await admit()
+        if step is not None:
+            step.open_requests += 1
         try:
             response = await pool.exchange(request)
         except (aiohttp.ClientError, OSError) as error:
+            if step is not None:
+                step.open_requests -= never_connected(error)
             raise _connection_failure(route, error) from None
+        if step is not None:
+            step.open_requests -= 1
         for secret in route.private:
             masked = response.body.replace(secret.encode(), MASK.encode())
             response = Response(response.status, response.headers, masked)
@@ -157,7 +168,6 @@ async def _retry(
 
 
 def _connection_failure(route: Route, error: Exception) -> Exception:
-    unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
     if route.concealed and not isinstance(error, TimeoutError):
         detail = type(error).__name__
     elif isinstance(error, aiohttp.ClientResponseError):
@@ -169,7 +179,8 @@ def _connection_failure(route: Route, error: Exception) -> Exception:
     else:
         detail = str(error) or type(error).__name__
     message = _clean(route, f"The connection to {route.label} failed: {detail}.")
-    if isinstance(error, aiohttp.ClientSSLError) or not (unsent or route.repeatable):
+    may_retry = route.repeatable or never_connected(error)
+    if isinstance(error, aiohttp.ClientSSLError) or not may_retry:
         return InfrastructureError(message)
     return _TransientError(message)
 

@@ -118,7 +118,11 @@ def spending(usd: float | None, usage: Usage) -> str:
         if usage.cost_usd is not None:
             text += f" (with every call live, {dollars(usage.cost_usd)})"
     if usage.unpriced:
-        lacking = {"price": usage.unpriced - usage.unreported, "usage": usage.unreported}
+        lacking = {
+            "price": usage.unpriced - usage.unreported - usage.lost,
+            "usage": usage.unreported,
+            "reply": usage.lost,
+        }
         text += "".join(f"; no {x} for {counted(n, 'call')}" for x, n in lacking.items() if n > 0)
         if usage.priced_usd:
             text += f", {dollars(usage.priced_usd)} for the rest"

@@ -19,7 +19,7 @@ def count_once(spans: Sequence[Span]) -> list[Span]:
     Of two reports of one call the inner stays, or Assay's own if there is one. An agent whose
     totals repeat its model calls' stays, without the totals.
     """
-    reports = [s for s in spans if s.op_type == LLM and s.usage and s.source != UNREAD]
+    reports = [s for s in spans if s.op_type != AGENT and s.usage and s.source != UNREAD]
     spans = [span for span in spans if not _is_reported(span, reports)]
     by_id = {span.op_id: span for span in spans}
     repeats: dict[str, list[str]] = defaultdict(list)
@@ -55,9 +55,10 @@ def count_once(spans: Sequence[Span]) -> list[Span]:
 
 def _is_reported(span: Span, reports: Sequence[Span]) -> bool:
     """Whether it is a call that Assay could not read, within a report that says more."""
-    return span.source == UNREAD and any(
-        report.endpoint is None and _coincide(report, span) for report in reports
-    )
+    if span.source != UNREAD or span.unanswered or (span.usage and span.usage.lost):
+        return False
+    start = replace(span, duration_ms=0.0)
+    return any(report.endpoint is None and _coincide(report, start) for report in reports)
 
 
 def _nested(spans: Sequence[Span], by_id: Mapping[str, Span]) -> Iterator[tuple[Span, Span]]:
@@ -161,7 +162,7 @@ def _with_usage(survivors: list[Span], repeat: Span) -> Span:
     """The last survivor, with the tokens or the price that only the repeat reported."""
     last = survivors[-1]
     known, offered = total_usage(survivors), repeat.usage
-    if known is None or offered is None or (last.source is None and not known.tokens):
+    if known is None or offered is None or known.lost or (last.source is None and not known.tokens):
         return last
     adds_price = len(survivors) == 1 and known.unpriced and known.tokens == offered.tokens
     if not known.tokens or (adds_price and not offered.unpriced):
