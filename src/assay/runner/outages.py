@@ -6,6 +6,9 @@ from assay.core.conversations import steps_of_turn
 from assay.core.spans import Span
 from assay.runner.outputs import TargetResult
 
+_PATIENCE_MS = 500
+"""A healthy model takes this long, so a call that is dropped sooner shows no outage."""
+
 
 def note_caught_outage(result: TargetResult) -> None:
     """Make the trial an error of infrastructure if a model call was never made up for."""
@@ -22,7 +25,12 @@ def _unanswered(spans: Sequence[Span]) -> Span | None:
     calls = [span for span in spans if span.usage is not None]
     answered = [call for call in calls if call.status != "error" and not call.unanswered]
     for call in calls:
-        if call.unanswered and not any(_makes_up_for(call, other) for other in answered):
+        is_dropped = call.status == "cancelled" and call.duration_ms < _PATIENCE_MS
+        if (
+            call.unanswered
+            and not is_dropped
+            and not any(_makes_up_for(call, other) for other in answered)
+        ):
             return call
     return None
 

@@ -38,7 +38,7 @@ def watch_files(layout: Layout) -> None:
             if path is not None and event == "sqlite3.connect" and path.startswith("file:"):
                 path = unquote(urlsplit(path).path)
             flags = arguments[2] if event == "open" else 0
-            if path is None or (flags & os.O_APPEND and flags & os.O_WRONLY):
+            if path is None:
                 return
             if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
                 note_outside(layout, "written", path)

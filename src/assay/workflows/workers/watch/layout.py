@@ -32,7 +32,7 @@ Note = Literal[
     "read",  # The path of a file outside both trees that was opened to be read,
     "missed",  # that was looked for and not found,
     "named",  # that was found, or handed to another program,
-    "written",  # or that was written from its start.
+    "written",  # or that was opened only to be written.
     "variable",  # The name of a variable that was asked for, or "*" if they were all handed out.
     "own variable",  # The same, if a file of the worktree asked.
     "port",  # One that a connection was made to, whose server has been judged.
