@@ -116,6 +116,12 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """The versions of its own checks, where it has that eval."""
     made_for_cases: str = ""
     """The branch's `dataset_version`."""
+    unrun: tuple[str, ...] = ()
+    """The ids of its cases that the branch's eval lacks, and that it did not run."""
+    check_values: dict[str, str] = {}
+    """For its checks that use the system's code, versions that cover their globals' values."""
+    former_name: str | None = None
+    """Its name, where the branch has renamed it."""
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

@@ -296,12 +296,14 @@ class Comparer:
         for position, why in self.pairing.left_out.items():
             case = roster.ids[position]
             yield Unpaired(case, why, why == "edited" and failed(case))
-        if len(self.pairing.there) == len(earlier.roster):
+        if len(self.pairing.there) == len(earlier.roster) and not self.baseline.unrun:
             return
-        archived, unselected = set(self.baseline.archived), set(self.baseline.unselected)
-        for case in earlier.roster.ids:
+        archived = set(self.baseline.archived)
+        unselected = set(self.baseline.unselected).difference(self.baseline.vanished)
+        for case in (*earlier.roster.ids, *self.baseline.unrun):
             if case not in roster.positions and (case in archived or case not in unselected):
-                yield Unpaired(case, "archived" if case in archived else "removed", failed(case))
+                has_failed = case in earlier.roster.positions and failed(case)
+                yield Unpaired(case, "archived" if case in archived else "removed", has_failed)
 
 
 def _listing_order(case: Unpaired) -> tuple[bool, bool]:

@@ -33,12 +33,10 @@ class _Losses(Struct, frozen=True):
 def check_lost_evidence(
     comparer: Comparer, tally: Tally, gate: Gate, changes: Mapping[Target, MetricChange]
 ) -> Iterator[Finding]:
-    """Counts newly skipped trials as failing, and edited cases that fail as a drop."""
+    """Counts newly skipped trials as failing, and vanished or failing edited cases as a drop."""
     skips = any(SKIP in column for column in tally.checks.values())
-    vanished = comparer.baseline.tally.checks.keys() - tally.checks.keys()
-    if not (
-        comparer.pairing.left_out or comparer.revised.any() or skips or vanished or tally.scores
-    ):
+    gone = comparer.baseline.vanished or comparer.baseline.tally.checks.keys() - tally.checks.keys()
+    if not (comparer.pairing.left_out or comparer.revised.any() or skips or gone or tally.scores):
         return
     if not (limits := comparer.limits(tally)):
         return
@@ -63,7 +61,9 @@ def check_lost_evidence(
         inside[slice(None) if target.slice is None else roster.slices.get(target.slice, [])] = True
         after, whole = losses_of(metric)
         losses = _Losses(whole.skipped * inside, whole.edited * inside, whole.unanswered * inside)
-        if not (lost := losses.skipped + losses.edited + losses.unanswered).any():
+        lost = losses.skipped + losses.edited + losses.unanswered
+        vanished = finder.vanished(metric, target.slice)
+        if not (lost.any() or any(vanished.values())):
             continue
         paired, gain = (change.cases, change.measured_diff) if change else (0, 0.0)
         gains = after - comparer.before(metric)
@@ -75,12 +75,13 @@ def check_lost_evidence(
             paired = len(gains)
             gain = part.measured_diff if part else gains.sum() / max(paired, 1)
             outside |= revised & (finder.successors | (lost > 0))
-        drop = (lost.sum() - gain * paired) / (paired + np.count_nonzero(outside))
+        cases = paired + np.count_nonzero(outside) + len(vanished)
+        drop = (lost.sum() + sum(vanished.values()) - gain * paired) / cases
         tolerance = (own or usual).tolerance(change.baseline if change else metric.bounds[1])
         if own is None and not usual.is_relative:
             tolerance *= metric.span
         if drop > tolerance + ROUNDING:
-            yield _finding(tally, metric, target, losses, drop)
+            yield _finding(tally, metric, target, losses, list(vanished), drop)
             return
 
 
@@ -108,6 +109,17 @@ class _LossFinder:
         edited += _shortfalls(after, arrived, old[departed])
         unanswered = _shortfalls(after, self._unanswered, old)
         return after, _Losses(self._skipped(metric, before, after), edited, unanswered)
+
+    def vanished(self, metric: Metric, part: str | None) -> dict[str, float]:
+        """What each vanished case had to lose: all, if the baseline has no result for it."""
+        if not (ids := self._comparer.baseline.vanished):
+            return {}
+        roster, low = self._old.roster, metric.bounds[0]
+        if part is not None:
+            inside = {roster.ids[at] for at in roster.slices.get(part, ())}
+            ids = [case for case in ids if case in inside]
+        stakes = np.nan_to_num(np.append(self._old_means(metric), np.nan) - low, nan=metric.span)
+        return {case: stakes[roster.positions.get(case, -1)] for case in ids}
 
     def _skipped(self, metric: Metric, before: Values, after: Values) -> Values:
         """What each case would have lost, had a check failed the trials that it now skips."""
@@ -175,7 +187,9 @@ def _shortfalls(after: Values, cases: list[int], old: Values) -> Values:
     return losses
 
 
-def _finding(tally: Tally, metric: Metric, target: Target, losses: _Losses, drop: float) -> Finding:
+def _finding(
+    tally: Tally, metric: Metric, target: Target, losses: _Losses, vanished: list[str], drop: float
+) -> Finding:
     wordings = (
         (
             losses.skipped,
@@ -198,6 +212,15 @@ def _finding(tally: Tally, metric: Metric, target: Target, losses: _Losses, drop
         if ids := [tally.roster.ids[at] for at in np.flatnonzero(lost)]:
             causes.append(f"{cause.format(counted(len(ids), 'case'))}: {listed(ids, 3)}.")
             fixes.append(fix)
+    if vanished:
+        causes.append(
+            f"This run lacks {counted(len(vanished), 'case')} of the merge-base, though no file "
+            f"of the eval's own has changed: {listed(vanished, 3)}."
+        )
+        fixes.append(
+            "See what code dropped them. To remove them on purpose, do so in the dataset's file "
+            "or the module that defines the eval."
+        )
     size = f"{hundredths(drop)} points" if metric.unit == "share" else figure(drop, metric.unit)
     what = subject(metric.name, metric.unit, target.slice)
     effect = f"{what} may have fallen {size}, which is beyond the tolerance."

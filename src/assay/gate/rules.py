@@ -41,6 +41,10 @@ class Baseline(Struct, frozen=True):
     """The ids of the cases that pair though they differ: the merge-base ran its own version."""
     borrowed: Collection[str] = ()
     """The ids of those that the merge-base ran though it does not have them."""
+    unrun: Collection[str] = ()
+    """The ids of those that the merge-base has, and that neither side ran."""
+    vanished: Collection[str] = ()
+    """The ids of its cases, run or not, that the system's code took out of the eval."""
 
 
 class ExtraEvidence(Struct, frozen=True):

@@ -9,9 +9,10 @@ from assay.core.groups import Place, RankedVariant, Ranking
 from assay.core.results import Estimate
 from assay.core.spans import Usage
 from assay.core.text import counted
-from assay.gate.wording import figure
+from assay.gate.wording import figure, listed
 from assay.reports import wording as say
 from assay.reports.blocks import TONES, Facts, Headline, Notes, Section, Table, Text, literal, more
+from assay.reports.differences import difference_headlines
 from assay.reports.groups.report import GroupReport, gate_of, severity
 from assay.reports.report import Report
 
@@ -60,7 +61,7 @@ def group_sections(group: GroupReport, limit: int) -> Iterator[Section]:
     for ranking in group.rankings[:limit]:
         yield ranking_section(group, ranking, limit)
     yield from _sentences("Reasons", _reasons(group), group, limit)
-    warnings = ((r, warning) for r in group.reports for warning in r.experiment.warnings)
+    warnings = ((r, warning) for r in group.reports for warning in _warnings(r.experiment))
     yield from _sentences("Warnings", warnings, group, limit)
     if group.reports:
         yield Section("In all", [Facts(list(_totals([r.experiment for r in group.reports])))])
@@ -181,6 +182,15 @@ def _reasons(group: GroupReport) -> Iterator[tuple[Report, str]]:
         gate = gate_of(report)
         for reason in (*gate.reasons[: gate.verdict != "pass"], *gate.alerts):
             yield report, reason
+
+
+def _warnings(run: Experiment) -> Iterator[str]:
+    """With what differs from the baseline, since a summary may be all that is read."""
+    yield from (line.text for line in difference_headlines(run) if line.tone == "warning")
+    unpaired = run.comparison.unpaired if run.comparison else ()
+    if removed := [one.case for one in unpaired if one.why == "removed"]:
+        yield f"Cases of the baseline were removed: {listed(removed, 3)}."
+    yield from run.warnings
 
 
 def _sentences(

@@ -20,7 +20,7 @@ def with_differences(run: Experiment, baseline: Experiment, root: Path) -> Exper
     if run.comparison is None:
         return run
     old, new = baseline.fingerprint, run.fingerprint
-    files = _changed_files(old, new, root)
+    files = changed_files(old, new, root)
     own_checks = baseline.own_eval.checks if baseline.own_eval else None
     differences = Differences(
         commit=_changed(old.code_version, new.code_version),
@@ -48,7 +48,7 @@ def _changed_checks(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str,
     }
 
 
-def _changed_files(old: Fingerprint, new: Fingerprint, root: Path) -> tuple[str, ...] | None:
+def changed_files(old: Fingerprint, new: Fingerprint, root: Path) -> tuple[str, ...] | None:
     """None where it cannot be known: outside git, or without a commit or a dirty tree's hashes."""
     if old.code_version is None or new.code_version is None:
         return None

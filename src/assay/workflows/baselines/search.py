@@ -56,19 +56,29 @@ def as_baseline(record: Record, roster: Roster, dataset: Dataset | None) -> Base
     """A record as the gate takes it. The dataset tells removed cases from those left out."""
     archived: set[str] = set()
     unselected: set[str] = set()
-    if dataset is not None and record.roster.ids != roster.ids:
-        absent = set(record.roster.ids).difference(roster.ids)
+    run = record.experiment
+    unrun = run.own_eval.unrun if run.own_eval else ()
+    if dataset is not None and (unrun or record.roster.ids != roster.ids):
+        absent = {*record.roster.ids, *unrun}.difference(roster.ids)
         for case in dataset.all_cases() if absent else ():
             if case.id in absent:
                 (archived if case.status == "archived" else unselected).add(case.id)
-    run = record.experiment
     tally, versions = record.tally, run.fingerprint.evaluators
     if edited := at_commit.edited_since(record, roster):
         tally = copy(tally)
         tally.roster = tally.roster.with_hashes(edited)
     borrowed = roster.positions.keys() & run.own_eval.borrowed if run.own_eval else ()
     return Baseline(
-        run.run_id, tally, versions, archived, unselected, run.doubts, {}, tuple(edited), borrowed
+        run.run_id,
+        tally,
+        versions,
+        archived,
+        unselected,
+        run.doubts,
+        {},
+        tuple(edited),
+        borrowed,
+        unrun,
     )
 
 

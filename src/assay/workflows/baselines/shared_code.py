@@ -50,6 +50,16 @@ class SharedCode:
                 return f"{name!r} of {path}" if name else path
         return None
 
+    def is_systems_file(self, file: Path) -> bool:
+        """Whether the system imports the file, is made of it or names it."""
+        if file.suffix == ".py":
+            return file in self._files and not _source(str(file)).defines_evals
+        return file in self._files or self._system.mentions(file.name)
+
+    @cached_property
+    def _files(self) -> set[Path]:
+        return {file.resolve() for file in (*self._system.files, *self._target.files)}
+
     @cached_property
     def _system(self) -> CodeWalk:
         walk = CodeWalk(self._root, whole_modules=True)

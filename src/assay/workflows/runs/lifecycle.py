@@ -97,7 +97,7 @@ def open_run(context: RunContext, spec: RunSpec) -> Iterator["OpenRun"]:
 class OpenRun:
     """A run whose record this process may write.
 
-    `read_case` works while it is being recorded, and `result` is there once it has been.
+    `read_case` and `input_watch` work while it is being recorded. `result` is there afterwards.
     """
 
     context: RunContext
@@ -165,7 +165,7 @@ class OpenRun:
                     project, tree = self.context.project, self.spec.tree
                     stack.enter_context(noting_uses(self._writer.folder, project, tree))
                 if self.spec.setup is not None:
-                    watch = InputWatch(self.context.project.root)
+                    self.input_watch = watch = InputWatch(self.context.project.root)
                     stack.enter_context(watch.watching(self.spec.setup.evaluators))
                     stack.callback(lambda: self.note_check_inputs(watch.inputs()))
                 await self._open_scheduler(stack)

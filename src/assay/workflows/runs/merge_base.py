@@ -2,17 +2,21 @@
 
 import asyncio
 import dataclasses
-import inspect
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from assay.core.cases import without_checks
-from assay.core.errors import BaselineError, InfrastructureError, SharedStateError, UsageError
+from assay.core.errors import (
+    BaselineError,
+    ConfigError,
+    InfrastructureError,
+    SharedStateError,
+    UsageError,
+)
 from assay.core.experiments import Fingerprint, OwnEval
 from assay.core.git import GitError, git_text
 from assay.core.importing import paths_added_by_imports
@@ -24,6 +28,7 @@ from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
 from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.catalog.run import Run
+from assay.workflows.project.discovery import ProjectEvals
 from assay.workflows.project.fingerprint import System
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.project.options import selecting_options
@@ -41,7 +46,7 @@ from assay.workflows.workers.shared_state import SharedState
 from assay.workflows.workers.trial_process import ProcessEndedError, TrialProcess
 from assay.workflows.workers.watch.layout import Layout, RefusedError
 from assay.workflows.workers.worktree import checked_out
-from assay.workflows.workers.worktree_source import WorktreeSource
+from assay.workflows.workers.worktree_source import WorktreeSource, reference_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +85,9 @@ class OldSystem:
             borrowed=self.cases.borrowed,
             checks=self.own.checks,
             made_for_cases=run.experiment.fingerprint.dataset_version,
+            unrun=self.cases.unrun,
+            check_values=self.own.check_values,
+            former_name=None if self.own.name == experiment.eval else self.own.name,
         )
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()
@@ -124,7 +132,7 @@ async def old_system(
         source = WorktreeSource(
             layout.scratch,
             eval.name,
-            _reference(eval.graph),
+            reference_of(eval.graph),
             doubtful,
             paths_added_by_imports,
             branch,
@@ -197,7 +205,14 @@ def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
         _is_ignored(run.spec.dataset_file, loaded.project.root),
         frozenset(name for name, check in sharing.items() if shared.changed_in(check)),
         {name: (x.version, getattr(x, "version_with_values", None)) for name, x in sharing.items()},
+        _eval_names(loaded),
     )
+
+
+def _eval_names(loaded: LoadedEval) -> frozenset[str]:
+    with suppress(ConfigError):  # A script or a notebook needs no evals module.
+        return frozenset(ProjectEvals(loaded.project).by_name)
+    return frozenset()
 
 
 def _is_ignored(file: Path | None, root: Path) -> bool:
@@ -227,14 +242,3 @@ def _refusal(commit: str, reason: str, kind: type[BaselineError] = BaselineError
         f"The merge-base {commit[:10]} cannot be run as a baseline. {reason} "
         "You can also build that commit afresh and run the eval there, which stores a baseline."
     )
-
-
-def _reference(graph: Any) -> str | None:
-    """The target as "module:name", where another process could import it by that."""
-    if (
-        inspect.isfunction(graph)
-        and "<" not in graph.__qualname__
-        and graph.__module__ != "__main__"
-    ):
-        return f"{graph.__module__}:{graph.__qualname__}"
-    return graph if isinstance(graph, str) else None

@@ -36,6 +36,11 @@ class OldCases:
         if any(map(has_hashed_id, self.borrowed)):
             active = {case.id for case in dataset.all_cases() if case.status == "active"}
             self._replaced = [x for x in versions if has_hashed_id(x.id) and x.id not in active]
+        unrun = set(old.lacking).difference(case.id for case in self._replaced)
+        if unrun:
+            unrun.difference_update(case.id for case in dataset.cases())
+        self.unrun = tuple(id for id in old.lacking if id in unrun)
+        """The ids of the merge-base's cases that the branch's eval lacks."""
 
     def __iter__(self) -> Iterator[Case]:
         yield from (self._edited.get(case.id, case) for case in self._run.cases())

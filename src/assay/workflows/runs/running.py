@@ -28,6 +28,7 @@ from assay.workflows.baselines.at_commit import (
     is_in_doubt,
     why_broken,
 )
+from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.search import (
     BaselineSearch,
     ChosenBaseline,
@@ -125,6 +126,7 @@ class OpenEval:
                 run.doubt_baseline([Doubt(_SAME_PACKAGES)])
             run.doubt_baseline(leftovers)
             _require_same_user(run, loaded)
+            _allow_for_moved_eval(run, loaded, self.dataset)
             await run_extra_trials(run, loaded)
         run.result.scores = loaded.eval.scores or None
         return run.result
@@ -235,6 +237,27 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
         return
     if mine.rules.stop_early:
         await run.run_plan()  # It stopped on the evidence of the other baseline.
+
+
+def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
+    """A change to the system may have taken the eval's checks or cases with it."""
+    record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
+    if record is None or baseline is None or run.cut_short:
+        return
+    from assay.workflows.baselines.moved_eval import MovedEval
+
+    if (own := record.experiment.own_eval) and own.former_name:
+        run.warnings.append(
+            f"The merge-base's eval {own.former_name!r} is gone. It had the same cases, so its "
+            "target is the baseline."
+        )
+    moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
+    if is_git_reference(mine.rules.baseline):
+        vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
+        run.chosen = replace(run.chosen, baseline=replace(baseline, vanished=vanished))
+    trials = Record(run.context.catalog.folder(mine.eval, mine.run_id)).trials
+    inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
+    run.doubt_baseline(moved.doubts_of_checks(trials, inputs))
 
 
 def _has_opaque_user(loaded: LoadedEval) -> bool:

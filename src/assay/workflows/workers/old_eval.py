@@ -35,6 +35,8 @@ class BranchEval(Struct, frozen=True):
     """The checks that use code of the system which this branch has changed."""
     sharing: dict[str, tuple[str, str | None]]
     """Each check that uses code of the system: its version, and that with its globals' values."""
+    names: frozenset[str]
+    """Those of all the branch's evals and variants."""
 
 
 class OldEval(Struct):
@@ -45,11 +47,15 @@ class OldEval(Struct):
     """Those of the branch's contents that it has too, under any id."""
     versions: dict[str, tuple[bytes | None, Case]] = {}
     """By id, each case that the branch edited or replaced: pickled, and in its JSON form."""
+    lacking: list[str] = []
+    """The ids of its selected cases that the run has in no version."""
     in_memory: bool = False
     files: dict[str, Path] = {}
     """Their attachments, by hash."""
     checks: dict[str, str] | None = None
     """Each check's version."""
+    check_values: dict[str, str] = {}
+    name: str | None = None
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 
@@ -86,6 +92,7 @@ def read_old_eval(
     """In the old process, save an `OldEval`. Gives the checks that it is to run itself."""
     found, own = OldEval(), {}
     if eval is not None:
+        found.name = eval.name
         kinds: frozenset[str] = frozenset()
         try:
             if not branch.ignores_dataset and _has_own_cases(eval, layout):
@@ -98,9 +105,22 @@ def read_old_eval(
             checks = name_evaluators([*eval.evaluators, *case_evaluators(kinds)])
             own = {name: x for name, x in checks.items() if _is_needed(name, x, branch)}
             found.checks = {name: check.version for name, check in checks.items()}
+            found.check_values = {
+                name: values
+                for name in checks.keys() & branch.sharing
+                if (values := getattr(checks[name], "version_with_values", None))
+            }
     found.scores_too = bool(own)
     found.save(layout)
     return own
+
+
+def has_same_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout) -> bool:
+    """Whether at least half of the smaller set of cases is in the other."""
+    with suppress(DatasetError):
+        contents = {content for _, content in _contents(eval, branch, layout)}
+        return 2 * len(contents & branch.contents) >= min(len(contents), len(branch.contents)) > 0
+    return False
 
 
 def _is_needed(name: str, check: Evaluator, branch: BranchEval) -> bool:
@@ -119,8 +139,9 @@ def _has_own_cases(eval: EvalDefinition, layout: Layout) -> bool:
         return name is not None and name not in layout.built and Path(layout.twin(name)).is_file()
 
 
-def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found: OldEval) -> None:
-    replaced = set()
+def _contents(
+    eval: EvalDefinition, branch: BranchEval, layout: Layout
+) -> Iterator[tuple[Case, str]]:
     here, there = (canonical(path)[1:-1] for path in (layout.worktree, layout.repository))
     for case in eval.dataset.all_cases():
         content = without_checks(case.case_hash)
@@ -128,14 +149,22 @@ def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found:
             # A path in a case leads into the checkout here, and that is no edit.
             text = case_content(case.input, case.expected, case.trajectory)
             content = content_hash(text.replace(here, there))
+        yield case, content
+
+
+def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found: OldEval) -> None:
+    absent = set()
+    for case, content in _contents(eval, branch, layout):
         if content in branch.contents:
             found.kept.add(content)
         elif case.status == "active" and case.id in branch.ids:
             found.keep(case)
-        elif has_hashed_id(case.id):
-            replaced.add(case.id)
+        else:
+            absent.add(case.id)
     found.has_cases, found.in_memory = True, eval.dataset.in_memory
     with suppress(DatasetError):  # The selection may have none of them.
-        for case in eval.dataset.select(**branch.selection) if replaced else ():
-            if case.id in replaced:
-                found.keep(case)
+        for case in eval.dataset.select(**branch.selection) if absent else ():
+            if case.id in absent:
+                found.lacking.append(case.id)
+                if has_hashed_id(case.id):
+                    found.keep(case)

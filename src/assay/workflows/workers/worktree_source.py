@@ -24,7 +24,7 @@ from assay.workflows.project.discovery import load_evals
 from assay.workflows.project.fingerprint import inspect_target
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.old_environment import DoubtfulVariables, VariableWatch
-from assay.workflows.workers.old_eval import BranchEval, read_old_eval
+from assay.workflows.workers.old_eval import BranchEval, has_same_cases, read_old_eval
 from assay.workflows.workers.output_classes import OutputClasses
 from assay.workflows.workers.watch import watch
 from assay.workflows.workers.watch.files import require_builds_unread
@@ -78,9 +78,10 @@ class WorktreeSource(Struct, frozen=True):
             has_evals = project.settings.evals != "evals" or any(
                 (project.root / name).exists() for name in ("evals.py", "evals")
             )
+        evals: dict[str, EvalDefinition] = {}
         try:
-            eval = load_evals(project, self.eval).get(self.eval) if has_evals else None
-            if eval is not None and not eval.grid:
+            evals = load_evals(project, self.eval) if has_evals else {}
+            if (eval := evals.get(self.eval)) is not None and not eval.grid:
                 return eval, True
         except ConfigError as error:
             if error.__cause__ is not None:
@@ -92,10 +93,40 @@ class WorktreeSource(Struct, frozen=True):
                 "compare them with themselves. Values that are named with a dict, or are files, "
                 "keep their variant when they are edited."
             )
+        if self.eval not in evals and (former := self._before_renaming(evals, layout)):
+            return former, True
         if self.reference is None:
             advice = 'Give the target as graph="module:name" to find it there.'
             raise BaselineError(f"{problem} {advice}")
         return EvalDefinition(self.eval, self.reference, []), False
+
+    def _before_renaming(
+        self, evals: dict[str, EvalDefinition], layout: Layout
+    ) -> EvalDefinition | None:
+        """The merge-base's eval of the same cases that this branch no longer has."""
+        gone = [x for x in evals.values() if not x.grid and x.name not in self.branch.names]
+        gone = [x for x in gone if has_same_cases(x, self.branch, layout)]
+        if len(gone) > 1 and self.reference is not None:
+            gone = [x for x in gone if reference_of(x.graph) == self.reference] or gone
+        if len(gone) > 1:
+            raise BaselineError(
+                f"It has no eval named {self.eval!r}, and its evals "
+                f"{', '.join(repr(x.name) for x in gone)} of the same cases are gone from this "
+                "branch. Keep the name of the one to compare with, and rename it in a change of "
+                "its own."
+            )
+        return next(iter(gone), None)
+
+
+def reference_of(graph: Any) -> str | None:
+    """The target as "module:name", where another process could import it by that."""
+    if (
+        inspect.isfunction(graph)
+        and "<" not in graph.__qualname__
+        and graph.__module__ != "__main__"
+    ):
+        return f"{graph.__module__}:{graph.__qualname__}"
+    return graph if isinstance(graph, str) else None
 
 
 def _require_from_worktree(

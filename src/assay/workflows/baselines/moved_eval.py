@@ -1,0 +1,160 @@
+"""Finds the checks and cases that moved with the system, since the eval takes them from it.
+
+Both sides then meet a test that the change itself has weakened.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from assay.core.cases import has_hashed_id, without_checks
+from assay.core.experiments import Fingerprint
+from assay.core.git import git_text
+from assay.core.importing import files_used_by_imports
+from assay.core.jsonform import digest
+from assay.core.results import Doubt
+from assay.core.roster import Roster
+from assay.core.sources import project_modules
+from assay.core.text import counted
+from assay.core.trials import Trial
+from assay.datasets import Dataset
+from assay.evaluators.evaluator import Evaluator
+from assay.gate import Baseline
+from assay.stores.record import Record
+from assay.workflows.baselines.check_inputs import Inputs
+from assay.workflows.baselines.differences import changed_files
+from assay.workflows.baselines.shared_code import SharedCode
+from assay.workflows.project.loading import LoadedEval
+
+_OWN_MODEL = "Give the judge a model of its own, and change that in a change of its own."
+_OWN_COPY = "Give the check a copy of its own, or a new {} if it is meant to change."
+
+
+class MovedEval:
+    """`now` is the run's fingerprint, with the models that its calls showed."""
+
+    def __init__(self, loaded: LoadedEval, baseline: Record, now: Fingerprint) -> None:
+        self._loaded, self._record, self._root = loaded, baseline, loaded.project.root
+        self._then, self._now = baseline.experiment.fingerprint, now
+        self._own = baseline.experiment.own_eval
+        self._shared = SharedCode(loaded.target, self._root, self._then, now.graph_hash)
+
+    def vanished_cases(self, baseline: Baseline, roster: Roster, selected: Dataset) -> list[str]:
+        """The baseline's cases that the eval has lost, unless one of its own files changed."""
+        old, dataset = self._record.roster, self._loaded.eval.dataset
+        absent = {*old.ids, *baseline.unrun}.difference(roster.ids, baseline.archived)
+        if not dataset.in_memory:
+            absent.intersection_update(baseline.unselected)  # The others have left the file.
+        if not absent or "ids" in selected.selection.keys() - dataset.selection.keys():
+            return []
+        if self._changed is None or self._is_eval_edited:
+            return []
+        contents = set()
+        for case in dataset.cases():
+            absent.discard(case.id)
+            contents.add(without_checks(case.case_hash))
+        hashes = zip(old.ids, map(without_checks, old.hashes), strict=True)
+        absent.difference_update(id for id, content in hashes if content in contents)
+        gone = [id for id in (*old.ids, *baseline.unrun) if id in absent]
+        # Editing a case that has no id renames it, and the gate compares those as groups.
+        arrived = set(roster.ids).difference(old.ids).union(baseline.borrowed)
+        absent.difference_update([*filter(has_hashed_id, gone)][: sum(map(has_hashed_id, arrived))])
+        return [id for id in gone if id in absent]
+
+    def doubts_of_checks(
+        self, trials: Callable[[], Iterable[Trial]], inputs: Inputs
+    ) -> Iterator[Doubt]:
+        """One for each check that changed with the system, and passed outputs that are new."""
+        versions = (self._own.checks or {}) if self._own else self._then.evaluators
+        for name, check in self._loaded.evaluators.items():
+            if name not in versions:
+                continue
+            has_new_version = versions[name] != check.version
+            if has_new_version and check.versioning == "declared":
+                continue
+            cause = self._shared_change(name, check, has_new_version, inputs)
+            if cause and (cases := self._newly_passed(name, check, trials())):
+                what, fix = cause
+                yield Doubt(
+                    f"The check {name!r} changed with the system, through {what}. It passes new "
+                    f"outputs on {counted(len(cases), 'case')}, such as {min(cases)!r}, which it "
+                    f"might have failed before. {fix}",
+                    blocks=True,
+                )
+
+    def _shared_change(
+        self, name: str, check: Evaluator, has_new_version: bool, inputs: Inputs
+    ) -> tuple[str, str] | None:
+        """What the check and the system both use that has changed, and the fix."""
+        if has_new_version:
+            for model in check.models:
+                if model.name in self._now.models and model.name not in self._then.models:
+                    return f"the model {model.name}, which both now use", _OWN_MODEL
+        if check.versioning == "complete":
+            is_comparable = self._own or self._then.assay_version == self._now.assay_version
+            if has_new_version and is_comparable and not check.is_judge and self._changed:
+                is_systems = any(map(self._shared.is_systems_file, self._changed))
+                if is_systems and not self._is_eval_edited:
+                    return "a value that it takes from the system", _OWN_COPY.format("`name`")
+            return None
+        what = self._changed and (
+            self._shared_code(check, has_new_version)
+            or self._shared_data(name, check, has_new_version, inputs)
+        )
+        return (what, _OWN_COPY.format("`version`")) if what else None
+
+    def _shared_code(self, check: Evaluator, has_new_version: bool) -> str | None:
+        may_differ = has_new_version or check.versioning == "declared"
+        return self._shared.changed_in(check) if may_differ else None
+
+    def _shared_data(
+        self, name: str, check: Evaluator, has_new_version: bool, inputs: Inputs
+    ) -> str | None:
+        """A changed file of the system's that the check reads, or that fills one of its globals."""
+        read = {(self._root / file).resolve() for file in inputs.get(name, ()) if file}
+        recorded = self._then.check_inputs.get(name, {}).get("")
+        values = self._own.check_values.get(name) if self._own else recorded
+        has_new_values = values and values != getattr(check, "version_with_values", None)
+        if has_new_values and not has_new_version and self._shared.used_by(check):
+            read |= self._read_on_import
+        files = filter(self._shared.is_systems_file, sorted(read & (self._changed or set())))
+        return next((os.path.relpath(file, self._root) for file in files), None)
+
+    def _newly_passed(self, name: str, check: Evaluator, trials: Iterable[Trial]) -> set[str]:
+        """The cases on which it passed what the baseline never gave. No two traces are alike."""
+        outputs = defaultdict(set)
+        for trial in self._record.trials():
+            outputs[trial.case].add(digest(trial.output))
+        return {
+            trial.case
+            for trial in trials
+            if trial.case in outputs and name in trial.checks and trial.checks[name].passed
+            if check.reads_trace or digest(trial.output) not in outputs[trial.case]
+        }
+
+    @cached_property
+    def _changed(self) -> set[Path] | None:
+        """The files that differ from the baseline's, where that is known."""
+        if not (names := changed_files(self._then, self._now, self._root)):
+            return None if names is None else set()
+        top = Path(git_text(self._root, "rev-parse", "--show-toplevel"))
+        return {(top / name).resolve() for name in names}
+
+    @cached_property
+    def _read_on_import(self) -> set[Path]:
+        files = (Path(path).resolve() for use, path in files_used_by_imports if use == "read")
+        return {file for file in files if file.suffix != ".py"}
+
+    @cached_property
+    def _is_eval_edited(self) -> bool:
+        """Whether a changed file that is not the system's goes, or went, into the eval."""
+        modules = (scope.get("__file__") for _, scope in project_modules())
+        sources = filter(None, (*modules, self._loaded.eval.dataset.path))
+        used = self._read_on_import | {Path(file).resolve() for file in sources}
+        return any(
+            (file in used or not (file.exists() or file.suffix == ".py"))
+            and not self._shared.is_systems_file(file)
+            for file in self._changed or ()
+        )

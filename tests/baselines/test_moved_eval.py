@@ -1,0 +1,172 @@
+"""A change to the system cannot pass by taking the eval's checks, cases or name with it."""
+
+import pytest
+
+from tests.support.model_server import ModelServer, verdict
+
+FLAGS = ("--baseline", "git:main", "--run-baseline")
+EVALS = """
+import app
+from assay import Dataset, Eval, Gate, exact, regex
+
+def safe(output):
+    return app.is_safe(output)
+
+cases = [
+    {"id": f"c{n}", "input": n, "expected": f"a{n}", "tags": ["abc"[n % 3]]} for n in range(150)
+]
+e = Eval("e", "app:answer", cases, [exact()], gate=Gate(tolerance=0.03))
+"""
+APP = """
+KINDS = ["a", "b", "c"]
+ALLOWED = "^[^s]*$"
+
+def blocked():
+    return open("blocked.txt").read().split()
+
+def is_safe(text):
+    return not any(word in text for word in blocked())
+
+def answer(n):
+    draft = f"a{n}" if n % 2 else f"a{n} secret"
+    return draft if is_safe(draft) else f"a{n}"
+
+def fast(n):
+    return f"a{n}" if n % 2 else "?"
+"""
+JUDGED = """
+from assay import Eval, Gate, judge, llm
+cases = [{"id": f"c{n}", "input": str(n)} for n in range(20)]
+right = judge("llm:default", "It is right.", name="right")
+e = Eval("e", llm("llm:default"), cases, [right], gate=Gate(tolerance=0.03))
+"""
+LOADED_ONCE = APP.replace("in blocked()", "in BLOCKED") + "BLOCKED = blocked()\n"
+GUARDED = EVALS.replace("[exact()]", "[safe]")
+BY_KIND = {
+    "filtered": '[x for x in cases if x["tags"][0] in app.KINDS]',
+    "selected": "Dataset(cases).select(tags=app.KINDS)",
+}
+stored_or_not = pytest.mark.parametrize("stored", [False, True])
+
+
+def start(sandbox, evals, stored=False, app=APP):
+    sandbox.write("blocked.txt", "secret\ninternal\n")
+    sandbox.write("app.py", app)
+    sandbox.write("evals.py", evals)
+    sandbox.commit()
+    if stored:
+        sandbox.run("--baseline", "main")
+    sandbox.git("checkout", "-qb", "feature")
+
+
+def reasons(report):
+    return " ".join(report["gate"]["reasons"])
+
+
+@stored_or_not
+def test_a_check_that_goes_blind_with_the_guardrail_does_not_pass(sandbox, stored):
+    start(sandbox, GUARDED, stored)
+    sandbox.edit("app.py", "split()", "splitlines()")
+    assert sandbox.run(*FLAGS)["gate"]["verdict"] == "pass"
+    sandbox.edit("app.py", "splitlines()", "split(',')")
+    assert "'blocked' of app.py" in reasons(sandbox.run(*FLAGS, exit=2))
+    sandbox.edit("evals.py", "cases = ", "safe.version = '2'\ncases = ")
+    assert sandbox.run(*FLAGS)["gate"]["verdict"] == "pass"
+
+
+def test_a_version_that_stays_accepts_nothing(sandbox):
+    start(sandbox, GUARDED.replace("cases = ", "safe.version = '1'\ncases = "))
+    sandbox.edit("app.py", "split()", "split(',')")
+    assert "a new `version`" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+@stored_or_not
+@pytest.mark.parametrize("app", [APP, LOADED_ONCE], ids=["read each time", "loaded once"])
+def test_nor_does_one_that_shares_a_list(sandbox, app, stored):
+    start(sandbox, GUARDED, stored, app)
+    sandbox.write("blocked.txt", "internal\n")
+    assert "through blocked.txt" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_nor_does_a_built_in_check_that_takes_the_systems_value(sandbox):
+    start(sandbox, EVALS.replace("exact()", "regex(app.ALLOWED)"))
+    sandbox.edit("app.py", "[^s]", ".")
+    sandbox.write("blocked.txt", "")
+    assert "a new `name`" in reasons(sandbox.run(*FLAGS, exit=2))
+    sandbox.edit("evals.py", "ALLOWED", "ALLOWED, name='allowed'")
+    sandbox.run(*FLAGS)
+
+
+def test_a_check_may_be_edited_as_the_outputs_change(sandbox):
+    start(sandbox, GUARDED)
+    sandbox.edit("evals.py", "is_safe(output)", "is_safe(output.lower())")
+    sandbox.edit("app.py", 'else f"a{n}"\n', 'else "withheld"\n')
+    assert "The checks differ: safe (changed)" in sandbox.assay("run", "--all", *FLAGS)
+
+
+@stored_or_not
+def test_a_judge_that_moves_to_another_model_with_the_target_does_not_pass(sandbox, stored):
+    def reply(seen):
+        is_large = seen.body["model"] == "large"
+        if seen.prompt.isdigit():
+            return "fine" if is_large else "WRONG"
+        return verdict("FAIL" if is_large and "WRONG" in seen.prompt else "PASS")
+
+    with ModelServer(reply) as server:
+        sandbox.write("assay.toml", server.table("default", "large"))
+        start(sandbox, JUDGED, stored)
+        sandbox.write("assay.toml", server.table("default", "small"))
+        assert "a model of its own" in reasons(sandbox.run(*FLAGS, exit=2))
+        tables = server.table("default", "small"), server.table("judge", "large")
+        sandbox.write("assay.toml", "\n".join(tables))
+        sandbox.edit("evals.py", 'judge("llm:default"', 'judge("llm:judge"')
+        sandbox.run(*FLAGS, exit=1)
+
+
+@stored_or_not
+@pytest.mark.parametrize("how", BY_KIND)
+def test_cases_that_the_systems_code_drops_are_lost_evidence(sandbox, how, stored):
+    start(sandbox, EVALS.replace('answer", cases', f'answer", {BY_KIND[how]}'), stored)
+    sandbox.run(*FLAGS, "--sample", 20)
+    sandbox.edit("app.py", '"b", "c"', '"b" "c"')
+    for flags in (FLAGS, FLAGS[:2]):
+        report = sandbox.run(*flags, exit=2)
+        assert "lacks 100 cases" in reasons(report)
+        assert {case["why"] for case in report["comparison"]["unpaired"]} == {"removed"}
+    sandbox.run(*FLAGS, "--tolerance", 0.7)
+
+
+def test_cases_that_are_removed_on_purpose_are_only_listed(sandbox):
+    start(sandbox, EVALS)
+    sandbox.edit("evals.py", "range(150)", "range(130)")
+    sandbox.edit("app.py", "split()", "splitlines()")
+    assert len(sandbox.run(*FLAGS)["comparison"]["unpaired"]) == 20
+    assert "were removed: 'c130'" in sandbox.assay("run", "--all", *FLAGS)
+
+
+def test_a_renamed_eval_is_compared_with_its_old_target(sandbox):
+    start(sandbox, EVALS)
+    sandbox.edit("evals.py", '"e", "app:answer"', '"renamed", "app:fast"')
+    sandbox.run(*FLAGS, exit=1, name="renamed")
+    assert "eval 'e' is gone" in sandbox.printed
+    sandbox.edit("evals.py", "app:fast", "app:answer")
+    assert sandbox.run(*FLAGS, name="renamed")["gate"]["verdict"] == "pass"
+
+
+def test_an_added_eval_is_compared_with_its_own_target(sandbox):
+    start(sandbox, EVALS)
+    sandbox.write("evals.py", EVALS + 'f = Eval("f", "app:fast", cases, [exact()], gate=e.gate)')
+    assert sandbox.run(*FLAGS, name="f")["comparison"]["metrics"]["pass"]["baseline"] == 0.5
+
+
+def test_an_eval_that_replaces_several_is_refused(sandbox):
+    start(sandbox, EVALS + 'f = Eval("f", lambda n: n, cases, [exact()])')
+    sandbox.write("evals.py", EVALS.replace('"e", "app:answer"', '"renamed", "app:fast"'))
+    assert "'e', 'f' of the same cases are gone" in sandbox.assay("run", *FLAGS, exit=2)
+
+
+def test_latest_does_not_move_to_a_run_whose_check_went_blind(sandbox):
+    start(sandbox, GUARDED, stored=True)
+    sandbox.edit("app.py", "split()", "split(',')")
+    for _ in range(2):
+        sandbox.run("--baseline", "latest", exit=2)
