@@ -170,3 +170,14 @@ def test_latest_does_not_move_to_a_run_whose_check_went_blind(sandbox):
     sandbox.edit("app.py", "split()", "split(',')")
     for _ in range(2):
         sandbox.run("--baseline", "latest", exit=2)
+
+
+@pytest.mark.parametrize(("file", "exit"), [("count.txt", 0), ("kinds.txt", 2)])
+def test_a_data_file_is_the_evals_own_unless_the_system_names_it(sandbox, file, exit):
+    sandbox.write("count.txt", "150")
+    sandbox.write("kinds.txt", "150")
+    evals = EVALS.replace("150", "min(app.MOST, int(open('count.txt').read()))")
+    start(sandbox, evals, app=APP + "MOST = int(open('kinds.txt').read())")
+    sandbox.write(file, "130")
+    sandbox.edit("app.py", "split()", "splitlines()")
+    sandbox.run(*FLAGS, exit=exit)
