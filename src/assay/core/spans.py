@@ -30,6 +30,8 @@ It is also the `source` of a model call that was known only by its address."""
 
 FUNCTION = "function"
 """The `provider` of a call to a function that stands in for a model."""
+FAKE = "fake"
+"""The `provider` of a `FakeModel`'s call, which really does use no tokens."""
 
 ASK_FOR_USAGE = (
     'A stream must ask for it, with stream_options={"include_usage": True}, and a client that '
@@ -137,6 +139,13 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
     unanswered: bool = False
     """Whether a model call met an outage, or was given up before its reply began."""
 
+    @property
+    def lacks_tokens(self) -> bool:
+        """Whether it is a model call that may have used tokens, and counted none."""
+        if (usage := self.usage) is None or usage.tokens_in or usage.tokens_out:
+            return False
+        return self.provider != FAKE and (self.status != "error" or usage.unpriced > 0)
+
 
 def total_usage(spans: Iterable[Span]) -> Usage | None:
     """The usage of a trace, or None when it has no model call."""
@@ -166,6 +175,21 @@ def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
         span = by_id[span.parent_id]
         seen.add(span.op_id)
         yield span
+
+
+def unmetered(spans: Sequence[Span]) -> list[Span]:
+    """Steps marked as a model's that hold no call which Assay could see."""
+    steps = [span for span in spans if span.op_type == LLM and span.usage is None]
+    if not steps:
+        return []
+    by_id = {span.op_id: span for span in spans}
+    enclosing = {
+        outer.op_id
+        for span in spans
+        if span.usage or span.op_type == LLM
+        for outer in ancestors(span, by_id)
+    }
+    return [step for step in steps if step.op_id not in enclosing]
 
 
 def elapsed_ms(spans: Sequence[Span]) -> float:

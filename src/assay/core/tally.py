@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from assay.core.measures import MAX_NAMED_SCORES
 from assay.core.roster import Roster
-from assay.core.spans import UNREAD, Usage, first_model_token_ms
+from assay.core.spans import GAP, LLM, UNREAD, Usage, first_model_token_ms, unmetered
 from assay.core.spending import Spending
 from assay.core.trials import PASSED, UNTIMED, Trial, Verdict
 
@@ -22,6 +22,15 @@ SCORE = "score"
 
 REPLAYED = "replayed"
 """Among the amounts, the share of a trial's model calls that were replayed, where any was."""
+
+_STRAY = (
+    "a model was called outside any trial. Wait for background work before returning, and give "
+    "shared workers the caller's contextvars.copy_context()."
+)
+_UNMETERED = (
+    "is marked as a model's, and holds no call that Assay could see. Call the model through "
+    "llm(), or instrument its client with OpenTelemetry."
+)
 
 _Rows = TypeVar("_Rows", bound=Any)
 
@@ -47,6 +56,8 @@ class Columns:
         self.replayed_ms: dict[str, dict[int, float]] = {}
         """By metric and row, the time that a trial with replayed calls would have taken live."""
         self.called_models = False
+        self.missed_calls: str | None = None
+        """Why some trial may have made model calls that its trace lacks."""
 
     @property
     def outcomes(self) -> dict[str, bytearray]:
@@ -89,14 +100,28 @@ class Columns:
             self.amounts[REPLAYED] = self._blank()
         self.amounts[REPLAYED][row] = used.replayed / used.calls
 
-    def _note_usage(self, row: int, usage: Usage | None) -> None:
+    def _note_usage(self, row: int, trial: Trial) -> None:
         if "tokens" not in self.amounts:
             self.amounts |= {"cost_usd": self._blank(), "tokens": self._blank()}
         cost, tokens = 0.0, 0.0
-        if usage is not None:
+        if (usage := trial.usage) is not None:
             self.called_models = True
             cost = math.inf if usage.unpriced else usage.priced_usd
             tokens = math.inf if usage.lost or usage.unreported else usage.tokens or math.inf
+        missed, is_marked = _STRAY if trial.stray_calls else None, False
+        for span in trial.spans:
+            if span.usage is not None:
+                tokens = math.inf if span.lacks_tokens else tokens
+            elif span.op_type == GAP:
+                missed = f"a trace is incomplete: {span.error}"
+            elif span.op_type == LLM:
+                is_marked = True
+            elif span.op_type == UNREAD and usage is None:
+                cost = tokens = math.nan
+        if is_marked and not missed and (steps := unmetered(trial.spans)):
+            missed = f"the step {steps[0].op_name!r} {_UNMETERED}"
+        if missed:
+            self.missed_calls, cost, tokens = missed, math.inf, math.inf
         self.amounts["cost_usd"][row], self.amounts["tokens"][row] = cost, tokens
 
 
@@ -193,9 +218,8 @@ class Tally(Columns):
                 column[row] = status
             return
         columns.durations_ms[row] = trial.duration_ms
-        if trial.spans or trial.usage is not None:
-            if trial.usage is not None or all(span.op_type != UNREAD for span in trial.spans):
-                columns._note_usage(row, trial.usage)
+        if trial.spans or trial.usage is not None or trial.stray_calls:
+            columns._note_usage(row, trial)
             if trial.usage is not None and trial.usage.replayed:
                 columns.durations_ms[row] = UNTIMED
                 columns.replayed_ms.setdefault("latency_ms", {})[row] = trial.duration_ms

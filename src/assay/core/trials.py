@@ -101,6 +101,8 @@ class Trial(Struct, frozen=True, omit_defaults=True, gc=False):
     """The time until the first piece of an output that the target streamed."""
     live_first_token_ms: float | None = None
     """Under replay, the least time that the first token would have taken with every call live."""
+    stray_calls: bool = False
+    """Whether, since the last trial ended, a model was called where no trace recorded it."""
     output_has_files: bool = False
     """Whether `output` points to files that the record keeps apart. See `core.inline_data`."""
 

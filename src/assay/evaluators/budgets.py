@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from assay.core.errors import EvaluatorError, UsageError
-from assay.core.spans import ASK_FOR_USAGE, LLM, ancestors
+from assay.core.spans import ASK_FOR_USAGE, Span, unmetered
 from assay.core.trials import PASSED, UNTIMED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator, builtin
-from assay.tracing.view import OpRow, TraceView
+from assay.tracing.view import TraceView
 
 _TIMES = {"ms", "first_token_ms"}
 
@@ -69,7 +69,7 @@ def _overruns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
         # Summing prices leaves an error far below any real one, which must not break a tie.
         "cost_usd": round(trace.usage.priced_usd, 12),
         "tokens": trace.tokens,
-        "llm_calls": len(trace.llm_calls()) + len(_unmetered(trace)),
+        "llm_calls": len(trace.llm_calls()) + len(unmetered(trace.rows)),
     }
     for what, limit in limits.items():
         if used[what] > limit:
@@ -90,37 +90,16 @@ def _unknowns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
                 fate = "was abandoned" if call.status == "cancelled" else "lost a reply"
                 yield f"A call to {call.op_name!r} {fate}, so what it used is unknown."
                 return
-    unpriced = [call for call in calls if call.cost_usd is None]
-    if "cost_usd" in limits and (unknown := unpriced + _unmetered(trace)):
+    unpriced: list[Span] = [call for call in calls if call.cost_usd is None]
+    if "cost_usd" in limits and (unknown := unpriced + unmetered(trace.rows)):
         model = unknown[0].model or unknown[0].op_name
         lack = f"reported no usage{_fix(unknown[0])}" if _fix(unknown[0]) else "has no price"
         yield f"The cost is unknown, since a call to {model!r} {lack}."
-    # A `FakeModel` really does use none.
-    answered = [call for call in calls if call.status == "ok" or call.cost_usd is None]
-    uncounted = [call for call in answered if not _tokens(call) and call.provider != "fake"]
-    if "tokens" in limits and (unknown := uncounted + _unmetered(trace)):
+    uncounted: list[Span] = [call for call in calls if call.lacks_tokens]
+    if "tokens" in limits and (unknown := uncounted + unmetered(trace.rows)):
         name, fix = unknown[0].op_name, _fix(unknown[0])
         yield f"The tokens are unknown, since a call to {name!r} reported none{fix}."
 
 
-def _fix(call: OpRow) -> str:
+def _fix(call: Span) -> str:
     return f". {ASK_FOR_USAGE}" if call.usage and call.usage.unreported else ""
-
-
-def _tokens(call: OpRow) -> int:
-    return call.usage.tokens if call.usage else 0
-
-
-def _unmetered(trace: TraceView) -> list[OpRow]:
-    """Steps marked as a model's that hold no call which Assay could see."""
-    steps = [row for row in trace.ops(type=LLM) if row.usage is None]
-    if not steps:
-        return []
-    by_id = {row.op_id: row for row in trace.rows}
-    enclosing = {
-        outer.op_id
-        for row in trace.rows
-        if row.usage or row.op_type == LLM
-        for outer in ancestors(row, by_id)
-    }
-    return [step for step in steps if step.op_id not in enclosing]

@@ -277,6 +277,8 @@ class ModelUse(Amount):
 
     def gap(self, tally: Tally) -> Gap | None:
         used, unknown = tally.amounts.get(self.name), f"{self.name!r} is unknown, because"
+        if tally.missed_calls:
+            return Gap("error", f"{unknown} {tally.missed_calls}")
         if used is None or not tally.called_models:
             return Gap(
                 "error",

@@ -9,7 +9,7 @@ from assay.config import current_project
 from assay.core.codehash import code_version
 from assay.core.errors import UsageError
 from assay.core.jsonform import as_text
-from assay.core.spans import Usage
+from assay.core.spans import FAKE, Usage
 from assay.models.content import with_parts
 from assay.models.model import Model
 from assay.models.replies import Call, Message, Reply, ToolRequest
@@ -45,7 +45,7 @@ class FakeModel(Model):
 
     async def _answer(self, call: Call, session: ModelSession) -> Reply:
         return await self._observe(
-            self._play(with_parts(call.messages)), call, session, self._name, "fake"
+            self._play(with_parts(call.messages)), call, session, self._name, FAKE
         )
 
     async def _play(self, messages: list[Message]) -> Reply:

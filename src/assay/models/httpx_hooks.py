@@ -17,7 +17,7 @@ from assay.models.exchange import Exchange, ModelRequest, RawReply
 from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
 from assay.models.sse import Chunk
-from assay.tracing.capture import Capture, Inside, claim_step, current_capture, step_var
+from assay.tracing.capture import Capture, Inside, claim_model_call, current_capture, step_var
 from assay.tracing.unread import UnreadCall, note_unread
 
 
@@ -84,7 +84,7 @@ def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | Unre
     body, outer = request.content, step_var.get()
     if isinstance(outer, ObservedCall) and outer.headers is request.headers:
         return None  # The hook was applied twice.
-    claim_step()
+    claim_model_call()
     # What a trial leaves running is no longer traced, but still spends the run's money.
     if (capture := current_capture()) is None:
         return None

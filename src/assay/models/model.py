@@ -35,7 +35,7 @@ from assay.models.settings import (
     shapes_request,
 )
 from assay.models.templates import Template
-from assay.tracing.capture import Inside, ModelCall, claim_step
+from assay.tracing.capture import Inside, ModelCall, claim_model_call
 
 if TYPE_CHECKING:
     from assay.models.endpoint import Endpoint
@@ -157,7 +157,7 @@ class Model(ABC):
         A call to an endpoint is charged by its `Exchange`.
         """
         step, usage, served = None, Usage(calls=1), model
-        if capture := claim_step():
+        if capture := claim_model_call():
             inputs = {"messages": call.messages}
             step = ModelCall(capture, self.resource or model, model, provider, inputs)
         try:

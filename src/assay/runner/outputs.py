@@ -45,6 +45,7 @@ class TargetResult(Struct, gc=False):
     first_token_ms: float | None = None
     dialogue: Dialogue | None = None
     live_first_token_ms: float | None = None
+    stray_calls: bool = False
 
     @classmethod
     def of_trial(
@@ -75,6 +76,7 @@ class TargetResult(Struct, gc=False):
             trial.first_token_ms,
             trial.dialogue,
             trial.live_first_token_ms,
+            trial.stray_calls,
         )
 
     def trace(self, *, steps: bool = True) -> "TraceView":

@@ -14,6 +14,7 @@ from assay.runner.outputs import TargetResult
 from assay.runner.pending import PendingTrial
 from assay.runner.replies import answered_from, first_token_if_live
 from assay.targets.target import Target
+from assay.tracing.ownership import unplaced
 
 Produced = Callable[[PendingTrial, TargetResult], None]
 
@@ -28,6 +29,7 @@ class Producer:
         self._call = caller.on_loop if target.is_async else caller.in_thread
         self._models = models
         self._epoch = time.time() - time.perf_counter()
+        self._stray_calls = unplaced.stray_calls
 
     def start(self, pending: PendingTrial, done: Produced) -> None:
         """`done` is called once, on the loop, however the target ends."""
@@ -77,4 +79,6 @@ class Producer:
             from assay.runner.outages import note_caught_outage
 
             note_caught_outage(result)
+        if self._stray_calls != unplaced.stray_calls and result.error is None:
+            self._stray_calls, result.stray_calls = unplaced.stray_calls, True
         done(pending, result)

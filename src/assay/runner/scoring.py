@@ -273,6 +273,7 @@ def _trial(scoring: _Scoring) -> Trial:
         result.dialogue,
         result.first_token_ms,
         result.live_first_token_ms,
+        result.stray_calls,
     )
 
 

@@ -296,6 +296,15 @@ def claim_step() -> Capture | None:
     return capture
 
 
+def claim_model_call() -> Capture | None:
+    """`claim_step` for a model call. One that no trace records leaves the run's cost unknown."""
+    capture = claim_step()
+    # A trial that gave no output has no cost for its late calls to be missing from.
+    if capture is None and ((ended := capture_var.get()) is None or ended.returned):
+        unplaced.stray_calls += 1
+    return capture
+
+
 def _followed(task: "Task[Any] | None", capture: Capture) -> SpawnedWork | None:
     if task is None:
         return None

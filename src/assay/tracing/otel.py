@@ -14,12 +14,13 @@ from typing import Any
 from msgspec.structs import replace
 from opentelemetry import trace
 
-from assay.core.spans import LLM, Span
+from assay.core.spans import EMBEDDING, LLM, Span
 from assay.tracing.capture import (
     Capture,
     ModelCall,
     Step,
     capture_var,
+    claim_model_call,
     claim_step,
     exports_spans,
     step_var,
@@ -170,8 +171,9 @@ def _ended(span: Any, end_time: int | None) -> None:
     if step is not None and step.end is None:
         step.close(end_time)
     place: Context | None = vars(span).pop("_assay_place", None)
-    if place is not None and step_type(span.attributes or {}) != OTHER:
-        place.run(claim_step)
+    if place is not None and (kind := step_type(span.attributes or {})) != OTHER:
+        # A call that began in a trace is in it, however late it ends.
+        place.run(claim_model_call if step is None and kind in (LLM, EMBEDDING) else claim_step)
 
 
 def _seconds_since(moment_ns: int | None) -> float:

@@ -110,6 +110,8 @@ class UnplacedSteps:
 
     def __init__(self) -> None:
         self.clock = 0
+        self.stray_calls = 0
+        """Rises with each model call that no trace records."""
         self.running: dict[object, SpawnedWork] = {}
         self.private: set[object] = set()
         """The purposes of threads and tasks that trials have been seen to wait for."""

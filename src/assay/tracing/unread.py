@@ -15,7 +15,7 @@ from assay.tracing.capture import (
     Capture,
     Inside,
     ModelCall,
-    claim_step,
+    claim_model_call,
     current_capture,
     step_var,
 )
@@ -80,19 +80,20 @@ class UnreadCall(ModelCall):
 
 def note_unread(host: str, path: str, body: Any = None) -> UnreadCall | None:
     """A POST is a model call if its path or its body says so, and may be one otherwise."""
-    if (capture := _noting()) is None:
+    if _is_noted():
         return None
-    capture.unread, path = host, path.partition("?")[0]
-    if (_MODEL_PATH.search(path) or _names_model(body)) and claim_step():
+    if (capture := current_capture()) is not None:
+        capture.unread = host
+    path = path.partition("?")[0]
+    if (_MODEL_PATH.search(path) or _names_model(body)) and (capture := claim_model_call()):
         return UnreadCall(capture, host, path, body)
     return None
 
 
-def _noting() -> Capture | None:
-    """The current trace, unless the request belongs to a call that is already in it."""
+def _is_noted() -> bool:
+    """Whether the request belongs to a call that is already in a trace."""
     outer = step_var.get()
-    is_noted = isinstance(outer, ModelCall) and outer.provider != FUNCTION
-    return None if is_noted else current_capture()
+    return isinstance(outer, ModelCall) and outer.provider != FUNCTION
 
 
 def _names_model(body: Any) -> bool:
@@ -161,7 +162,7 @@ def follow_aiohttp(module: Any, patch: Patch) -> None:
 
         @wraps(request)
         def noted(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-            if method.upper() == "POST" and _noting():
+            if method.upper() == "POST" and not _is_noted():
                 return post(session, str_or_url, options)
             return request(session, method, str_or_url, **options)
 
