@@ -7,7 +7,7 @@ from contextlib import suppress
 import openai
 import pytest
 
-from assay import Eval, Gate, llm
+from assay import Eval, Gate, budget, llm
 from assay.core.errors import InfrastructureError
 from tests.support.model_server import Say, failure
 
@@ -82,3 +82,18 @@ def test_a_reply_that_took_a_retry_is_not_given_to_a_first_attempt(server, retri
     assert (same.gate.exit_code, same.cost.system.replayed) == (0, 2)
     assert run(retrying(0), replay=live).gate.exit_code == 3
     assert sent == {"Hi 0": 5, "Hi 1": 1, "Hi 2": 1}
+
+
+@pytest.mark.parametrize("yields", [False, True])
+def test_a_replayed_stream_does_not_meet_a_budget_that_the_live_one_missed(server, yields):
+    def pieces(text):
+        with openai.OpenAI(base_url=server.url, api_key="none") as client:
+            messages = [{"role": "user", "content": text}]
+            for part in client.chat.completions.create(model="m", messages=messages, stream=True):
+                yield "".join(choice.delta.content or "" for choice in part.choices)
+
+    server.script(lambda _: Say("Hello", delay=0.6))
+    target = pieces if yields else lambda text: "".join(pieces(text))
+    eval = Eval("app", target, CASES, [budget(first_token_ms=500)])
+    again = eval.run_sync(replay=eval.run_sync())
+    assert {trial.status for trial in again.trials()} == {"error" if yields else "fail"}

@@ -46,7 +46,8 @@ def budget(
         if "first_token_ms" in limits and trace.first_token_ms is None:
             raise EvaluatorError(
                 "Nothing was streamed live, so the time to the first token is unknown. Have the "
-                "target yield its reply or answer with a stream, or give its model stream=True."
+                "target yield its reply or answer with a stream, or give its model stream=True, "
+                "and run without --replay."
             )
         if counts_calls and trace.from_messages and not trace.llm_calls():
             raise EvaluatorError(

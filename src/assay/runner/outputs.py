@@ -13,6 +13,7 @@ from assay.core.attachments import AttachmentError
 from assay.core.conversations import Dialogue
 from assay.core.inline_data import restored
 from assay.core.jsonform import encode
+from assay.core.recordings import seconds_saved
 from assay.core.redaction import MASK
 from assay.core.spans import Span, first_model_token_ms
 from assay.core.trials import Trial, Verdict, Yielded
@@ -84,6 +85,9 @@ class TargetResult(Struct, gc=False):
         from assay.tracing import TraceView
 
         wait_ms = self.first_token_ms or first_model_token_ms(self.spans, self.start)
+        if self.live_first_token_ms and seconds_saved(span.recording for span in self.spans):
+            # A replayed stream is in one piece, which hides how much of it a target waits for.
+            wait_ms = self.live_first_token_ms if self.yielded is None else None
         return TraceView(self.spans if steps else (), self.duration_ms, wait_ms)
 
     def is_altered_for(self, check: Evaluator) -> bool:
