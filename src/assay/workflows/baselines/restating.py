@@ -76,6 +76,11 @@ class Restatement:
         answer = _Answer(None if old is None else _bare(old), _bare(new), faithful, changed)
         self._answers[check][trial.case, trial.repeat] = answer
 
+    def confirms_pass(self, trial: Trial, check: str, new: Verdict) -> bool:
+        """Whether today's verdict is the recorded pass, which then stands whatever it read."""
+        old = trial.checks.get(self.sources[check] or "")
+        return new.status == "pass" and old is not None and _says(old) == _says(new)
+
     def tally(self) -> Tally:
         """The record's trials, planned and extra, with a column for each of today's checks."""
         record, recorded = self._record, self._record.tally

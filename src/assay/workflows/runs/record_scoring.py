@@ -220,13 +220,15 @@ class RecordScorer:
 
     def take_in(self, pending: _RecordedTrial, scored: Trial) -> None:
         assert pending.result is not None
+        confirms_pass = self.restatement.confirms_pass
         for name in pending.checks:
             verdict, check = scored.checks[name], self._checks[name]
             # One that reads nothing of the trial can only be describing the world as it is now.
             reads_trial = check.reads_output or check.reads_trace
             faithful = reads_trial and not pending.result.is_altered_for(check)
             faithful = faithful and not pending.case.masked
-            if faithful and name in self.changed and check.versioning != "complete":
+            is_edited_code = name in self.changed and check.versioning != "complete"
+            if faithful and is_edited_code and not confirms_pass(pending.recorded, name, verdict):
                 ended = self._record.experiment.finished_at or 0
                 faithful = not names_a_newer_file(pending.recorded.output, ended)
             edited = check.runs_case_checks and pending.case.case_hash != pending.recorded.case_hash
