@@ -43,7 +43,8 @@ def pytest_collection():
 def without_other_folders_tests(request):
     """A run takes each loaded test module for its project's code, and searches it for secrets."""
     own = request.module.__name__.rpartition(".")[0]
-    tests = [name for name in sys.modules if name.startswith("tests.") and ".test_" in name]
+    loaded = sys.modules.copy()  # Another test's thread may be importing.
+    tests = [name for name in loaded if name.startswith("tests.") and ".test_" in name]
     hidden = {name: sys.modules.pop(name) for name in tests if name.rpartition(".")[0] != own}
     yield
     sys.modules.update(hidden)

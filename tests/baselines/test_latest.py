@@ -195,3 +195,15 @@ def test_a_deleted_baseline_gives_way_to_what_is_left(app):
     shutil.rmtree(first.path)
     shutil.rmtree(".assay/scores")
     assert app.run(range(100)).comparison.baseline == second.run_id
+
+
+def test_small_falls_of_a_mean_score_do_not_add_up():
+    def helpful(output):
+        return output
+
+    def verdict(score):
+        cases = [{"id": f"c{n}", "input": n} for n in range(150)]
+        gate = Gate(baseline="latest", tolerance=0.03)
+        return Eval("e", lambda n: score, cases, [helpful], gate=gate).run_sync().gate.verdict
+
+    assert [verdict(score) for score in (0.95, 0.925, 0.9)] == ["pass", "pass", "regressed"]

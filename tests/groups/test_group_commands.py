@@ -106,3 +106,15 @@ def test_variants_run_on_workers(sandbox):
     sandbox.assay("run", "grid", "--dask", "local", "--out", "out")
     runs = sorted(sandbox.root.glob("out/*/experiment.json"))
     assert [read(sandbox, path)["summary"]["passed"] for path in runs] == [5, 4]
+
+
+def test_a_slice_that_broke_is_in_the_first_lines_of_the_summary(sandbox):
+    sandbox.cases([x | {"tags": ["es" if x["input"] < 4 else "en"]} for x in numbered(600)])
+    evals = EVALS.partition("bad =")[0].replace("input == miss", "input <= miss")
+    sandbox.write("evals.py", evals)
+    flags = ("run", "--all", "--baseline", "latest", "--tolerance", "0.03", "--out", "out")
+    assert "down" not in sandbox.assay(*flags).splitlines()[0]
+    sandbox.edit("evals.py", "miss=-1", "miss=3")
+    assert "good: tag:es down 100" in sandbox.assay(*flags).splitlines()[0]
+    title, summary = [line for line in sandbox.lines("out/report.md") if line[:1] not in "<"][:2]
+    assert "PASS" in title and "✅" not in title and "`tag:es` down 100" in summary

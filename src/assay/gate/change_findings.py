@@ -17,6 +17,7 @@ from assay.gate.wording import (
     size_of,
     subject,
 )
+from assay.stats.proportions import ALPHA
 
 _SLICES_SPELT_OUT = 3
 
@@ -38,6 +39,7 @@ def check_changes(
             caveat = "" if change.comparable else f" {change.caveat}"
             note = f"That is significant ({p_value(change.adjusted_p)})"
             note += "." if change.gated else ", though not gated."
+            note = note if change.adjusted_p < ALPHA else "That is all of its cases."
             yield Finding("pass", f"{_movement(target, change)} {note}{caveat}")
     for target, limit in limits.items():
         found = changes.get(target)

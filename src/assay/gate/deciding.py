@@ -15,6 +15,7 @@ from assay.stats.shares import Paired
 _MOST_CASES = 10_000_000
 _FEWEST_MOVED = ceil(log2(2 / ALPHA))
 """With fewer cases that moved, not even all of them falling would be significant."""
+_FEWEST_WIPED_OUT = 3
 _LARGE_DROP = 0.05
 """As a share of the scale."""
 _LARGE_RISE = 0.25
@@ -71,6 +72,13 @@ def is_alarming(change: MetricChange) -> bool:
     else:
         large = max(_LARGE_RISE * change.baseline, _NOTICEABLE_MS * (change.unit == "ms"))
     return change.adjusted_p < ALPHA and change.gain < -large
+
+
+def is_wiped_out(change: MetricChange) -> bool:
+    """Whether every case went from best to worst, which is news even where too few to test."""
+    low, high = change.scale or (0.0, 1.0)
+    fell_wholly = change.higher_is_better and change.gain <= low - high + ROUNDING
+    return fell_wholly and change.cases >= _FEWEST_WIPED_OUT
 
 
 def with_cases_needed(change: MetricChange, paired: Paired) -> MetricChange:

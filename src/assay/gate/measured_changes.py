@@ -11,7 +11,13 @@ from msgspec.structs import replace
 
 from assay.core.results import MetricChange
 from assay.core.tally import Tally
-from assay.gate.deciding import adjust_p_values, decide, is_alarming, with_cases_needed
+from assay.gate.deciding import (
+    adjust_p_values,
+    decide,
+    is_alarming,
+    is_wiped_out,
+    with_cases_needed,
+)
 from assay.gate.limits import Target
 from assay.gate.metrics import Metric, PassRate
 from assay.gate.rules import ExtraEvidence
@@ -67,7 +73,8 @@ def decide_changes(
         repeats = isinstance(found.metric, PassRate) and target.metric != "pass"
         if target.slice is not None:
             repeats = len(roster.slices.get(target.slice, ())) == len(roster)
-        flagged = verdict != "regressed" and not repeats and is_alarming(change)
+        stands_out = is_alarming(change) or (target.slice is not None and is_wiped_out(change))
+        flagged = verdict != "regressed" and not repeats and stands_out
         change = replace(change, gated=verdict is not None, verdict=verdict, flagged=flagged)
         if forecast and target.slice is None:
             change = with_cases_needed(change, found.paired)

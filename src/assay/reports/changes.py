@@ -50,7 +50,7 @@ def moved_slices(comparison: Comparison) -> tuple[list[Change], list[str]]:
         moved = [
             Change(metric, change, name)
             for metric, change in part.metrics.items()
-            if change.adjusted_p < ALPHA or is_blocking(change)
+            if change.adjusted_p < ALPHA or change.flagged or is_blocking(change)
         ]
         apart = [
             found

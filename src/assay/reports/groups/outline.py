@@ -14,8 +14,10 @@ from assay.reports import wording as say
 from assay.reports.blocks import TONES, Facts, Headline, Notes, Section, Table, Text, literal, more
 from assay.reports.differences import difference_headlines
 from assay.reports.groups.report import GroupReport, gate_of, severity
+from assay.reports.headline import alerts
 from assay.reports.report import Report
 
+_MOST_FLAGGED = 3
 PLACES: dict[Place, Text] = {
     "best": Text("best", "good"),
     "tied": Text("tied for best", "good"),
@@ -37,8 +39,16 @@ def group_headline(group: GroupReport) -> Headline:
         name, lead = counted(len(group.reports) + len(group.refusals), "run"), ""
     lines = [Text(note, "quiet") for note in group.notes]
     lines += [Text(f"To finish: `{command}`", "warning") for command in _resume_command(group)]
-    verdict = Text(group.gate.verdict.upper(), TONES[group.gate.verdict])
-    return Headline(verdict, name, lead + ", ".join(counts), Notes(lines), ())
+    flagged = [
+        f"{report.experiment.eval}: {', '.join(alert.text for alert in found)}"
+        for report in sorted(group.reports, key=severity, reverse=True)
+        if (found := alerts(report.experiment))
+    ]
+    shown = [*flagged[:_MOST_FLAGGED], *filter(None, [more(len(flagged), _MOST_FLAGGED, "run")])]
+    is_doubtful = group.gate.verdict == "pass" and bool(flagged)
+    tone = TONES["inconclusive" if is_doubtful else group.gate.verdict]
+    summary = "; ".join([lead + ", ".join(counts), *shown])
+    return Headline(Text(group.gate.verdict.upper(), tone), name, summary, Notes(lines), ())
 
 
 def _resume_command(group: GroupReport) -> Iterator[str]:

@@ -16,7 +16,12 @@ STEADY_RUNS = 5
 
 def gains(comparison: Comparison) -> dict[str, float]:
     """How much better each gated metric is. A loss is negative."""
-    return {name: _gain(change) for name, change in comparison.metrics.items() if change.gated}
+    return {name: _gain(x) for name, x in comparison.metrics.items() if _is_gated(x)}
+
+
+def _is_gated(change: MetricChange) -> bool:
+    """A mean score that fell within its tolerance has no verdict, and is gated all the same."""
+    return change.gated or change.tolerance is not None
 
 
 def _gain(change: MetricChange) -> float:
@@ -40,12 +45,7 @@ def lost_nothing(comparison: Comparison) -> bool:
 
 def gated_changes(comparison: Comparison) -> list[MetricChange]:
     parts = (comparison.metrics, *(part.metrics for part in comparison.slices.values()))
-    return [
-        change
-        for part in parts
-        for change in part.values()
-        if change.gated or change.tolerance is not None
-    ]
+    return [change for part in parts for change in part.values() if _is_gated(change)]
 
 
 def is_beyond_luck(comparison: Comparison) -> bool:

@@ -95,7 +95,7 @@ def _object_to_build(layout: Layout, name: str) -> None:
 def may_be_built(file: str, source: str) -> str:
     return (
         f"The old code read {file}, which may have been built from this branch's {source}. Have "
-        "the application delete it and build it as it starts, or commit it. If nothing in the "
+        "the application delete it and build it as it starts. If nothing in the "
         "repository goes into it, list it or its folder in assay.toml's shared_files."
     )
 
