@@ -136,6 +136,44 @@ def test_cases_that_the_systems_code_drops_are_lost_evidence(sandbox, how, store
     sandbox.run(*FLAGS, "--tolerance", 0.7)
 
 
+PRICES = """
+PROMPT = "Price of"
+def money(cents):
+    return f"${cents / 100:.2f}"
+def answer(question):
+    return "That costs " + money(int(question.split()[-1]))
+"""
+PRICED = """
+from app import PROMPT, money
+from assay import Eval, Gate, contains
+cases = [{"id": f"c{n}", "input": f"{PROMPT} {n}", "expected": money(n)} for n in range(101, 200)]
+e = Eval("e", "app:answer", cases, [contains()], gate=Gate(tolerance=0.03))
+"""
+
+
+@pytest.mark.parametrize(
+    ("evals", "stored"),
+    [(PRICED, False), (PRICED, True), (PRICED.replace('"id": f"c{n}", ', ""), False)],
+    ids=["ids", "stored", "no ids"],
+)
+def test_expected_values_that_the_systems_code_changes_are_lost_evidence(sandbox, evals, stored):
+    start(sandbox, evals, stored, PRICES)
+    sandbox.edit("app.py", "cents / 100", "cents // 100")
+    said = "expected of 99 cases changed with the application's code"
+    assert said in reasons(sandbox.run(*FLAGS, exit=2))
+    sandbox.edit("app.py", "Price of", "Cost of")
+    assert said in reasons(sandbox.run(*FLAGS, exit=2))
+    sandbox.edit("app.py", "cents // 100", "cents * 0.01")
+    sandbox.run(*FLAGS)
+
+
+def test_expected_values_may_change_with_the_evals_own_file(sandbox):
+    start(sandbox, PRICED, app=PRICES)
+    sandbox.edit("app.py", "${cents", "USD {cents")
+    sandbox.edit("evals.py", "money(n)", 'f"USD {n / 100:.2f}"')
+    sandbox.run(*FLAGS)
+
+
 def test_cases_that_are_removed_on_purpose_are_only_listed(sandbox):
     start(sandbox, EVALS)
     sandbox.edit("evals.py", "range(150)", "range(130)")

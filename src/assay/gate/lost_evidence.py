@@ -6,6 +6,7 @@ from math import isfinite
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from assay.core.policy import Gate
 from assay.core.results import ROUNDING, MetricChange
@@ -28,6 +29,7 @@ class _Losses(Struct, frozen=True):
     skipped: Values
     edited: Values
     unanswered: Values
+    relabelled: Values
 
 
 def check_lost_evidence(
@@ -60,8 +62,8 @@ def check_lost_evidence(
         inside = np.zeros(len(roster), bool)
         inside[slice(None) if target.slice is None else roster.slices.get(target.slice, [])] = True
         after, whole = losses_of(metric)
-        losses = _Losses(whole.skipped * inside, whole.edited * inside, whole.unanswered * inside)
-        lost = losses.skipped + losses.edited + losses.unanswered
+        losses = _Losses(*(each * inside for each in astuple(whole)))
+        lost = np.sum(astuple(losses), axis=0)
         vanished = finder.vanished(metric, target.slice)
         if not (lost.any() or any(vanished.values())):
             continue
@@ -108,7 +110,14 @@ class _LossFinder:
         arrived, departed = self._predecessors.arrived, self._predecessors.departed
         edited += _shortfalls(after, arrived, old[departed])
         unanswered = _shortfalls(after, self._unanswered, old)
-        return after, _Losses(self._skipped(metric, before, after), edited, unanswered)
+        # These met another test than the baseline did, so all that they had is at stake.
+        moved = np.zeros(len(after), bool)
+        moved[[self._now.roster.positions[id] for id in self._comparer.baseline.relabelled]] = True
+        stakes = np.where(self._edited, before - metric.bounds[0], np.nan)
+        others = (self._skipped(metric, before, after), edited, unanswered)
+        relabelled = np.nan_to_num(stakes, nan=metric.span) * moved
+        skipped, edited, unanswered = (each * ~moved for each in others)
+        return after, _Losses(skipped, edited, unanswered, relabelled)
 
     def vanished(self, metric: Metric, part: str | None) -> dict[str, float]:
         """What each vanished case had to lose: all, if the baseline has no result for it."""
@@ -205,6 +214,13 @@ def _finding(
             losses.unanswered,
             "The baseline errored on {} that now do worse than its others did",
             "Use a baseline with fewer errors.",
+        ),
+        (
+            losses.relabelled,
+            "What is expected of {} changed with the application's code, though no file of the "
+            "eval's own has changed",
+            "Write the expected values in the eval, without the application's code. To change "
+            "them on purpose, also edit the module that defines the eval.",
         ),
     )
     causes, fixes = [], []

@@ -45,6 +45,8 @@ class Baseline(Struct, frozen=True):
     """The ids of those that the merge-base has, and that neither side ran."""
     vanished: Collection[str] = ()
     """The ids of its cases, run or not, that the system's code took out of the eval."""
+    relabelled: Collection[str] = ()
+    """The ids of the candidate's cases in which the system's code changed what is expected."""
 
 
 class ExtraEvidence(Struct, frozen=True):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from assay.core.cases import has_hashed_id, without_checks
+from assay.core.cases import Case, case_hash, has_hashed_id, without_checks
 from assay.core.experiments import Fingerprint
 from assay.core.git import git_text
 from assay.core.importing import files_used_by_imports
@@ -30,6 +30,11 @@ from assay.workflows.project.loading import LoadedEval
 
 _OWN_MODEL = "Give the judge a model of its own, and change that in a change of its own."
 _OWN_COPY = "Give the check a copy of its own, or a new {} if it is meant to change."
+
+
+def _label(case: Case) -> str:
+    """A hash of what the case expects, whatever its input."""
+    return case_hash(None, case.expected, case.trajectory)
 
 
 class MovedEval:
@@ -62,6 +67,30 @@ class MovedEval:
         arrived = set(roster.ids).difference(old.ids).union(baseline.borrowed)
         absent.difference_update([*filter(has_hashed_id, gone)][: sum(map(has_hashed_id, arrived))])
         return [id for id in gone if id in absent]
+
+    def relabelled_cases(self, roster: Roster, run: Record) -> list[str]:
+        """The run's cases that expect something else, unless one of the eval's own files changed.
+
+        Both sides' cases are read from their records, where they have the same form.
+        """
+        if self._record.roster.hashes == roster.hashes and not (self._own and self._own.borrowed):
+            return []
+        old, borrowed = self._record.roster, set(self._own.borrowed if self._own else ())
+        hashes = zip(old.ids, old.hashes, strict=True)
+        contents = {without_checks(hash) for id, hash in hashes if id not in borrowed}
+        is_built = self._loaded.eval.dataset.in_memory
+        if not is_built or contents.issuperset(map(without_checks, roster.hashes)):
+            return []
+        if not self._changed or self._is_eval_edited:
+            return []
+        before = {x.id: _label(x) for x in self._record.cases() if x.id not in borrowed}
+        now = {x.id: _label(x) for x in run.cases() if without_checks(x.case_hash) not in contents}
+        # A case that has no id gets another with its input, so only its label can trace it.
+        gone = [x for id, x in before.items() if has_hashed_id(id) and id not in roster.positions]
+        known = set(gone)
+        arrived = [id for id in now if has_hashed_id(id) and id not in before]
+        untraced = [id for id in arrived if now[id] not in known][: len(gone)]
+        return [id for id, label in now.items() if before.get(id, label) != label] + untraced
 
     def doubts_of_checks(
         self, trials: Callable[[], Iterable[Trial]], inputs: Inputs

@@ -252,12 +252,14 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
             "target is the baseline."
         )
     moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
+    recorded = Record(run.context.catalog.folder(mine.eval, mine.run_id))
     if is_git_reference(mine.rules.baseline):
         vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
-        run.chosen = replace(run.chosen, baseline=replace(baseline, vanished=vanished))
-    trials = Record(run.context.catalog.folder(mine.eval, mine.run_id)).trials
+        relabelled = moved.relabelled_cases(run.tally.roster, recorded)
+        baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
+        run.chosen = replace(run.chosen, baseline=baseline)
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
-    run.doubt_baseline(moved.doubts_of_checks(trials, inputs))
+    run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
 
 
 def _has_opaque_user(loaded: LoadedEval) -> bool:
