@@ -191,6 +191,26 @@ def test_a_renamed_eval_is_compared_with_its_old_target(sandbox):
     assert sandbox.run(*FLAGS, name="renamed")["gate"]["verdict"] == "pass"
 
 
+@stored_or_not
+def test_an_eval_that_is_no_longer_found_is_named_beside_the_verdict(sandbox, stored):
+    other = 'f = Eval("routing", "app:answer", cases[:140], [exact()], gate=e.gate)\n'
+    start(sandbox, EVALS + other)
+    if stored:
+        sandbox.assay("run", "--all", "--baseline", "main")
+
+    def headline(*names):
+        sandbox.assay("run", *(names or ["--all"]), *FLAGS, "--out", "out")
+        return " ".join((sandbox.root / "out/report.md").read_text().split("\n\n")[:2])
+
+    sandbox.edit("app.py", "split()", "splitlines()")
+    assert "no longer found" not in headline()
+    sandbox.edit("evals.py", "f = Eval", "def build():\n    return Eval")
+    assert "no longer found: 'routing'" in headline()
+    assert "no longer found" not in headline("e", "e")
+    sandbox.write("evals.py", EVALS + other.replace("routing", "renamed"))
+    assert "no longer found" not in headline()
+
+
 def test_an_added_eval_is_compared_with_its_own_target(sandbox):
     start(sandbox, EVALS)
     sandbox.write("evals.py", EVALS + 'f = Eval("f", "app:fast", cases, [exact()], gate=e.gate)')

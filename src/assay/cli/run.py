@@ -113,7 +113,7 @@ def run(
         evals, refused = choose_evals(project, names)
         with interruptible() as interrupt:
             options = _options(flags, evals) | {"interrupt": interrupt}
-            group = run_sync(run_group(evals, options, refused))
+            group = run_sync(run_group(evals, options, refused, is_all=all_evals))
         _end_group(group, formats, out)
     eval = project.find(names[0] if names else None)
     with interruptible() as interrupt:

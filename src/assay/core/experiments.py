@@ -122,6 +122,8 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """For its checks that use the system's code, versions that cover their globals' values."""
     former_name: str | None = None
     """Its name, where the branch has renamed it."""
+    evals: tuple[str, ...] = ()
+    """The names of all the merge-base's evals."""
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

@@ -144,4 +144,5 @@ def _as_json(group: GroupReport) -> dict[str, object]:
             for ranking in group.rankings
         ],
         "refusals": group.refusals,
+        "missing": group.missing,
     }

@@ -45,7 +45,10 @@ def group_headline(group: GroupReport) -> Headline:
         if (found := alerts(report.experiment))
     ]
     shown = [*flagged[:_MOST_FLAGGED], *filter(None, [more(len(flagged), _MOST_FLAGGED, "run")])]
-    is_doubtful = group.gate.verdict == "pass" and bool(flagged)
+    if group.missing:
+        gone = counted(len(group.missing), "eval")
+        shown.insert(0, f"{gone} of the merge-base no longer found: {listed(group.missing)}")
+    is_doubtful = group.gate.verdict == "pass" and bool(shown)
     tone = TONES["inconclusive" if is_doubtful else group.gate.verdict]
     summary = "; ".join([lead + ", ".join(counts), *shown])
     return Headline(Text(group.gate.verdict.upper(), tone), name, summary, Notes(lines), ())

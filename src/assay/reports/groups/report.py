@@ -16,6 +16,7 @@ class GroupReport:
     rankings: Sequence[Ranking] = ()
     refusals: Sequence[Refusal] = ()
     notes: Sequence[str] = ()
+    missing: Sequence[str] = ()
 
     @cached_property
     def gate(self) -> GateResult:

@@ -30,11 +30,13 @@ class Group:
         self.refusals = list(refusals)
         """What could not be run, and why."""
         self.notes: list[str] = []
+        self.missing: list[str] = []
+        """The merge-base's evals that a run of every eval did not find."""
 
     @cached_property
     def report(self) -> GroupReport:
         reports = [run.report for run in self.runs]
-        return GroupReport(reports, self.rankings, self.refusals, self.notes)
+        return GroupReport(reports, self.rankings, self.refusals, self.notes, self.missing)
 
     @property
     def gate(self) -> GateResult:

@@ -7,6 +7,7 @@ from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
+from assay.workflows.groups.missing import missing_evals
 from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
@@ -18,14 +19,26 @@ from assay.workflows.runs.running import context_for, run_in, store_setting
 
 
 async def run_group(
-    evals: Sequence[EvalDefinition], options: RunOptions, refused: Sequence[Refusal] = ()
+    evals: Sequence[EvalDefinition],
+    options: RunOptions,
+    refused: Sequence[Refusal] = (),
+    *,
+    is_all: bool = False,
 ) -> Group:
-    """An eval that cannot be run is in the result's `refusals`, and the others are run."""
+    """An eval that cannot be run is in the result's `refusals`, and the others are run.
+
+    `is_all` says that these are all the project's evals, so that any other has gone missing.
+    """
     options = checked_options(options)
     async with context_for(None, options) as context:
         plan = GroupPlan(context.catalog, evals, options)
         with plan.saved():
             group = await _run_each(context, plan, evals, options)
+        if is_all:
+            try:
+                group.missing = missing_evals(context.catalog, [x.name for x in evals], group.runs)
+            except AssayError as error:
+                group.notes.append(f"Whether an eval of the merge-base is gone is unknown. {error}")
     group.refusals[:0] = refused
     if not group.runs and all(one.exit_code == UsageError.exit_code for one in group.refusals):
         plan.discard()

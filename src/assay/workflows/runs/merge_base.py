@@ -88,6 +88,7 @@ class OldSystem:
             unrun=self.cases.unrun,
             check_values=self.own.check_values,
             former_name=None if self.own.name == experiment.eval else self.own.name,
+            evals=self.own.evals,
         )
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()

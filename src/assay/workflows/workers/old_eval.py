@@ -56,6 +56,8 @@ class OldEval(Struct):
     """Each check's version."""
     check_values: dict[str, str] = {}
     name: str | None = None
+    evals: tuple[str, ...] = ()
+    """The names of all the evals there, even if this one is not among them."""
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 
@@ -87,10 +89,10 @@ class OldEval(Struct):
 
 
 def read_old_eval(
-    eval: EvalDefinition | None, branch: BranchEval, layout: Layout
+    eval: EvalDefinition | None, evals: tuple[str, ...], branch: BranchEval, layout: Layout
 ) -> dict[str, Evaluator]:
     """In the old process, save an `OldEval`. Gives the checks that it is to run itself."""
-    found, own = OldEval(), {}
+    found, own = OldEval(evals=evals), {}
     if eval is not None:
         found.name = eval.name
         kinds: frozenset[str] = frozenset()

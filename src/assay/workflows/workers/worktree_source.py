@@ -61,32 +61,39 @@ class WorktreeSource(Struct, frozen=True):
             _require_old, layout, imports, variables, OutputClasses(layout), _BuildWatch(layout)
         )
         with use_project(load_project(Path.cwd())) as project:
-            eval, is_its_own = self._old_eval(project, layout)
+            evals = self._old_evals(project, layout)
+            eval, is_its_own = self._old_eval(evals, layout)
             target = load_target(eval.graph, project.root, eval.arguments)
             system, remotes = inspect_target(project, target, eval.files, eval.version)
             _require_from_worktree(eval.graph, target, remotes, imports)
-            own_checks = read_old_eval(eval if is_its_own else None, self.branch, layout)
+            names = tuple(name for name, one in (evals or {}).items() if not one.variant)
+            own_checks = read_old_eval(eval if is_its_own else None, names, self.branch, layout)
             check(None)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
         setup = replace(assignment.limits, target=target)
         return LoadedCode(project, setup, system, check, lambda: layout.seconds_spent, own_checks)
 
-    def _old_eval(self, project: Project, layout: Layout) -> tuple[EvalDefinition, bool]:
-        """With whether the merge-base defines it, and not only its target."""
-        problem = f"It has no eval named {self.eval!r}."
+    def _old_evals(self, project: Project, layout: Layout) -> dict[str, EvalDefinition] | None:
+        """The merge-base's evals and variants, or None if its settings lead to none."""
         with layout.looking():  # An evals.py that is new and untracked is no local setting.
             has_evals = project.settings.evals != "evals" or any(
                 (project.root / name).exists() for name in ("evals.py", "evals")
             )
-        evals: dict[str, EvalDefinition] = {}
         try:
-            evals = load_evals(project, self.eval) if has_evals else {}
-            if (eval := evals.get(self.eval)) is not None and not eval.grid:
-                return eval, True
+            return load_evals(project, self.eval) if has_evals else {}
         except ConfigError as error:
             if error.__cause__ is not None:
                 raise  # Its evals are there, and cannot be imported.
-            problem = "It has no evals."
+            return None
+
+    def _old_eval(
+        self, evals: dict[str, EvalDefinition] | None, layout: Layout
+    ) -> tuple[EvalDefinition, bool]:
+        """With whether the merge-base defines it, and not only its target."""
+        problem = "It has no evals." if evals is None else f"It has no eval named {self.eval!r}."
+        evals = evals or {}
+        if (eval := evals.get(self.eval)) is not None and not eval.grid:
+            return eval, True
         if self.has_arguments:
             raise BaselineError(
                 f"It has no variant {self.eval!r}, and giving it this branch's values would "
