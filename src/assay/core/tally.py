@@ -53,8 +53,8 @@ class Columns:
         """By check, the class that each trial predicted."""
         self.amounts: dict[str, array[float]] = {}
         """By metric. NaN where a trial left no trace, and infinite where the amount is unknown."""
-        self.replayed_ms: dict[str, dict[int, float]] = {}
-        """By metric and row, the time that a trial with replayed calls would have taken live."""
+        self.replayed_ms: dict[str, array[float]] = {}
+        """By metric, the time that each planned trial with replayed calls would have taken live."""
         self.called_models = False
         self.missed_calls: str | None = None
         """Why some trial may have made model calls that its trace lacks."""
@@ -90,6 +90,12 @@ class Columns:
             if "first_token_ms" not in self.amounts:
                 self.amounts["first_token_ms"] = self._blank()
             self.amounts["first_token_ms"][row] = wait_ms
+
+    def _note_time_if_live(self, metric: str, row: int, ms: float | None) -> None:
+        if ms is not None:
+            if metric not in self.replayed_ms:
+                self.replayed_ms[metric] = self._blank()
+            self.replayed_ms[metric][row] = ms
 
     def _note_replayed(self, row: int, trial: Trial) -> None:
         parts = [trial.usage, *(verdict.usage for verdict in trial.checks.values())]
@@ -222,9 +228,9 @@ class Tally(Columns):
             columns._note_usage(row, trial)
             if trial.usage is not None and trial.usage.replayed:
                 columns.durations_ms[row] = UNTIMED
-                columns.replayed_ms.setdefault("latency_ms", {})[row] = trial.duration_ms
-                if wait_ms := trial.live_first_token_ms:
-                    columns.replayed_ms.setdefault("first_token_ms", {})[row] = wait_ms
+                if not trial.extra:
+                    self._note_time_if_live("latency_ms", row, trial.duration_ms)
+                    self._note_time_if_live("first_token_ms", row, trial.live_first_token_ms)
                 columns._note_replayed(row, trial)
             else:
                 columns._note_first_token(row, first_model_token_ms(trial.spans, trial.start))

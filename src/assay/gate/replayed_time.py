@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterator, Mapping
 from copy import copy
-from math import nan
+from math import isnan, nan
 from typing import TYPE_CHECKING
 
 from assay.core.policy import Gate
@@ -49,6 +49,7 @@ def _as_if_live(tally: Tally) -> Tally:
         if name != "latency_ms":
             blank = array("d", [nan]) * tally.planned
             column = live.amounts[name] = copy(tally.amounts.get(name, blank))
-        for row, ms in times.items():
-            column[row] = ms
+        for row, ms in enumerate(times):
+            if not isnan(ms):
+                column[row] = ms
     return live
