@@ -384,16 +384,7 @@ def test_a_test_session_refuses_a_check_that_was_loosened_from_outside(sandbox):
     def session(in_variable, in_file, broken, *flags):
         sandbox.write("limit.txt", str(in_file))
         return subprocess.run(
-            [
-                *sandbox.interpreter(),
-                "-m",
-                "pytest",
-                "-q",
-                "-p",
-                "assay.pytest_plugin",
-                "--tb=no",
-                *flags,
-            ],
+            sandbox.pytest_command(*flags),
             cwd=sandbox.root,
             env=sandbox.env | {"LIMIT": str(in_variable), "BROKEN": str(broken)},
             capture_output=True,

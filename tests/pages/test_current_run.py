@@ -33,7 +33,7 @@ def test_the_full_run_stays_current_in_the_terminal_the_reports_and_the_pages(tm
 
 
 def test_a_newer_run_in_a_shared_store_is_not_current_in_the_pages_alone(sandbox):
-    sandbox.write("evals.py", EVALS.replace("gate=", 'scores={"path": "../shared"}, gate='))
+    sandbox.write("evals.py", EVALS.replace("gate=", 'scores={"path": "../team"}, gate='))
     mine = sandbox.run(exit=1)["run_id"]
     theirs = sandbox.run(exit=1)["run_id"]
     shutil.rmtree(sandbox.records()[-1])

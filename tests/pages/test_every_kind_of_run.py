@@ -219,15 +219,7 @@ def test_every_view_agrees_on_the_current_run_the_verdict_and_the_counts(sandbox
         variants = story.after("run", "v", exit=1)
         assert sorted(story.current(f"v--{style}") for style in ("plain", "odd")) == variants
 
-        session = [
-            *sandbox.interpreter(),
-            "-m",
-            "pytest",
-            "-q",
-            "-p",
-            "assay.pytest_plugin",
-            "--tb=no",
-        ]
+        session = sandbox.pytest_command()
         printed = subprocess.run(session, env=sandbox.env, capture_output=True, text=True).stdout
         [tests] = story.new_runs()
         assert told(re.search(r"^[A-Z]+  .*", printed, re.MULTILINE)[0]) == story.agreed(tests)

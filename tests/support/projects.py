@@ -54,6 +54,10 @@ class Sandbox:
         will_do = forked and self.may_fork and self.python == sys.executable
         return forked.command if will_do else [self.python]
 
+    def pytest_command(self, *flags):
+        plugin = ("-p", "assay.pytest_plugin")
+        return [*self.interpreter(), "-m", "pytest", "-q", *plugin, "--tb=no", *flags]
+
     def start(self, *arguments, forked=None, **options):
         """By default in a new interpreter, which may be sent any signal."""
         return subprocess.Popen(

@@ -75,10 +75,9 @@ def as_baseline(record: Record, roster: Roster, dataset: Dataset | None) -> Base
         archived,
         unselected,
         run.doubts,
-        {},
-        tuple(edited),
-        borrowed,
-        unrun,
+        edited=tuple(edited),
+        borrowed=borrowed,
+        unrun=unrun,
     )
 
 

@@ -10,13 +10,11 @@ from urllib.parse import urlsplit
 
 from assay.config import Project
 from assay.core.git import GitError, git_text
-from assay.core.sources import is_project_file
+from assay.core.sources import is_project_file, project_modules
 from assay.workflows.project.tree import has_modelfile
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
 from assay.workflows.workers.watch.listeners import listening_sockets, open_files
-from assay.workflows.workers.watch.servers import OLLAMA_PORT, require_no_application
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+from assay.workflows.workers.watch.servers import LOCAL_HOSTS, OLLAMA_PORT, require_no_application
 
 
 def live_servers(
@@ -33,7 +31,7 @@ def live_servers(
 
 def outside_servers(project: Project, endpoints: Iterable[str]) -> tuple[str, ...]:
     """Those on this machine that are up, and none of the project's."""
-    local = [url for url in endpoints if urlsplit(url).hostname in _LOOPBACK]
+    local = [url for url in endpoints if urlsplit(url).hostname in LOCAL_HOSTS]
     own = _own_servers(project, local) if local else []
     return tuple(sorted({urlsplit(url).netloc for url in local}.difference(own)))
 
@@ -68,12 +66,11 @@ def _own_servers(project: Project, endpoints: Collection[str]) -> list[str]:
 def _is_served_here(url: str, repository: Path, shared: Iterable[str]) -> bool:
     """Whether this very process listens there, with code of the project loaded."""
     parts = urlsplit(url)
-    names = {name for host in _LOOPBACK for name in (host, f"{host}:{parts.port}")}
-    if parts.hostname not in _LOOPBACK or not names.isdisjoint(shared):
+    names = {name for host in LOCAL_HOSTS for name in (host, f"{host}:{parts.port}")}
+    if parts.hostname not in LOCAL_HOSTS or not names.isdisjoint(shared):
         return False
-    modules = (getattr(module, "__dict__", {}) for module in sys.modules.copy().values())
-    files = (file for scope in modules if isinstance(file := scope.get("__file__"), str))
+    files = (scope.get("__file__") for _, scope in project_modules())
     sockets = {name for name, port in listening_sockets() if port == parts.port}
     return not sockets.isdisjoint(open_files(Path("/proc/self"))) and any(
-        is_project_file(file) and Path(file).is_relative_to(repository) for file in files
+        file and is_project_file(file) and Path(file).is_relative_to(repository) for file in files
     )

@@ -27,9 +27,9 @@ def changed_variables(
     def is_used(name: str) -> bool:
         return name in asked or is_named(name)
 
-    own = {name for name in variables if name in asked_by_project or is_named(name)}
+    values = {name: os.fsencode(value) for name, value in variables.items()}
+    own = {name for name in values if name in asked_by_project or is_named(name)}
     for change in unread:
-        values = {name: _value(variables, name) for name in own}
         names = {name for name in own if values[name].strip() == change.new.strip() != b""}
         if change.name.endswith(_PROSE):
             added = removed = {}
@@ -38,7 +38,7 @@ def changed_variables(
             added, removed = map(_assignments, (change.added_lines, change.removed_lines))
         for name in filter(is_used, added.keys() | removed.keys()):
             if name in variables:
-                value = _value(variables, name)
+                value = values[name]
                 now, then = added.get(name, []), removed.get(name, [])
                 is_expanded = any(b"$" in text for text in now) and bool(then)
                 is_changed = (is_expanded or _holds(now, value)) and not _holds(then, value)
@@ -64,7 +64,3 @@ def _assignments(lines: Collection[bytes]) -> dict[str, list[bytes]]:
 def _holds(assigned: list[bytes], value: bytes) -> bool:
     whole = re.compile(rb"""[\s"']*%b(?![\w.-])""" % re.escape(value))
     return any(whole.match(text) for text in assigned)
-
-
-def _value(variables: Mapping[str, str], name: str) -> bytes:
-    return os.fsencode(variables.get(name, ""))

@@ -31,7 +31,7 @@ _MODEL_PATH = re.compile(
     r"|/models/[^/]+:\w+|/model/[^/]+/(converse|invoke)[\w-]*)$"
 )
 _MODEL_CLIENT = re.compile(rb"(?i)\r\n(user-agent: \w*openai/|anthropic-version:)")
-_LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 def watch_servers(layout: Layout) -> None:
@@ -134,7 +134,7 @@ def require_no_application(layout: Layout, url: str, *, is_model: bool = False) 
         "Have the application start that server itself, on a free port. If it is the same for "
         f'both sides, add shared_services = ["{server}"] to assay.toml.'
     )
-    if host in _LOCAL_HOSTS:
+    if host in LOCAL_HOSTS:
         listener = listener_at(layout, port or (443 if url.startswith("https:") else 80))
         if listener.file:
             raise layout.refuse(
@@ -172,9 +172,9 @@ def _require_model(layout: Layout, method: str, target: str, head: bytes) -> Non
 
 def _is_known(layout: Layout, host: str, port: int | None, *, is_model: bool = False) -> bool:
     with layout.looking():
-        if (port is None or host in _LOCAL_HOSTS) and _marker(layout, port or host).exists():
+        if (port is None or host in LOCAL_HOSTS) and _marker(layout, port or host).exists():
             return True
-    hosts = _LOCAL_HOSTS if host in _LOCAL_HOSTS else (host,)
+    hosts = LOCAL_HOSTS if host in LOCAL_HOSTS else (host,)
     spellings = (spelling for alias in hosts for spelling in (alias, f"{alias}:{port}"))
     listed = layout.shared_services.intersection(spellings)
     if listed and not is_model:
