@@ -80,12 +80,10 @@ async def _open(stack: AsyncExitStack, context: RunContext, member: Member) -> O
 
 
 async def _record(opened: OpenEval) -> Run:
-    run = opened.run
     try:
         return await opened.record()
     finally:
-        if run.race and run.experiment.variant and run.tally.completed < run.tally.planned:
-            run.race.withdraw(run.experiment.variant.name)
+        opened.run.leave_race()
 
 
 def _start_race(opened: Sequence[OpenEval]) -> None:

@@ -141,6 +141,11 @@ class OpenRun:
             doubts = tuple(dict.fromkeys((*baseline.doubts, *reasons)))
             self.chosen = replace(self.chosen, baseline=replace(baseline, doubts=doubts))
 
+    def leave_race(self) -> None:
+        """Its siblings no longer wait for the trials that it has not run."""
+        if self.race and self.experiment.variant and self.tally.completed < self.tally.planned:
+            self.race.withdraw(self.experiment.variant.name)
+
     def note_baseline_usage(self, used: Usage) -> None:
         total = self.experiment.baseline_usage + used
         self.experiment = replace(self.experiment, baseline_usage=total)

@@ -120,6 +120,8 @@ class OpenEval:
         run, loaded = self.run, self.loaded
         async with run.recording():
             await run.run_plan()
+            if run.cut_short:
+                run.leave_race()  # Its siblings would run on while it is being concluded.
             leftovers = list(doubts_of_leftovers(run))
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
