@@ -10,6 +10,7 @@ import click
 
 from assay.core.arguments import naming_flags
 from assay.core.errors import AssayError
+from assay.core.lazy import collector_paused
 from assay.core.version import __version__
 
 # Name: (module, summary). A module is imported only when its command is used.
@@ -47,7 +48,8 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = COMMANDS[cmd_name][0]
-        command: click.Command = getattr(import_module(f"assay.cli.{module}"), module)
+        with collector_paused():
+            command: click.Command = getattr(import_module(f"assay.cli.{module}"), module)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -128,6 +130,10 @@ def _guard_process(*, is_run: bool) -> None:
 
     gc.freeze()  # Or the collector would make the child copy every page that it shares.
     supervise("A run that had begun can be continued with --resume." if is_run else "")
+    if is_run:
+        with collector_paused():
+            import_module("assay.workflows.runs.running")
+            gc.freeze()  # No collection, not even that at exit, need look at Assay's own code.
     from assay.core.redaction import mask_stream, register_environment_secrets
 
     register_environment_secrets()

@@ -7,31 +7,33 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from assay.core.lazy import late_pattern
+
 # Shorter values are placeholders such as "mock"; masking those would damage ordinary text.
 MIN_SECRET_LENGTH = 8
 
-_CREDENTIAL_NAME = re.compile(
+_CREDENTIAL_NAME = late_pattern(
     r"(?:passw(?:or)?d|passphrase|secret|credential|authorization|api_?key"
     r"|(?:secret|access|private)_key|(?:access|auth|bearer|refresh)_token)s?(?:_?\d+)?$"
 )
 # Such a name holds data as often as a credential, as PARTITION_KEY and STOP_TOKEN do.
-_AMBIGUOUS_NAME = re.compile(
+_AMBIGUOUS_NAME = late_pattern(
     r"(?:^|_)(?:(?:api)?key|token|secret|pass(?:word)?|auth|cookie)s?(?:$|[_\d])"
 )
-_PUBLIC_NAME = re.compile(r"(?:^|_)(?:id|uuid|sha|hash|digest|commit)s?$|(?:name|version|model)$")
+_PUBLIC_NAME = late_pattern(r"(?:^|_)(?:id|uuid|sha|hash|digest|commit)s?$|(?:name|version|model)$")
 
-_PLACEHOLDER = re.compile(r"[a-z_]{,11}|<.*>|\[.*\]|\$?\{.*\}")
+_PLACEHOLDER = late_pattern(r"[a-z_]{,11}|<.*>|\[.*\]|\$?\{.*\}")
 _WORD = r"(?:(?:[A-Z]?[a-z]++)(?:[A-Z][a-z]++)*+|[A-Z]++)\d{,4}+|\d{1,8}+"
-_WORDS = re.compile(rf"[\W_]*+(?:(?:{_WORD})(?:[\W_]++|$))*+")
-_UNBROKEN = re.compile(r"[A-Za-z0-9]{10,}")
-_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_WORDS = late_pattern(rf"[\W_]*+(?:(?:{_WORD})(?:[\W_]++|$))*+")
+_UNBROKEN = late_pattern(r"[A-Za-z0-9]{10,}")
+_SYLLABLE = late_pattern(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 # Six consonants in a row, or digits that break into letters three times.
-_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|(?:\d[A-Za-z]++\d*){2}\d[A-Za-z]")
-_TOKEN = re.compile(r"[\w+/.~-]{16,}={,2}", re.ASCII)
-_LIST_ITEM = re.compile(r"[^\s,;\"'\[\]]+")
-_URL = re.compile(r"[\w+.:-]{1,40}://(?:([^/\s:@]*):([^/\s]+)@)?(\S*)")
-_AUTHORIZATION = re.compile(r"(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE)
-_SETTING = re.compile(r"(?<![\w-])([\w-]++)(?:=|\": ?)[\"']?((?:Bearer |Basic )?[^\s,;&\"')]+)")
+_UNSPEAKABLE = late_pattern(r"[b-df-hj-np-tv-xz]{6}|(?:\d[A-Za-z]++\d*){2}\d[A-Za-z]")
+_TOKEN = late_pattern(r"[\w+/.~-]{16,}={,2}", re.ASCII)
+_LIST_ITEM = late_pattern(r"[^\s,;\"'\[\]]+")
+_URL = late_pattern(r"[\w+.:-]{1,40}://(?:([^/\s:@]*):([^/\s]+)@)?(\S*)")
+_AUTHORIZATION = late_pattern(r"(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE)
+_SETTING = late_pattern(r"(?<![\w-])([\w-]++)(?:=|\": ?)[\"']?((?:Bearer |Basic )?[^\s,;&\"')]+)")
 LONGEST_SETTING = 16_384
 
 

@@ -12,11 +12,12 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from assay.core.credentials import LONGEST_SETTING, MIN_SECRET_LENGTH, credentials_in
+from assay.core.lazy import late_pattern
 from assay.core.sources import is_project_file, project_modules
 
 _DEPTH = 3
 _MOST_ENTRIES = 200  # More than this is data, and not settings.
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = late_pattern(
     r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(\S*))""", re.MULTILINE
 )
 _HOLD_NOTHING = frozenset({ModuleType, BuiltinFunctionType, int, float, bool, bytes, type(None)})

@@ -21,6 +21,7 @@ from assay.core.attachments import (
     signed_type,
 )
 from assay.core.jsonform import encode
+from assay.core.lazy import late_pattern
 from assay.core.redaction import holds_secret
 
 LARGE = 2**18
@@ -28,9 +29,9 @@ LARGE = 2**18
 
 _TYPE = r"[\w.+-]{1,60}/[\w.+-]{1,120}(?:;[\w.+-]{1,40}=[\w.+-]{1,80}){0,4}"
 _BASE64 = r"(?=[A-Za-z0-9+/]{40})(?:[A-Za-z0-9+/]{76}\r?\n)*+[A-Za-z0-9+/]*+={0,2}"
-_DATA_URL = re.compile(rf"data:({_TYPE});base64,({_BASE64})", re.ASCII)
-_BARE = re.compile(rf"{_BASE64}\s*")
-_POINTER = re.compile(rf"(data|base64):({_TYPE});sha256,([0-9a-f]{{64}})", re.ASCII)
+_DATA_URL = late_pattern(rf"data:({_TYPE});base64,({_BASE64})", re.ASCII)
+_BARE = late_pattern(rf"{_BASE64}\s*")
+_POINTER = late_pattern(rf"(data|base64):({_TYPE});sha256,([0-9a-f]{{64}})", re.ASCII)
 # How PNG, JPEG, GIF, RIFF and PDF files start in base64.
 _OPENINGS = ("iVBORw0K", "/9j/", "R0lGOD", "UklGR", "JVBERi0")
 _OPENING_BYTES = tuple(opening.encode() for opening in _OPENINGS)

@@ -1,10 +1,13 @@
-"""Imports that wait until they are needed, so that start-up stays quick."""
+"""Work that waits until it is needed, so that start-up stays quick."""
 
+import gc
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, AnyStr, cast
 
 from assay.core.errors import UsageError
 
@@ -23,7 +26,8 @@ def lazy_exports(package: str) -> Callable[[str], Any]:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         # As `from home import name`, which also finds a submodule.
-        value = getattr(__import__(homes[name], fromlist=[name]), name)
+        with collector_paused():
+            value = getattr(__import__(homes[name], fromlist=[name]), name)
         setattr(sys.modules[package], name, value)
         return value
 
@@ -40,6 +44,34 @@ def _export_homes(package: str) -> dict[str, str]:
     [block] = (node for node in ast.parse(source).body if isinstance(node, ast.If))
     imports = (node for node in block.body if isinstance(node, ast.ImportFrom))
     return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For importing Assay's own modules, which make many objects and no garbage."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class _LatePattern:
+    def __init__(self, source: Any, flags: int) -> None:
+        self._given = source, flags
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = self.__dict__[name] = getattr(re.compile(*self._given), name)
+        return value
+
+
+def late_pattern(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """`re.compile`, put off until one of the pattern's methods is used. Most runs use few."""
+    return cast("re.Pattern[AnyStr]", _LatePattern(source, flags))
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

@@ -11,15 +11,16 @@ from urllib.parse import quote, quote_plus
 from msgspec.json import encode
 
 from assay.core.credentials import looks_generated
+from assay.core.lazy import late_pattern
 
 MASK = "[redacted]"
-URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
+URL_PASSWORD = late_pattern(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{11,}={,2}")
-_BESIDE_ELLIPSIS = re.compile(
+_BASE64 = late_pattern(r"[A-Za-z0-9+/]{11,}={,2}")
+_BESIDE_ELLIPSIS = late_pattern(
     r"(?<![\w+/-])[\w+/-]{8,}+(?=\.\.\.|…)|(?:(?<=\.\.\.)|(?<=…))[\w+/-]{8,}=*"
 )
-_KEY_BYTES = bytes(bool(re.match(rb"[\w+/-]", bytes([byte]))) for byte in range(256))
+_KEY_BYTES = bytes(bytes([byte]).isalnum() or byte in b"_+/-" for byte in range(256))
 _LONG_RUN = b"\1" * 20
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 
@@ -10,13 +9,14 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from assay.core.errors import UsageError
+from assay.core.lazy import late_pattern
 
 Tolerance = float | str
 """A number, or a percentage of the baseline's figure such as "20%"."""
 
 SETTLING_TRIALS = 3000
 AMOUNTS = ("cost_usd", "tokens", "latency_ms", "first_token_ms")
-_PERCENTAGE = re.compile(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*%\s*")
+_PERCENTAGE = late_pattern(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*%\s*")
 
 
 class Gate(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -11,17 +11,18 @@ from typing import Any, overload
 from assay.core.credentials import MIN_SECRET_LENGTH as MIN_SECRET_LENGTH
 from assay.core.credentials import credentials_in
 from assay.core.held_credentials import credentials_in_dotenv, credentials_in_modules
+from assay.core.lazy import late_pattern
 from assay.core.masks import MASK as MASK
 from assay.core.masks import URL_PASSWORD, Mask
 from assay.core.sources import project_modules
 from assay.core.text import valid_text
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = late_pattern(
     r"(?:^|[_\-.])(?:(?:api)?key|token|secret|password|passwd|credentials?|auth|authorization|cookie)$"
     r"|(?:^|_)(?:secret|password|api_key)_",
     re.IGNORECASE,
 )
-_SECRET_SHAPES = re.compile(
+_SECRET_SHAPES = late_pattern(
     r"\bsk-[\w\-*]{8,}"
     r"|(?<=[Bb]earer )(?=[a-zA-Z]*[\d\-_.])[\w\-.~+/]{8,}=*"
     r"|(?:(?<=[?&]key=)|(?<=api[_-]key=)|(?<=token=)|(?<=password=))[^&\s'\"]+"

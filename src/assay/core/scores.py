@@ -13,6 +13,7 @@ from msgspec.structs import force_setattr
 from assay.core import trials
 from assay.core.errors import UsageError
 from assay.core.jsonform import canonical
+from assay.core.lazy import late_pattern
 
 ScoreSource = Literal["code", "judge", "human", "api"]
 ScoreTarget = Literal["item", "trace", "op", "session", "pair"]
@@ -23,7 +24,7 @@ LAST_TIMESTAMP = 253402300799
 
 _SOURCES, _TARGETS, _DATA_TYPES = map(get_args, (ScoreSource, ScoreTarget, DataType))
 _NUMBER = (float, int)
-_TRIAL_TRACE = re.compile(r"([^/]+)/(.*)#([0-9]{1,9})", re.DOTALL)
+_TRIAL_TRACE = late_pattern(r"([^/]+)/(.*)#([0-9]{1,9})", re.DOTALL)
 
 
 class Score(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

@@ -2,16 +2,18 @@
 
 import re
 
-THOUGHT_START = re.compile(
+from assay.core.lazy import late_pattern
+
+THOUGHT_START = late_pattern(
     r"<(?:think|thinking|thought|reasoning)>|\[THINK\]|<\|channel\|>analysis", re.IGNORECASE
 )
-THOUGHT_END = re.compile(
+THOUGHT_END = late_pattern(
     r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]|<\|channel\|>final<\|message\|>",
     re.IGNORECASE,
 )
-_SPACE = re.compile(r"\s*")
+_SPACE = late_pattern(r"\s*")
 # A chat template may hold the opening tag. After a space or a quote, the tag is only mentioned.
-_LONE_END = re.compile(r"""(?<![ `'"])</think>""")
+_LONE_END = late_pattern(r"""(?<![ `'"])</think>""")
 
 
 def without_thinking(text: str) -> str:

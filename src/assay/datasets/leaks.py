@@ -7,13 +7,14 @@ from typing import Any
 
 from assay.core.arguments import passing
 from assay.core.jsonform import preview
+from assay.core.lazy import late_pattern
 from assay.datasets.errors import RowError
 from assay.datasets.keys import FIELDS, refuse_assertions, resembles
 
-_ANSWER = re.compile(r"expected|\b(answers?|ideal|ground ?truths?|solutions?)\b|^references?$")
-_ANSWER_COLUMN = re.compile(r"(outputs?|response|completion|target|label|gold)")
+_ANSWER = late_pattern(r"expected|\b(answers?|ideal|ground ?truths?|solutions?)\b|^references?$")
+_ANSWER_COLUMN = late_pattern(r"(outputs?|response|completion|target|label|gold)")
 """Further inside a row, these are more often the application's own words."""
-_QUESTION = re.compile(r"question|prompt|query|problem|instruction|text|context|choices")
+_QUESTION = late_pattern(r"question|prompt|query|problem|instruction|text|context|choices")
 _WRAPPERS = ("row", "vars")
 
 Paths = str | list[str]

@@ -11,7 +11,6 @@ from assay.core.jsonform import digest
 from assay.datasets.attaching import Attach, ProjectFiles
 from assay.datasets.errors import RowError
 from assay.datasets.layout import Layout, Rows
-from assay.datasets.mapping import map_columns
 from assay.datasets.rows import build_case, content_id, with_id
 from assay.datasets.sources import Source
 
@@ -87,6 +86,8 @@ class Reading:
     def _rows(self) -> Rows:
         rows = self.source_rows()
         if self.layout.columns or self.layout.ignore:
+            from assay.datasets.mapping import map_columns
+
             return map_columns(rows, self.layout, self.whole_row_fields)
         return rows
 

@@ -16,6 +16,7 @@ from assay.core.attachments import signed_type
 from assay.core.conversations import Transcript
 from assay.core.fields import dig
 from assay.core.jsonform import as_text, decode, to_json
+from assay.core.lazy import late_pattern
 from assay.core.streams import StreamedText, joined
 from assay.core.thinking import without_thinking
 from assay.core.trials import Yielded
@@ -28,9 +29,9 @@ _LOOKALIKES = str.maketrans(
     | dict.fromkeys([0xAD, 0x200B, 0x2060, 0xFEFF], "")
 )
 # NFC is quadratic in a run of marks, so it gets blocks, which end after any marks or Hangul parts.
-_BLOCK = re.compile(r".{1,500}[\W\u1160-\u11ff]{0,30}", re.DOTALL)
-_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)++")
-_FENCE_LABEL = re.compile(r"\A\s*json[5c]?", re.IGNORECASE)
+_BLOCK = late_pattern(r".{1,500}[\W\u1160-\u11ff]{0,30}", re.DOTALL)
+_ESCAPES = late_pattern(r"(?:\\u[0-9a-fA-F]{4}|\\.)++")
+_FENCE_LABEL = late_pattern(r"\A\s*json[5c]?", re.IGNORECASE)
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from assay.core.errors import EvaluatorError, UsageError
 from assay.core.jsonform import as_text, preview
+from assay.core.lazy import late_pattern
 from assay.core.trials import PASSED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.fields import field_check
@@ -15,7 +16,7 @@ _NO_OUTPUT = fail("The output is null.")
 _MAX_FUZZY_LENGTH = 100_000
 """Comparing takes the product of two lengths, which may be at most the square of this."""
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_SET_OR_LITERALS = re.compile(r"(\[(?:\\.|[^\]\\])*+\]?)|(?:\\.|[^\[\\])++", re.DOTALL)
+_SET_OR_LITERALS = late_pattern(r"(\[(?:\\.|[^\]\\])*+\]?)|(?:\\.|[^\[\\])++", re.DOTALL)
 
 
 def contains(

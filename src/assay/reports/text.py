@@ -2,6 +2,7 @@
 
 import re
 
+from assay.core.lazy import late_pattern
 from assay.core.redaction import mask_secrets
 
 # Control characters, line separators, invisible and bidirectional marks, and what XML bans.
@@ -9,13 +10,13 @@ _HIDDEN = (
     r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff"
     r"\ufeff\ufffe\uffff"
 )
-_UNSEEN = re.compile(f"[{_HIDDEN}]")
+_UNSEEN = late_pattern(f"[{_HIDDEN}]")
 # A CI runner obeys `##[command]` and its kin anywhere in a line of the log.
-_UNSAFE = re.compile(rf"[\t\n{_HIDDEN}]|#(?=#\w*\[)")
-_BACKTICKS = re.compile(r"`+")
-_QUOTED_OR_WORD = re.compile(r"`([^`]+)`[.,;:]?(?!\S)|\S+")
+_UNSAFE = late_pattern(rf"[\t\n{_HIDDEN}]|#(?=#\w*\[)")
+_BACKTICKS = late_pattern(r"`+")
+_QUOTED_OR_WORD = late_pattern(r"`([^`]+)`[.,;:]?(?!\S)|\S+")
 # Words and figures that no forge turns into markup, a link, a mention or a reference.
-_ORDINARY = re.compile(
+_ORDINARY = late_pattern(
     r"(?!\W*(?:www\.|gh-\d))[(\"']*[+\-<$]?(?<!<(?=\D))\$?[^\W_]+(?:[.,'/^_\-][^\W_]+)*"
     r"%?[)\"'.,;:?…]*|[=<…·]",
     re.IGNORECASE,

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from assay.core.jsonform import as_text, decode, nests_too_deeply, to_json
+from assay.core.lazy import late_pattern
 
 Message = dict[str, Any]
 
@@ -20,15 +21,15 @@ _REQUEST_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call")
 _REQUEST_KEYS = ("toolUse", "functionCall", "function_call")
 _RESULT_KEYS = ("toolResult", "functionResponse", "function_response")
 # Kinds of content that call nothing, by their type or, where blocks have none, by their key.
-_INERT = re.compile(
+_INERT = late_pattern(
     r"(output_)?(text|image|audio|video|file|document)(_url)?|refusal|(redacted_)?thinking|"
     r"thought(_?signature)?|(reasoning|citations)(content)?|cachepoint|(inline|file)_?data|"
     r".*tool_result",
     re.IGNORECASE,
 )
-_MEDIUM = re.compile("image|audio|video|file|document")
+_MEDIUM = late_pattern("image|audio|video|file|document")
 _READ_FIELDS = ("tool_calls", "invalid_tool_calls", "tool_call_chunks", "function_call")
-_CALL_FIELD = re.compile("tool|function|call", re.IGNORECASE)
+_CALL_FIELD = late_pattern("tool|function|call", re.IGNORECASE)
 _LANGCHAIN_ROLES = {
     "ai": "assistant",
     "AIMessageChunk": "assistant",

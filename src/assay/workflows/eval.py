@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from assay.core.lazy import collector_paused
 from assay.workflows.project.definition import EvalDefinition
 
 if TYPE_CHECKING:
@@ -31,13 +32,15 @@ class Eval(EvalDefinition):
                 from assay.workflows.groups.running import run_with_variants
 
                 return await run_with_variants(self, options)
-            from assay.workflows.runs.running import run_eval
+            with collector_paused():
+                from assay.workflows.runs.running import run_eval
 
             return await run_eval(self, options)
 
     def run_sync(self, **options: "Unpack[RunOptions]") -> "Run | Any":
         """`run` for code that cannot await. It also works in a notebook."""
-        from assay.runner.loop import run_sync
+        with collector_paused():
+            from assay.runner.loop import run_sync
 
         return run_sync(self.run(**options))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from assay.conversations.transcripts import turns_of
 from assay.core.conversations import steps_of_turn
 from assay.core.experiments import Experiment
 from assay.core.jsonform import digest
@@ -39,6 +38,8 @@ def _moments(trial: Trial) -> Iterator[tuple[str, str]]:
     """Hashes of what the user had heard, and of what it then asked a model or said by itself."""
     if trial.dialogue is None or trial.dialogue.ending == "user_failed":
         return
+    from assay.conversations.transcripts import turns_of
+
     heard = digest([trial.case, trial.repeat, trial.case_hash])
     turns = [turn for turn in turns_of(trial.output) if turn.number]
     for number, turn in enumerate((*turns, None), 1):

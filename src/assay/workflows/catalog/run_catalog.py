@@ -19,7 +19,6 @@ from assay.stores.record import RUN_FILE, Record
 from assay.stores.record_writer import RecordWriter
 from assay.workflows.catalog.current import current_run
 from assay.workflows.catalog.run import Run, file_stamp
-from assay.workflows.project.discovery import load_evals
 
 RunReference = Run | Record | str | Path
 RunSource = Callable[[ExperimentFilter], Iterator[Experiment]]
@@ -221,6 +220,8 @@ def scores_of(eval: str, given: object = None) -> Any:
 
 
 def _own_stores(project: Project) -> dict[str, Any]:
+    from assay.workflows.project.discovery import load_evals
+
     try:
         return {name: eval.scores for name, eval in load_evals(project).items() if eval.scores}
     except ConfigError:

@@ -5,7 +5,6 @@ cheap, then by size and time, and in very large folders only by when the snapsho
 """
 
 import os
-import re
 import stat
 from collections import deque
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pathlib import Path
 from msgspec import Struct, json
 
 from assay.core.git import GitError, git, git_names
+from assay.core.lazy import late_pattern
 from assay.workflows.project.tree import TreeState, is_never_source, is_tools_folder
 
 SNAPSHOT_FILE = "tree.json"
@@ -25,15 +25,15 @@ USES_FILE = "tree-uses.txt"
 _LISTED_FILES = 1000
 _HASHED_BYTES = 4 << 20
 _SETTINGS_BYTES = 32 << 10
-_CREDENTIAL = re.compile(
+_CREDENTIAL = late_pattern(
     rb"""(?imx) ^ [ \t]*+ (?= [^\n=:]*+ [=:] ) (?:export[ ])? ["']? [\w.-]*
     (?: (?:api[_-]?key|access_key(?:_id)?|secret|password)(?:_\d+)? ["']? [ \t]* [=:] [ \t]* \S*
       | (?:key|token|_pat)(?:_\d+)? ["']? [ \t]* [=:] [ \t]* ["']? (?=\S*\d) [\w.+/=-]{16,} ["']? ,?
     ) [ \t\r]* (?:\n|\Z)"""
 )
 _CREDENTIAL_WORDS = (b"key", b"token", b"secret", b"password", b"_pat")
-_KEY_FILE = re.compile(r"(?i)(?<![a-z])(api_?key|key|token|secret|password)s?(?![a-z])")
-_ONE_KEY = re.compile(rb"[\w.+/=-]{8,}\s*")
+_KEY_FILE = late_pattern(r"(?i)(?<![a-z])(api_?key|key|token|secret|password)s?(?![a-z])")
+_ONE_KEY = late_pattern(rb"[\w.+/=-]{8,}\s*")
 
 
 class FileState(Struct, frozen=True, array_like=True):

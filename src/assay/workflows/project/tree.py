@@ -1,7 +1,6 @@
 """What git says about the project's working tree."""
 
 import os
-import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,16 +10,17 @@ from assay.core.errors import BaselineError
 from assay.core.file_activity import printed_to
 from assay.core.git import GitError, git_names, git_text
 from assay.core.importing import files_used_by_imports
+from assay.core.lazy import late_pattern
 from assay.core.outputs import noted_outputs
 from assay.workflows.project.branch import branch_name
 
 _NEVER_SOURCE = frozenset({".git", ".assay", "__pycache__", ".DS_Store"})
 # How many fields come before the name, in each kind of line of `git status --porcelain=v2`.
 _FIELDS = {"1": 8, "u": 10, "?": 1, "!": 1}
-OTHER_LANGUAGES = re.compile(
+OTHER_LANGUAGES = late_pattern(
     r"package(-lock)?\.json|pnpm-lock\.yaml|yarn\.lock|go\.(mod|sum)|Cargo\.(toml|lock)"
 )
-_DEPENDENCY_FILE = re.compile(
+_DEPENDENCY_FILE = late_pattern(
     r"(.*/)?((requirements|constraints).*\.(txt|in)|pyproject\.toml|setup\.(py|cfg)|Pipfile"
     rf"|.*\.lock|pylock.*\.toml|environment\.ya?ml|{OTHER_LANGUAGES.pattern})"
 )

@@ -16,7 +16,6 @@ from assay.evaluators.evaluator import Evaluator, aggregates_of
 from assay.gate import conclude
 from assay.gate.rules import ExtraEvidence
 from assay.stores import ScoreStore
-from assay.workflows.baselines.differences import with_differences
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.runs.judge_summaries import summarize_judges
 
@@ -73,4 +72,6 @@ def conclude_run(
     )
     if chosen.record is None:
         return run
+    from assay.workflows.baselines.differences import with_differences
+
     return with_differences(run, chosen.record.experiment, current_project().root)

@@ -15,14 +15,13 @@ from assay.core.trials import Trial
 from assay.runner.pending import PendingTrial
 from assay.runner.sampler import Round
 from assay.stores.record import Record
-from assay.stores.trial_index import TrialIndex
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.runs.lifecycle import OpenRun, open_run
-from assay.workflows.runs.replaying import FindTrial
 
 if TYPE_CHECKING:
     from assay.gate.follow_up import FollowUp
     from assay.workflows.runs.merge_base import OldSystem
+    from assay.workflows.runs.replaying import FindTrial
 
 
 async def run_extra_trials(run: OpenRun, loaded: LoadedEval) -> None:
@@ -78,8 +77,10 @@ async def _follow_up(run: OpenRun, loaded: LoadedEval, follow_up: "FollowUp") ->
     run.warnings += follow_up.warnings
 
 
-def _counterparts(follow_up: "FollowUp", records: dict[Tally, Record]) -> FindTrial:
+def _counterparts(follow_up: "FollowUp", records: dict[Tally, Record]) -> "FindTrial":
     """Under replay, finds the baseline's trial that an extra one is paired with."""
+    from assay.stores.trial_index import TrialIndex
+
     index_of = cache(TrialIndex)
 
     def find(pending: PendingTrial) -> Trial | None:
@@ -132,7 +133,7 @@ async def _open_extension(run: OpenRun, system: "OldSystem", stack: AsyncExitSta
 
 
 async def _run_round(
-    run: OpenRun, trials: Sequence[tuple[int, int]], counterpart: FindTrial | None = None
+    run: OpenRun, trials: Sequence[tuple[int, int]], counterpart: "FindTrial | None" = None
 ) -> None:
     pending = (PendingTrial(run.read_case(at), repeat, at, extra=True) for at, repeat in trials)
     await run.run(Round(run.tally, pending, len(trials)), counterpart)

@@ -31,21 +31,20 @@ from assay.runner.sampler import InOrder, ReadCase, Sampler, StoppingEarly, plan
 from assay.stores import Publisher
 from assay.stores.record import Record
 from assay.stores.record_writer import RecordWriter, remove_abandoned_drafts
-from assay.stores.trial_index import TrialIndex
 from assay.workflows.baselines.check_inputs import Inputs, InputWatch, merged
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.fingerprint import make_fingerprint
 from assay.workflows.runs.concluding import conclude_run
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.record_scoring import RecordScorer
-from assay.workflows.runs.replaying import FindTrial, Replaying, Source
-from assay.workflows.runs.resuming import reopen
 from assay.workflows.runs.same_tree import edits_since, noting_uses, save_snapshot
 from assay.workflows.runs.spec import RunSpec
 
 if TYPE_CHECKING:
     from assay.gate.race import Race
+    from assay.stores.trial_index import TrialIndex
+    from assay.workflows.runs.record_scoring import RecordScorer
+    from assay.workflows.runs.replaying import FindTrial, Source
 
 
 @contextmanager
@@ -77,6 +76,8 @@ def open_run(context: RunContext, spec: RunSpec) -> Iterator["OpenRun"]:
         if spec.resumes is None:
             tally = Tally(roster, run.repeats, spec.versions)
         else:
+            from assay.workflows.runs.resuming import reopen
+
             # The record is read now, when no one else can write it.
             edits = None
             if run.origin == "run":
@@ -150,7 +151,7 @@ class OpenRun:
         total = self.experiment.baseline_usage + used
         self.experiment = replace(self.experiment, baseline_usage=total)
 
-    def replay_from(self, source: Source) -> None:
+    def replay_from(self, source: "Source") -> None:
         """Offer each planned trial the replies that the same trial of an earlier run got."""
         run = replace(self.experiment, replay=source.replay or self.experiment.replay)
         self.experiment, self._replayed = run, source.trials
@@ -236,7 +237,9 @@ class OpenRun:
         self.warnings += scorer.restatement.notes()
         return tally
 
-    def _scorer_of(self, record: Record) -> RecordScorer:
+    def _scorer_of(self, record: Record) -> "RecordScorer":
+        from assay.workflows.runs.record_scoring import RecordScorer
+
         assert self.spec.setup is not None
         return RecordScorer(
             record,
@@ -247,13 +250,13 @@ class OpenRun:
             self.read_case,
         )
 
-    async def _restate_baseline(self, scorer: RecordScorer, checks: list[str]) -> None:
+    async def _restate_baseline(self, scorer: "RecordScorer", checks: list[str]) -> None:
         assert self.chosen.baseline is not None
         tally, versions = await self._score(scorer, checks), dict(self.spec.versions)
         baseline = replace(self.chosen.baseline, tally=tally, versions=versions)
         self.chosen = replace(self.chosen, baseline=baseline)
 
-    async def _score(self, scorer: RecordScorer, checks: list[str]) -> Tally:
+    async def _score(self, scorer: "RecordScorer", checks: list[str]) -> Tally:
         try:
             self.cut_short = await scorer.ask(checks) or self.cut_short
         finally:
@@ -282,15 +285,17 @@ class OpenRun:
         if self._early_stop is None:
             self._note_shortfall(sampler)
 
-    async def run(self, sampler: Sampler, counterpart: FindTrial | None = None) -> None:
+    async def run(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> None:
         """Run all the trials that a sampler chooses. Extra ones may replay a `counterpart`."""
         self.cut_short = await self._scheduler.run(self._replaying(sampler, counterpart))
         self._note_shortfall(sampler)
 
-    def _replaying(self, sampler: Sampler, counterpart: FindTrial | None = None) -> Sampler:
+    def _replaying(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> Sampler:
         replay, source = self.experiment.replay, self._replayed
         if replay is None or source is None:
             return sampler
+
+        from assay.workflows.runs.replaying import Replaying
 
         def planned(pending: PendingTrial) -> Trial | None:
             return None if pending.extra else source.planned(pending.case.id, pending.repeat)

@@ -18,7 +18,6 @@ from assay.core.results import Doubt
 from assay.core.roster import Roster
 from assay.datasets import Dataset
 from assay.datasets.leaks import whole_row_notice
-from assay.reports.text import printable
 from assay.runner.trials import Executor, TrialRunner
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
@@ -51,8 +50,6 @@ from assay.workflows.runs.context import RunContext, open_context
 from assay.workflows.runs.extra_trials import run_extra_trials
 from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
-from assay.workflows.runs.replaying import choose_source, recorded_source
-from assay.workflows.runs.resuming import record_to_resume
 from assay.workflows.runs.spec import RunSpec
 
 _OTHER_PACKAGES = "The dependency files differ from the merge-base's"
@@ -146,7 +143,11 @@ async def open_eval(
             from assay.workflows.workers.dispatch import open_executor
 
             executor = await stack.enter_async_context(open_executor(loaded, context.interrupt))
-        resumed = record_to_resume(context.catalog, loaded) if options.get("resume") else None
+        resumed = None
+        if options.get("resume"):
+            from assay.workflows.runs.resuming import record_to_resume
+
+            resumed = record_to_resume(context.catalog, loaded)
         spec, dataset = _describe(loaded, executor, resumed, fields)
         yield OpenEval(stack.enter_context(open_run(context, spec)), loaded, dataset)
 
@@ -196,6 +197,8 @@ def _describe(
 
 
 def _start_replaying(run: OpenRun, options: RunOptions, *, is_resumed: bool) -> None:
+    from assay.workflows.runs.replaying import choose_source, recorded_source
+
     given = run.context.catalog, run.experiment, run.chosen
     if is_resumed:
         run.replay_from(recorded_source(*given))
@@ -208,6 +211,8 @@ def _cases(loaded: LoadedEval, dataset: Dataset) -> Iterator[Case]:
     fields: dict[str, Any] = {}
     yield from loaded.checkable(dataset.cases(whole_row_fields=fields))
     if fields and loaded.options.get("progress") is not False:
+        from assay.reports.text import printable
+
         print(printable(whole_row_notice(fields)), file=sys.stderr, flush=True)
 
 
