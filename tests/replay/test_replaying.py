@@ -149,7 +149,7 @@ OTHER_TOOL = {"type": "function", "function": {"name": "find", "description": "F
         ),
         ({"extra_query": {"api-version": "2"}}, ("@query api-version",)),
         ({"extra_headers": {"X-Route": "blue"}}, ("@header x-route",)),
-        ({"extra_headers": {"X-Request-Id": "1", "Authorization": "Bearer rotated"}}, None),
+        ({"extra_headers": {"X-Request-Id": "1", "Idempotency-Key": "2"}}, None),
         ({"messages": [{"content": "Hi 0", "role": "user"}]}, None),
     ],
 )

@@ -42,6 +42,15 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """Whether it was replayed in the time that it took live, since a deadline may have been set."""
     first_token: float | None = None
     """Only if it was replayed: the seconds that the live call took to stream its first token."""
+    credentials: tuple[str, ...] = ()
+    """For each that the request had, marks of the variables that held it and of its value."""
+
+    def is_authorised_like(self, other: "Recording") -> bool:
+        """Whether each credential is the other's, or was rotated in the same variable."""
+        return len(self.credentials) == len(other.credentials) and all(
+            set(ours.split()).intersection(theirs.split())
+            for ours, theirs in zip(self.credentials, other.credentials, strict=True)
+        )
 
 
 def pack(body: bytes) -> bytes:

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-RequestChangeKind = Literal["edited", "volatile", "added", "unanswered"]
+RequestChangeKind = Literal["edited", "volatile", "added", "unanswered", "reauthorised"]
 """Volatile is edited in nothing but a time or a random id. Unanswered is the same request, for
-which no reply was kept."""
+which no reply was kept, and reauthorised the same one with other credentials."""
 
 
 class RequestChange(Struct, frozen=True, kw_only=True):

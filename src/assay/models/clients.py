@@ -47,5 +47,7 @@ def _follow_httpx(httpx: Any, patch: Patch) -> None:
 
         return observed
 
-    patch(httpx.Client, "send", wrap)
-    patch(httpx.AsyncClient, "send", wrap_async)
+    # `send` is given a request before the client's `auth` and event hooks have added to it.
+    name = "_send_single_request" if hasattr(httpx.Client, "_send_single_request") else "send"
+    patch(httpx.Client, name, wrap)
+    patch(httpx.AsyncClient, name, wrap_async)

@@ -70,6 +70,9 @@ class Endpoint:
             private=private,
             concealed=alias is not None,
         )
+        # aiohttp makes a header of the credentials in an address only as it sends.
+        has_login = url.user or url.password
+        self._login = {"authorization": f"{url.user} {url.password}"} if has_login else None
         self._key = f"{self.address} {settings.model}"
         self._params = settings.request_params()
         azure = settings.provider == "azure"
@@ -118,7 +121,7 @@ class Endpoint:
         may_swap = not (swap or self._is_anthropic) and "max_tokens" in call.params
         has_tools = bool(call.tools)
         api = apis.RESPONSES if has_tools in state.needs_responses else self._api
-        if self._was_moved(meant):
+        if self._was_moved(meant, session):
             api = apis.RESPONSES
         while True:
             try:
@@ -179,19 +182,23 @@ class Endpoint:
         unadapted = encode(self._write(meant, api, False)[1]) if swap or call is not meant else None
         address = self.address if api is self._api else transport.public_form(route.url)
         query, limit = route.url.raw_query_string, call.params.get("max_tokens") or 0
+        headers = {**route.headers, **self._login} if self._login else route.headers
         return route, ModelRequest(
-            api, address, query, route.headers, encode(body), self.settings.model, limit, unadapted
+            api, address, query, headers, encode(body), self.settings.model, limit, unadapted
         )
 
-    def _was_moved(self, call: Call) -> bool:
+    def _was_moved(self, call: Call, session: ModelSession) -> bool:
         """Whether the trial that is being replayed had to make this call to the Responses API."""
         replies = capture.replies if (capture := current_capture()) else None
         if not replies or self._api is not apis.CHAT or self.settings.api is not None:
             return False
-        if self._request(call, apis.CHAT, False, call)[1].identity().key in replies:
-            return False
-        with suppress(UsageError):  # That API has no form for some calls.
-            return self._request(call, apis.RESPONSES, False, call)[1].identity().key in replies
+        with suppress(UsageError):  # The Responses API has no form for some calls.
+            for api in (apis.CHAT, apis.RESPONSES):
+                if (
+                    self._request(call, api, False, call)[1].identity(session.recorder).key
+                    in replies
+                ):
+                    return api is apis.RESPONSES
         return False
 
     async def _send(

@@ -14,7 +14,7 @@ from assay.core.spans import Usage
 from assay.models import background
 from assay.models.apis import Api
 from assay.models.deadlines import seconds_to_deadline
-from assay.models.recorder import RequestIdentity
+from assay.models.recorder import Recorder, RequestIdentity
 from assay.models.replies import Reply
 from assay.models.session import ModelSession, Terms
 from assay.models.sse import Chunk, arrival, event_data
@@ -37,8 +37,9 @@ class ModelRequest(Struct, frozen=True):
     meant: bytes | None = None
     """The body as it was before it was adapted to what the endpoint rejects."""
 
-    def identity(self) -> RequestIdentity:
-        return RequestIdentity(self.address, self.query, self.headers, self.meant or self.body)
+    def identity(self, recorder: Recorder) -> RequestIdentity:
+        envelope = recorder.envelope(self.address, self.query, self.headers)
+        return RequestIdentity(envelope, self.meant or self.body)
 
     def __repr__(self) -> str:
         return f"<request to {self.model}>"
@@ -78,16 +79,22 @@ class Exchange:
         self._terms = terms
         self._session = session
         self._recording: Recording | None = None
+        self._access: tuple[int, str] | None = None
         if capture is not None and capture.steps is not None:
-            self._identity = request.identity()
-            self._recording = self._identity.recording(session.spelt_out)
+            self._identity = request.identity(session.recorder)
+            self._recording = self._identity.recording(session.recorder.spelt_out)
             if capture.replies:
+                self._access = self._identity.envelope.access, request.model
                 self._replay(capture, self._recording, timeout)
 
     def _replay(self, capture: Capture, recording: Recording, timeout: float | None) -> None:
         assert capture.replies is not None
         with suppress(LookupError):  # Taking one is atomic, so no two threads get the same.
             earlier = capture.replies[recording.request].popleft()
+            if self._access in self._session.recorder.accepted:
+                earlier = replace(earlier, credentials=recording.credentials)
+            elif not recording.is_authorised_like(earlier):
+                return  # Only the provider can say whether these credentials work.
             taken = earlier.waited[1] if earlier.waited else 0.0
             deadline = seconds_to_deadline(capture)
             # A deadline may be for a stream's first part, whose time is not recorded.
@@ -150,6 +157,8 @@ class Exchange:
             usage = replace(usage, unreported=1)
         priced: Reply = replace(reply, usage=usage, model=served)
         self.charge(priced)
+        if self._access and self.answer is None:
+            self._session.recorder.accepted.add(self._access)
         is_first_live_try = self.answer is None and self.attempts == 1
         if self._recording and self.step and self.complete and is_first_live_try:
             whole = body if raw.streamed else None

@@ -1,4 +1,4 @@
-"""Sees the model calls that go through httpx and httpx2, which share their public interface.
+"""Sees the model calls that go through httpx and httpx2, which share their interface.
 
 Neither is imported here: each hook is given the module that the application loaded.
 """
@@ -22,8 +22,8 @@ from assay.tracing.unread import UnreadCall, note_unread
 
 
 def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: Any) -> Any:
-    """`Client.send`, for a POST."""
-    if (found := _intercept(httpx, request)) is None:
+    """Sends a POST of a `Client`."""
+    if (found := _intercept(httpx, client, request)) is None:
         return send(client, request, **options)
     if isinstance(found, UnreadCall):
         return found.send(send, client, request, **options)
@@ -32,7 +32,7 @@ def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: A
         exchange.admit_sync()
     else:
         exchange.pace_sync()
-    call = ObservedCall(capture, exchange, prompt)
+    call = ObservedCall(capture, exchange, prompt, id(request))
     if exchange.answer is not None:
         return _answer(httpx, request, exchange.answer, call)
     try:
@@ -47,8 +47,8 @@ def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: A
 async def send_observed_async(
     httpx: Any, send: Any, client: Any, request: Any, **options: Any
 ) -> Any:
-    """`AsyncClient.send`, for a POST."""
-    if (found := _intercept(httpx, request)) is None:
+    """Sends a POST of an `AsyncClient`."""
+    if (found := _intercept(httpx, client, request)) is None:
         return await send(client, request, **options)
     if isinstance(found, UnreadCall):
         return await found.wait_for(send(client, request, **options))
@@ -57,7 +57,7 @@ async def send_observed_async(
         await exchange.admit()
     else:
         await exchange.pace()
-    call = ObservedCall(capture, exchange, prompt)
+    call = ObservedCall(capture, exchange, prompt, id(request))
     if exchange.answer is not None:
         return _answer(httpx, request, exchange.answer, call)
     try:
@@ -69,11 +69,15 @@ async def send_observed_async(
     return _follow(httpx, response, call, httpx.AsyncByteStream, _AsyncTee)
 
 
-def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | UnreadCall | None:
+def _intercept(
+    httpx: Any, client: Any, request: Any
+) -> tuple[Capture, Exchange, Any] | UnreadCall | None:
     """For a trial's request to a model that Assay reads, its trace, exchange and prompt."""
     url = request.url
     path, host = url.path, url.netloc.decode()
     api, fields = api_at(path), None
+    if isinstance(request.stream, httpx.ByteStream):
+        request.read()  # One that follows a redirect has its body in memory, but unread.
     if api is not None:
         with suppress(httpx.RequestNotRead, ValueError, RecursionError):
             fields = decode(request.content)
@@ -82,7 +86,7 @@ def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | Unre
             return note_unread(host, path if fields is None else "", request.content)
         return note_unread(host, path)
     body, outer = request.content, step_var.get()
-    if isinstance(outer, ObservedCall) and outer.headers is request.headers:
+    if isinstance(outer, ObservedCall) and outer.sent == id(request):
         return None  # The hook was applied twice.
     claim_model_call()
     # What a trial leaves running is no longer traced, but still spends the run's money.
@@ -93,7 +97,7 @@ def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | Unre
     model = model if isinstance(model := fields.get("model"), str) and model else host
     address, session = f"{url.scheme}://{host}{path}", current_session()
     asked = ModelRequest(
-        api, address, url.query.decode(), request.headers, body, model,
+        api, address, url.query.decode(), _own_headers(client, request), body, model,
         limit if type(limit) is int and limit > 0 else 0,
     )  # fmt: skip
     timeout = request.extensions.get("timeout", {}).get("read")
@@ -101,6 +105,16 @@ def _intercept(httpx: Any, request: Any) -> tuple[Capture, Exchange, Any] | Unre
     prompt = api.read_prompt(fields)
     prompt = to_json(prompt) if nests_too_deeply(body) else prompt
     return capture, exchange, sharing_large_texts(prompt) if len(body) > LARGE else prompt
+
+
+def _own_headers(client: Any, request: Any) -> dict[str, str]:
+    """Without the cookies that a server set, which a replayed response does not set again."""
+    headers = dict(request.headers.items())
+    if cookies := headers.pop("cookie", None):
+        given = {cookie.name for cookie in client.cookies.jar if cookie.domain}
+        if own := [pair for pair in cookies.split("; ") if pair.partition("=")[0] not in given]:
+            headers["cookie"] = "; ".join(own)
+    return headers
 
 
 def _answer(httpx: Any, request: Any, raw: RawReply, call: ObservedCall) -> Any:

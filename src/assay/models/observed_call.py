@@ -28,9 +28,10 @@ _is_credential = lru_cache(maxsize=256)(is_secret_name)
 class ObservedCall(ModelCall):
     """Its client calls `replied` when the headers arrive, and `finish` however the call ends."""
 
-    def __init__(self, capture: Capture, exchange: Exchange, prompt: object) -> None:
+    def __init__(self, capture: Capture, exchange: Exchange, prompt: object, sent: int) -> None:
         request = exchange.request
-        self.headers = request.headers
+        self.sent = sent
+        """The `id` of the client's request."""
         self._exchange = exchange
         self.chunks: list[Chunk] = []
         self._reply: tuple[int, bool] | None = None
@@ -71,6 +72,10 @@ class ObservedCall(ModelCall):
                 self._read(
                     RawReply(body, streamed or body.startswith((b"data:", b"event:"))), chunks
                 )
+        elif status in (307, 308):
+            self.usage = None  # The call is the request that follows the redirect.
+        elif status == 303:
+            self.usage = UNKNOWN  # The reply is fetched with a GET, which is not read.
         else:
             _failed[self._key()] = self
             self.status, self.error = "error", f"HTTP {status}: {describe(body)}"

@@ -1,9 +1,8 @@
 """Tells one request from another, and decides which replies a record may keep."""
 
-import re
+import os
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from hashlib import blake2b
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,42 +11,50 @@ from assay.core.credentials import MIN_SECRET_LENGTH, credentials_in_data
 from assay.core.jsonform import canonical, decode, encode, nests_too_deeply
 from assay.core.masks import MASK, Mask
 from assay.core.recordings import Recording, pack
-from assay.core.redaction import holds_secret, is_secret_name
+from assay.core.redaction import holds_secret
+from assay.models.envelope import Envelope, Pairs, may_matter, read_envelope, short_hash
 
 _PROMPT_FIELDS = ("messages", "system", "input", "instructions")
-# Any other header may choose a model or a feature, so it makes the request another one.
-_ABOUT_THE_TRANSFER = re.compile(
-    r"host|connection|user-agent|baggage|(?:accept|content|x-stainless|x-b3)(?:-.*)?"
-    r"|.*(?:trace|idempotency|(?:request|correlation|session)[-_]?id).*",
-    re.IGNORECASE,
-)
 _MOST_SPELT_OUT = 32
 _MASK = MASK.encode()
+
+
+class Recorder:
+    """What the recordings of one run share. It is made before any trial can set a variable."""
+
+    def __init__(self) -> None:
+        self.spelt_out: set[str] = set()
+        """The requests' settings that the record already has in full."""
+        self.accepted: set[tuple[int, str]] = set()
+        """In a replay, each `Envelope.access` and model for which a live call was answered."""
+        self._read = lru_cache(maxsize=64)(partial(read_envelope, os.environ.copy()))
+
+    def envelope(self, address: str, query: str, headers: Mapping[str, str]) -> Envelope:
+        given: Pairs = tuple([header for header in headers.items() if may_matter(header[0])])
+        return self._read(address, query, given)
 
 
 class RequestIdentity:
     """All that decides a reply. Credentials do not, and nor does the order of a message's keys."""
 
-    __slots__ = ("_settings", "key")
+    __slots__ = ("_settings", "envelope", "key")
 
-    def __init__(self, address: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
+    def __init__(self, envelope: Envelope, body: bytes) -> None:
         fields = decode(body)
         prompt = [fields.pop(name, None) for name in _PROMPT_FIELDS]
-        given = tuple([header for header in headers.items() if _may_route(header[0])])
+        self.envelope = envelope
         # Deeper keys keep their order, since a model fills in a schema from the top down.
-        self._settings = encode(_routing(address, query, given) | dict(sorted(fields.items())))
-        self.key = _hash(self._settings + canonical(prompt), 8)
+        self._settings = encode(envelope.routing | dict(sorted(fields.items())))
+        self.key = short_hash(self._settings + canonical(prompt), 8)
 
     def recording(self, spelt_out: set[str]) -> Recording:
         """One with no reply yet. `spelt_out` has the settings that the record already explains."""
-        settings = _hash(self._settings, 4)
-        if settings in spelt_out or len(spelt_out) >= _MOST_SPELT_OUT:
-            return Recording(self.key, settings)
-        spelt_out.add(settings)
-        if nests_too_deeply(self._settings):
-            return Recording(self.key, settings)
-        shown = Mask(_credentials(self._settings)).apply(decode(self._settings))
-        return Recording(self.key, settings, spelt_out=shown)
+        settings, shown = short_hash(self._settings, 4), None
+        if settings not in spelt_out and len(spelt_out) < _MOST_SPELT_OUT:
+            spelt_out.add(settings)
+            if not nests_too_deeply(self._settings):
+                shown = Mask(_credentials(self._settings)).apply(decode(self._settings))
+        return Recording(self.key, settings, spelt_out=shown, credentials=self.envelope.credentials)
 
     def with_reply(self, recording: Recording, body: bytes, whole: bytes | None) -> Recording:
         """`whole` is what a stream adds up to, where a secret may show that no one event has."""
@@ -56,27 +63,6 @@ class RequestIdentity:
             if echoes or _MASK in text or holds_secret(text):
                 return recording
         return replace(recording, reply=pack(body), streamed=whole is not None)
-
-
-def _hash(data: bytes, size: int) -> str:
-    return blake2b(data, digest_size=size).hexdigest()
-
-
-@lru_cache(maxsize=256)
-def _may_route(name: str) -> bool:
-    return not (is_secret_name(name) or _ABOUT_THE_TRANSFER.fullmatch(name))
-
-
-@lru_cache(maxsize=64)
-def _routing(address: str, query: str, headers: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    """Values are hashed, since a credential may go by any name."""
-    parameters = (pair.partition("=")[::2] for pair in query.split("&") if pair)
-    given = [(f"query {name}", value) for name, value in parameters if not is_secret_name(name)]
-    given += [(f"header {name.lower()}", value) for name, value in headers]
-    hashed: dict[str, str] = {}
-    for name, value in sorted(given):
-        hashed[name] = hashed.get(name, "") + "#" + _hash(value.encode(errors="replace"), 4)
-    return {"sent to": address, **hashed}
 
 
 @lru_cache(maxsize=32)

@@ -15,6 +15,7 @@ from assay.core.spans import EMBEDDING, FUNCTION, UNREAD, Span, Usage
 from assay.models.allowance import Allowance, LocalAllowance, Quota, quota_for, unpriced_reason
 from assay.models.errors import BudgetExhaustedError
 from assay.models.pool import ConnectionPool
+from assay.models.recorder import Recorder
 
 if TYPE_CHECKING:
     from assay.models.pricing import Pricer, Prices
@@ -77,10 +78,10 @@ class ModelSession:
         *,
         pool: ConnectionPool | None = None,
         allowance: Allowance | None = None,
-        spelt_out: set[str] | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
-        self.spelt_out = set() if spelt_out is None else spelt_out
-        """The requests' settings that the record has in full. Sessions of one run may share it."""
+        self.recorder = recorder or Recorder()
+        """Sessions of one run may share it."""
         self.allowance: Allowance = allowance or LocalAllowance(max_cost, spent_usd)
         self.pool = pool or ConnectionPool()
         self.endpoints: defaultdict[str, EndpointState] = defaultdict(EndpointState)

@@ -19,6 +19,7 @@ from assay.core.syntax import SourceFile, shape
 from assay.evaluators.adapt import FunctionEvaluator, adapt
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.cache import JudgeCache
+from assay.models.recorder import Recorder
 from assay.pytest_plugin.assert_helpers import helper_shapes
 from assay.pytest_plugin.options import Settings
 from assay.runner.loop import close_loop, loop_is_running, new_loop, run_sync
@@ -48,8 +49,7 @@ class ProcessState:
         """Those of the checks that tests have used, by the name of their metric."""
         self.replayed: TrialIndex | None = None
         self.live_servers: Sequence[str] = ()
-        self.spelt_out: set[str] = set()
-        """The settings of model requests that some test's trial has recorded in full."""
+        self.recorder = Recorder()
         self._stack = ExitStack()
         self._source = cache(lambda name: SourceFile("".join(linecache.getlines(name))))
         self._bodies: dict[CodeType, Body] = {}

@@ -168,9 +168,7 @@ class RunCase:
             target=target, evaluators=checks, timeout=timeout, evaluator_timeout=timeout
         )
         state = self._state
-        sessions = Sessions(
-            ModelSession(spelt_out=state.spelt_out), JudgeSession(state.judge_cache)
-        )
+        sessions = Sessions(ModelSession(recorder=state.recorder), JudgeSession(state.judge_cache))
         replies = state.replies(self._id, self._repeat)
         pending = PendingTrial(self._case, self._repeat, replies=replies)
         with self._inputs.watching(checks):

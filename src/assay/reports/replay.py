@@ -11,6 +11,8 @@ from assay.reports.blocks import Card, Facts, Section, Text, Tone, literal, more
 _LINES: dict[str, tuple[str, Tone]] = {"@": ("in", "quiet"), "-": ("-", "bad"), "+": ("+", "good")}
 _WITHOUT_A_DIFF = {
     "added": "The replayed run has no record of such a call.",
+    "reauthorised": "The request is the same, but its credentials are not. Such calls are live "
+    "until the provider has accepted one.",
     "unanswered": "The request is the same, but its reply was an error, retried, unfinished or "
     "masked, or its server may run this project's code.",
 }

@@ -106,7 +106,9 @@ class _ChangeFinder:
             if (old := _counterpart(before.get(check, ()), calls, new)) is None:
                 return change
             if _key(old) == _key(new):
-                return replace(change, kind="unanswered")
+                assert old.recording is not None and new.recording is not None
+                is_alike = new.recording.is_authorised_like(old.recording)
+                return replace(change, kind="unanswered" if is_alike else "reauthorised")
             return self._compared(change, old, new)
         return None
 
