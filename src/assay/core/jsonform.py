@@ -1,6 +1,7 @@
 """The JSON form of any Python value, and hashes of it."""
 
 import dataclasses
+import gc
 import math
 from collections.abc import Mapping
 from hashlib import blake2b
@@ -97,21 +98,19 @@ def nests_too_deeply(data: bytes) -> bool:
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
     try:
-        level = [decode(data)]
+        return any_too_deep([decode(data)])
     except RecursionError:
         return True
     except ValueError:
         return False
-    for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if type(item) is dict or type(item) is list]
-        if not containers:
+
+
+def any_too_deep(parsed: list[Any]) -> bool:
+    """Whether any of these values, which are of JSON's own types, nests past `MAX_DEPTH`."""
+    for _ in range(MAX_DEPTH):
+        if not (parsed := gc.get_referents(*parsed)):  # The items of each list and dict.
             return False
-        level = [
-            child
-            for parent in containers
-            for child in (parent.values() if type(parent) is dict else parent)
-        ]
-    return True
+    return any(type(item) is dict or type(item) is list for item in parsed)
 
 
 def as_text(value: Any) -> str:

@@ -1,15 +1,13 @@
 """Reads JSON Lines, and refuses the JSON that parsers read in different ways."""
 
 import json
-import re
 from collections.abc import Iterator
-from itertools import count
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from msgspec.json import Encoder
-
-from assay.core.jsonform import MAX_DEPTH, decode, encode, nests_too_deeply
+from assay.core.jsonform import MAX_DEPTH, any_too_deep, decode, encode, nests_too_deeply
+from assay.core.lazy import late_pattern
 from assay.datasets.decoding import FENCED, not_text, open_text
 from assay.datasets.errors import RowError
 from assay.datasets.layout import Layout, Rows
@@ -26,9 +24,7 @@ _ARRAY = (
     "Rename the file to end in .json."
 )
 _BLOCK = 2**15
-_ESCAPED_COLON = re.compile(r"\\u003[aA]")
-_ALL_BUT_MARKS = bytes(set(range(256)).difference(b":[{\n"))
-_encode_lines = Encoder().encode_lines
+_ESCAPED_COLON = late_pattern(rb"\\u003[aA]")
 
 
 def read_jsonl(path: Path, layout: Layout) -> Rows:
@@ -39,15 +35,16 @@ def read_jsonl(path: Path, layout: Layout) -> Rows:
         file.seek(0)
         first = 1
         while block := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
+            if len(block) <= MAX_LINE and (rows := _parse_clean(block)):
+                yield from enumerate(rows, first)
+                first += len(rows)
+                continue
             lines = block.removesuffix("\n").split("\n")
             if len(lines[-1]) > MAX_LINE:
                 yield from _parse_each(lines[:-1], first, layout)
                 yield first + len(lines) - 1, RowError(TOO_LONG)
                 return
-            rows = _parse_clean(block, lines)
-            yield from (
-                _parse_each(lines, first, layout) if rows is None else zip(count(first), rows)
-            )
+            yield from _parse_each(lines, first, layout)
             first += len(lines)
 
 
@@ -58,26 +55,26 @@ def _is_one_array(file: TextIO) -> bool:
     return first.startswith("[") and not (first.endswith("]") and next(lines, None))
 
 
-def _parse_clean(block: str, lines: list[str]) -> list[Any] | None:
+def _parse_clean(block: str) -> list[Any] | None:
     """A block's rows at once, or None if some line needs a closer look."""
     try:
-        rows = list(map(decode, lines))
-        marks = _encode_lines(rows).translate(None, _ALL_BUT_MARKS)
+        data = block.encode()
+        rows = list(map(decode, BytesIO(data)))
     except (ValueError, RecursionError):
         return None
-    if _may_repeat_a_key(block, marks):
-        return None
-    most_brackets = max(map(len, marks.replace(b":", b"").split(b"\n")))
-    if most_brackets > MAX_DEPTH and any(nests_too_deeply(line.encode()) for line in lines):
-        return None
-    return rows
+    return None if any_too_deep(rows) or _may_repeat_a_key(data, rows) else rows
 
 
-def _may_repeat_a_key(text: str, written_again: bytes) -> bool:
+def _may_repeat_a_key(data: bytes, parsed: Any) -> bool:
     """A repeated key is dropped when parsed, and its colon with it."""
-    if text.count(":") != written_again.count(b":"):
+    if _colons(data) != _colons(encode(parsed)):
         return True
-    return "\\" in text and bool(_ESCAPED_COLON.search(text))
+    return b"\\" in data and bool(_ESCAPED_COLON.search(data))
+
+
+def _colons(data: bytes) -> int:
+    """`replace` leaps from one to the next, where `count` looks at every byte."""
+    return len(data) - len(data.replace(b":", b""))
 
 
 def _parse_each(lines: list[str], first: int, layout: Layout) -> Iterator[tuple[int, Any]]:
@@ -102,7 +99,7 @@ def parse_json(text: str, layout: Layout | None = None) -> Any:
         value = decode(data)
     except ValueError as error:
         _explain(text, error)
-    if _may_repeat_a_key(text, encode(value)):
+    if _may_repeat_a_key(data, value):
         json.loads(text, object_pairs_hook=_unique_keys)
     return value
 
