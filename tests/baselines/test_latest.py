@@ -1,6 +1,7 @@
 """`latest` holds its level, follows lasting gains and new cases, and moves when asked."""
 
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import assay
 from assay import Eval, Gate, exact
 from assay.core.errors import BaselineError
+from assay.stores import open_store, publish_record
 from assay.stores.record import Record
 from tests.support.projects import numbered
 
@@ -207,3 +209,18 @@ def test_small_falls_of_a_mean_score_do_not_add_up():
         return Eval("e", lambda n: score, cases, [helpful], gate=gate).run_sync().gate.verdict
 
     assert [verdict(score) for score in (0.95, 0.925, 0.9)] == ["pass", "pass", "regressed"]
+
+
+def test_records_that_the_store_shares_are_listed_without_its_index(app, sandbox):
+    first, second = app.run(), app.run()
+    assert second.comparison.baseline == first.run_id
+    assert not list(sandbox.root.rglob("index.db"))
+
+
+def test_a_run_that_only_the_store_has_is_listed_with_the_shared_ones(app, sandbox):
+    better = app.run(baseline=None, store=False)
+    app.run(range(100), baseline=None)
+    elsewhere = shutil.move(better.path, sandbox.root / better.run_id)
+    with closing(open_store()) as store:
+        publish_record(Record(elsewhere), store)
+    assert level(app.run()) == 1

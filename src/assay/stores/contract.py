@@ -122,6 +122,10 @@ class Backend(ABC):
         """A folder that has the run's lines as a record does, if the store keeps one."""
         return None
 
+    def shared_records(self) -> list[Path] | None:
+        """Its runs' records, if it shares the lines of all and they are quicker to list."""
+        return None
+
     def copy_attachment(self, path: Path) -> None:
         """`put_attachment` for one of a record's files."""
         self.put_attachment(path.read_bytes())

@@ -42,6 +42,8 @@ _Result = TypeVar("_Result")
 # These tell the index what a read needs, so that it leaves runs' trials alone.
 _OUTSIDE_RUNS = TraceFilter(trace_id="")
 _WITH_A_RULE = ScoreFilter(rule="any")
+_MOST_WITHOUT_INDEX = 500
+"""So many records are read in less time than the index's libraries take to load."""
 
 
 class FilesSettings(StoreSettings, frozen=True, kw_only=True):
@@ -144,6 +146,15 @@ class FilesStore(ScoreStore):
             folder = layout.lines_folder(self._run_folder(run_id))
             return folder if all((folder / x).exists() for x in PART_FILES.values()) else None
 
+    def shared_records(self) -> list[Path] | None:
+        with self._errors():
+            runs = (self._folder / layout.RUNS).resolve()
+            if len(names := layout.names_in(runs)) > _MOST_WITHOUT_INDEX:
+                return None
+            held = filter(layout.holds_run, (runs / name for name in names if name[0] != "."))
+            records = [Path(os.path.normpath(layout.lines_folder(run))) for run in held]
+        return None if any(record.parent == runs for record in records) else records
+
     def read_lines(self, run_id: str, part: Part, offset: int) -> bytes:
         check_chunk(offset)
         with self._errors():
@@ -245,9 +256,9 @@ class FilesStore(ScoreStore):
         return self._folder / layout.ATTACHMENTS / layout.file_name(digest)
 
     def fetch(self, where: Filter[Any], limit: int, cursor: str | None) -> Batch:
-        # A judged run looks for people's labels, and most stores have none.
-        labels = getattr(where, "source", None) == "human" and cursor is None
-        if labels and not any((self._folder / k).exists() for k in (layout.SCORES, layout.ONLINE)):
+        # Runs look for people's labels and for an accepted baseline, and most stores have neither.
+        given = getattr(where, "source", None) in ("human", "api") and cursor is None
+        if given and not any((self._folder / k).exists() for k in (layout.SCORES, layout.ONLINE)):
             return Batch([])
 
         def fetch_intact(index: TableStore) -> Batch:

@@ -115,13 +115,26 @@ class RunCatalog:
         here = (run for run in self._local(eval) if before is None or run.started_at < before)
         stored = [source(where) for source in self._sources]
         if self.store is not None:
-            stored.append(self.store.stream(where, page_size=20 if eval else 500))
+            stored.append(self._stored(self.store, where))
         seen = set()
         for run in heapq.merge(here, *stored, key=_STARTED, reverse=True):
             # The record here comes first, and is the truth where a store's copy is behind it.
             if run.run_id not in seen and code_version in (None, run.fingerprint.code_version):
                 seen.add(run.run_id)
                 yield run
+
+    def _stored(self, store: ScoreStore, where: ExperimentFilter) -> Iterator[Experiment]:
+        """The store's runs, which may include some of other commits."""
+        if (records := store.shared_records()) is not None:
+            with suppress(RecordError):  # The store has its own copy of a damaged one.
+                runs = [
+                    self._read(folder, file_stamp(folder / RUN_FILE))
+                    for folder in records
+                    if where.eval in (None, folder.parent.name)
+                ]
+                runs.sort(key=attrgetter("started_at", "run_id"), reverse=True)
+                return (run for run in runs if where.until is None or run.started_at < where.until)
+        return store.stream(where, page_size=20 if where.eval else 500)
 
     def current(self, eval: str) -> Experiment | None:
         """The run that stands for the eval, among the records here."""
