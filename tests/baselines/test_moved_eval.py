@@ -174,6 +174,13 @@ def test_expected_values_may_change_with_the_evals_own_file(sandbox):
     sandbox.run(*FLAGS)
 
 
+def test_an_edit_to_the_evals_module_excuses_nothing_that_the_system_did(sandbox):
+    start(sandbox, PRICED, app=PRICES)
+    sandbox.edit("app.py", "cents / 100", "cents // 100")
+    sandbox.edit("evals.py", "cases = ", "# Prices in cents.\ncases = ")
+    assert "changed with the application's code" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
 def test_cases_that_are_removed_on_purpose_are_only_listed(sandbox):
     start(sandbox, EVALS)
     sandbox.edit("evals.py", "range(150)", "range(130)")
@@ -192,7 +199,7 @@ def test_a_renamed_eval_is_compared_with_its_old_target(sandbox):
 
 
 @stored_or_not
-def test_an_eval_that_is_no_longer_found_is_named_beside_the_verdict(sandbox, stored):
+def test_an_eval_that_is_no_longer_found_is_refused_unless_it_was_removed(sandbox, stored):
     other = 'f = Eval("routing", "app:answer", cases[:140], [exact()], gate=e.gate)\n'
     start(sandbox, EVALS + other)
     if stored:
@@ -205,10 +212,20 @@ def test_an_eval_that_is_no_longer_found_is_named_beside_the_verdict(sandbox, st
     sandbox.edit("app.py", "split()", "splitlines()")
     assert "no longer found" not in headline()
     sandbox.edit("evals.py", "f = Eval", "def build():\n    return Eval")
-    assert "no longer found: 'routing'" in headline()
+    assert "evals.py still defines it" in sandbox.assay("run", "--all", *FLAGS, exit=2)
     assert "no longer found" not in headline("e", "e")
+    sandbox.write("evals.py", EVALS)
+    assert "no longer found: 'routing'" in headline()
     sandbox.write("evals.py", EVALS + other.replace("routing", "renamed"))
     assert "no longer found" not in headline()
+
+
+def test_an_eval_that_the_systems_code_drops_is_refused(sandbox):
+    made = 'Eval(f"kind-{kind}", "app:answer", cases, [exact()], gate=e.gate)'
+    start(sandbox, f"{EVALS}globals().update({{kind: {made} for kind in app.KINDS}})")
+    sandbox.edit("app.py", ', "c"]', "]")
+    printed = sandbox.assay("run", "--all", *FLAGS, exit=2)
+    assert "kind-c" in printed and "no module that defines evals has changed" in printed
 
 
 def test_an_added_eval_is_compared_with_its_own_target(sandbox):

@@ -114,8 +114,7 @@ def test_a_cache_that_an_earlier_run_left_in_the_project(project):
     project.git("checkout", "-q", "main")
     project.run()
     project.git("checkout", "-q", "feature")
-    gate = project.run(*FLAGS)["gate"]
-    assert gate["verdict"] == "inconclusive" and "Delete it before a run" in gate["reasons"][0]
+    assert "Delete it before a run" in blocked(project)
     shutil.rmtree(project.root / "build")
     (project.root / "build").mkdir()
     assert project.run(*FLAGS, exit=1)["gate"]["verdict"] == "regressed"
@@ -140,6 +139,29 @@ def test_a_build_that_is_older_than_the_change_to_its_source(project):
     branch(project, limits, *DOCS, LENIENT)
     assert "never read the changed docs/a.txt" in blocked(project)
     assert "docs/a.txt" in blocked(project, "--baseline", "main"), "the baseline keeps its doubt"
+
+
+def test_a_stored_baseline_and_a_build_that_the_branch_did_not_renew(project):
+    limits = 'LIMIT = 20 * ("refunds take." in open("build/index").read())'
+    os.utime(project.write("build/index", json.dumps([OLD_DOC])), (time.time() - 3600,) * 2)
+    branch(project, limits, *DOCS, LENIENT)
+    project.git("checkout", "-q", "main")
+    project.run()
+    project.git("checkout", "-q", "feature")
+    assert "text that docs/a.txt no longer has" in blocked(project, "--baseline", "main")
+    project.write("build/index", json.dumps([NEW_DOC]))
+    project.run("--baseline", "main", exit=1)
+
+
+def test_a_baseline_that_was_stored_with_the_branchs_build_in_place(project):
+    project.env["GIT_COMMITTER_DATE"] = f"{int(time.time()) - 60} +0000"
+    branch(project, 'LIMIT = len(open("build/index").read())', *DOCS, LENIENT)
+    os.utime(project.write("build/index", "\0" * 20), (time.time() - 30,) * 2)
+    del project.env["GIT_COMMITTER_DATE"]
+    project.git("checkout", "-q", "main")
+    project.run(exit=1)
+    project.git("checkout", "-q", "feature")
+    assert "while this branch was checked out" in blocked(project, "--baseline", "main")
 
 
 def test_a_build_whose_source_was_edited_again_and_never_committed(project):
@@ -222,7 +244,9 @@ PINS = {
     "requirements.txt": "python-dotenv=={}",
     "requirements/base.txt": "Python_Dotenv>={}  # Settings",
     "pyproject.toml": '[project]\ndependencies = ["click", "python-dotenv[cli]>={}"]',
-    "uv.lock": 'name = "python-dotenv"\nversion = "{}"',
+    "uv.lock": '[[package]]\nname = "python-dotenv"\nversion = "{}"',
+    "Pipfile.lock": '{{"default": {{"python-dotenv": {{"version": "=={}"}}}}}}',
+    "requirements-fork.txt": "python-dotenv @ file:///wheels/{}",
     "Dockerfile": "RUN pip install python-dotenv=={}",
 }
 

@@ -243,6 +243,12 @@ def test_a_traced_trial_that_called_no_model_is_free():
     assert found.metrics["cost_usd"].mean == pytest.approx(found.experiment.cost.system_usd / 4)
 
 
+def test_a_ceiling_on_time_lets_no_wrong_answer_through():
+    for target, verdict in ((int, "pass"), (lambda n: n // 2, "failed")):
+        found = run(target, [exact()], cases(4), threshold={"latency_ms": 9e4})
+        assert found.gate.verdict == verdict
+
+
 def test_a_baseline_of_unknown_cost_never_passes():
     found = compare(int, spender(1), [exact()], cases(40), tolerance={"cost_usd": "20%"})
     assert found.gate.verdict == "error"

@@ -65,6 +65,11 @@ class Gate(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return {} if self.threshold is None else {"pass": self.threshold}
 
     @property
+    def has_quality_threshold(self) -> bool:
+        """A ceiling on cost or latency alone would let any answer through."""
+        return not all(name.startswith(AMOUNTS) for name in self.thresholds)
+
+    @property
     def compared(self) -> tuple[str, ...]:
         """The names that a comparison gates: `metrics`, and the keys of a dict of tolerances."""
         own = self.tolerance if isinstance(self.tolerance, Mapping) else ()

@@ -294,8 +294,8 @@ class Doubt(Struct, frozen=True, order=True):
     """Why the two sides of a comparison may not have been the old system and the new one."""
 
     reason: str
-    blocks: bool = False
-    """Whether the change may have gone unmeasured altogether, so that the run must not exit 0."""
+    blocks: bool = True
+    """False where nothing that the old code was seen to use is at stake."""
 
 
 class GateResult(Struct, frozen=True):

@@ -36,9 +36,16 @@ class SourceFile:
         return self.calls("Eval")
 
     def calls(self, name: str) -> bool:
-        return any(
-            isinstance(node, ast.Call) and _last_name(node.func) == name for node in self._nodes
-        )
+        return any(self._calls_of(name))
+
+    def eval_arguments(self, position: int, keyword: str) -> Iterator[ast.expr]:
+        """What each `Eval(...)` is given for one parameter."""
+        for call in self._calls_of("Eval"):
+            yield from call.args[position : position + 1]
+            yield from (given.value for given in call.keywords if given.arg == keyword)
+
+    def _calls_of(self, name: str) -> Iterator[ast.Call]:
+        return (x for x in self._nodes if isinstance(x, ast.Call) and _last_name(x.func) == name)
 
     def function(self, code: CodeType) -> ast.AST | None:
         """The definition of a code object. Lambdas on one line are told apart by column."""

@@ -172,8 +172,8 @@ def _check_numbers(
                 yield Finding(gap.verdict, gap.reason)
                 del limits[target]
         yield from check_changes(limits, changes, resources)
-    if (changes is None or thin) and gate.threshold is None and not is_merge_base:
-        yield from findings.check_every_trial(tally)
+    if (changes is None or thin) and not gate.has_quality_threshold and not is_merge_base:
+        yield from findings.check_every_trial(tally, gate)
     yield from findings.check_thresholds(gate, metrics, figures)
 
 

@@ -94,13 +94,14 @@ def check_evidence(
             yield Finding(gap.verdict, gap.reason)
 
 
-def check_every_trial(tally: Tally) -> Iterator[Finding]:
+def check_every_trial(tally: Tally, gate: Gate) -> Iterator[Finding]:
     trials, passed = tally.completed, tally.statuses.count(PASS)
     if passed < trials:
+        threshold = "threshold on the checks" if gate.thresholds else "threshold"
         yield Finding(
             "failed",
             f"{trials - passed:,} of {counted(trials, 'trial')} did not pass. "
-            "With no threshold and no baseline, every trial must.",
+            f"With no {threshold} and no baseline, every trial must.",
         )
     elif trials:
         yield Finding("pass", f"{passed:,} of {counted(trials, 'trial')} passed.")

@@ -217,10 +217,8 @@ def _finding(
         ),
         (
             losses.relabelled,
-            "What is expected of {} changed with the application's code, though no file of the "
-            "eval's own has changed",
-            "Write the expected values in the eval, without the application's code. To change "
-            "them on purpose, also edit the module that defines the eval.",
+            "What is expected of {} changed with the application's code",
+            "Write the expected values in the eval, without the application's code.",
         ),
     )
     causes, fixes = [], []
@@ -230,12 +228,12 @@ def _finding(
             fixes.append(fix)
     if vanished:
         causes.append(
-            f"This run lacks {counted(len(vanished), 'case')} of the merge-base, though no file "
-            f"of the eval's own has changed: {listed(vanished, 3)}."
+            f"This run lacks {counted(len(vanished), 'case')} of the merge-base, which the "
+            f"application's code may have dropped: {listed(vanished, 3)}."
         )
         fixes.append(
-            "See what code dropped them. To remove them on purpose, do so in the dataset's file "
-            "or the module that defines the eval."
+            "See what code dropped them. To remove them on purpose, do so in the dataset's file, "
+            "or write the eval's cases without the application's code."
         )
     size = f"{hundredths(drop)} points" if metric.unit == "share" else figure(drop, metric.unit)
     what = subject(metric.name, metric.unit, target.slice)

@@ -120,7 +120,7 @@ class Level:
         if _system(run) != _system(self.record.experiment):
             return True
         then, now = map(files_only_read, (self.record.folder, self._catalog.record_of(run).folder))
-        return any(then.get(name, digest) != digest for name, digest in now.items())
+        return any(then.get(name, state).digest != state.digest for name, state in now.items())
 
     def _has_gained(self, run: Experiment) -> bool:
         if self._is_plainly_worse(run) or not self._on_same_checks(run):

@@ -14,6 +14,7 @@ from assay.core.experiments import Fingerprint
 from assay.core.git import git_text
 from assay.core.importing import files_used_by_imports
 from assay.core.jsonform import digest
+from assay.core.redaction import redact
 from assay.core.results import Doubt
 from assay.core.roster import Roster
 from assay.core.sources import project_modules
@@ -47,14 +48,14 @@ class MovedEval:
         self._shared = SharedCode(loaded.target, self._root, self._then, now.graph_hash)
 
     def vanished_cases(self, baseline: Baseline, roster: Roster, selected: Dataset) -> list[str]:
-        """The baseline's cases that the eval has lost, unless one of its own files changed."""
+        """The baseline's cases that the eval has lost, unless that was done on purpose."""
         old, dataset = self._record.roster, self._loaded.eval.dataset
         absent = {*old.ids, *baseline.unrun}.difference(roster.ids, baseline.archived)
         if not dataset.in_memory:
             absent.intersection_update(baseline.unselected)  # The others have left the file.
         if not absent or "ids" in selected.selection.keys() - dataset.selection.keys():
             return []
-        if self._changed is None or self._is_eval_edited:
+        if self._changed is None or self._are_cases_edited:
             return []
         contents = set()
         for case in dataset.cases():
@@ -69,7 +70,7 @@ class MovedEval:
         return [id for id in gone if id in absent]
 
     def relabelled_cases(self, roster: Roster, run: Record) -> list[str]:
-        """The run's cases that expect something else, unless one of the eval's own files changed.
+        """The run's cases that expect something else, unless that was done on purpose.
 
         Both sides' cases are read from their records, where they have the same form.
         """
@@ -81,7 +82,7 @@ class MovedEval:
         is_built = self._loaded.eval.dataset.in_memory
         if not is_built or contents.issuperset(map(without_checks, roster.hashes)):
             return []
-        if not self._changed or self._is_eval_edited:
+        if not self._changed or self._are_cases_edited:
             return []
         before = {x.id: _label(x) for x in self._record.cases() if x.id not in borrowed}
         now = {x.id: _label(x) for x in run.cases() if without_checks(x.case_hash) not in contents}
@@ -109,8 +110,7 @@ class MovedEval:
                 yield Doubt(
                     f"The check {name!r} changed with the system, through {what}. It passes new "
                     f"outputs on {counted(len(cases), 'case')}, such as {min(cases)!r}, which it "
-                    f"might have failed before. {fix}",
-                    blocks=True,
+                    f"might have failed before. {fix}"
                 )
 
     def _shared_change(
@@ -121,6 +121,11 @@ class MovedEval:
             for model in check.models:
                 if model.name in self._now.models and model.name not in self._then.models:
                     return f"the model {model.name}, which both now use", _OWN_MODEL
+                address = redact(getattr(model, "address", "").partition(" ")[0])
+                if address in {*(self._now.endpoints or ())} - {
+                    *(self._then.endpoints or [address])
+                }:
+                    return f"the endpoint {address}, which both now use", _OWN_MODEL
         if check.versioning == "complete":
             is_comparable = self._own or self._then.assay_version == self._now.assay_version
             if has_new_version and is_comparable and not check.is_judge and self._changed:
@@ -175,6 +180,11 @@ class MovedEval:
     def _read_on_import(self) -> set[Path]:
         files = (Path(path).resolve() for use, path in files_used_by_imports if use == "read")
         return {file for file in files if file.suffix != ".py"}
+
+    @cached_property
+    def _are_cases_edited(self) -> bool:
+        """Whether a change to the cases can only be the eval's own doing."""
+        return self._is_eval_edited and not self._shared.changed_in_cases()
 
     @cached_property
     def _is_eval_edited(self) -> bool:

@@ -1,11 +1,11 @@
-"""Finds the code that a check shares with the system under test, and whether that has changed.
+"""Finds the code that an eval shares with the system under test, and whether that has changed.
 
 Such a change is the system's. A check that it broke would fail the baseline's outputs too.
 """
 
 import inspect
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 from assay.core.codehash import CodeWalk
 from assay.core.experiments import Fingerprint
 from assay.core.git import GitError, git, git_text
-from assay.core.sources import portable_path
+from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.syntax import SourceFile, parse_source, shape
 from assay.evaluators.evaluator import Evaluator
 from assay.models.naming import models_among, remotes_in
@@ -44,7 +44,21 @@ class SharedCode:
 
     def changed_in(self, check: Evaluator) -> str | None:
         """The name of a shared definition that is not, or may not be, as it was."""
-        for file, name in self.used_by(check):
+        return self._first_changed(self.used_by(check))
+
+    def changed_in_cases(self) -> str | None:
+        """The same, of the definitions that the project's evals make their cases from."""
+        walk = CodeWalk(self._root)
+        for _, scope in project_modules():
+            if is_project_file(file := scope.get("__file__")):
+                for dataset in _source(str(file)).eval_arguments(2, "dataset"):
+                    walk.add_expression(dataset, scope)
+        return self._first_changed(
+            x for x in sorted(walk.reached) if self.is_systems_file(Path(x[0]))
+        )
+
+    def _first_changed(self, definitions: Iterable[tuple[str, str]]) -> str | None:
+        for file, name in definitions:
             if self._has_changed(file, name):
                 path = portable_path(file, self._root)
                 return f"{name!r} of {path}" if name else path

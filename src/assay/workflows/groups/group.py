@@ -31,7 +31,7 @@ class Group:
         """What could not be run, and why."""
         self.notes: list[str] = []
         self.missing: list[str] = []
-        """The merge-base's evals that a run of every eval did not find."""
+        """The merge-base's evals that this branch has removed."""
 
     @cached_property
     def report(self) -> GroupReport:

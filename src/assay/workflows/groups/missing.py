@@ -1,15 +1,26 @@
 """Finds the evals that the merge-base has, and that a run of every eval no longer came upon."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
+from assay.core.errors import BaselineError
 from assay.core.experiments import Experiment
+from assay.core.git import GitError, git_names, git_text
+from assay.core.groups import Refusal
 from assay.core.policy import is_git_reference
+from assay.core.syntax import parse_source
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 
 
-def missing_evals(catalog: RunCatalog, found: Collection[str], runs: Iterable[Run]) -> list[str]:
-    """Their names. One that was matched as a rename is not missing."""
+def missing_evals(
+    catalog: RunCatalog, found: Collection[str], runs: Iterable[Run]
+) -> tuple[list[str], list[Refusal]]:
+    """The names of those that were removed, and a refusal for each that may have been lost.
+
+    One that was matched as a rename is neither.
+    """
     baselines = [
         run.baseline.experiment
         for run in runs
@@ -17,7 +28,36 @@ def missing_evals(catalog: RunCatalog, found: Collection[str], runs: Iterable[Ru
     ]
     own = [run.own_eval for run in baselines if run.own_eval]
     before = {name for one in own for name in one.evals} or set(_stored_beside(catalog, baselines))
-    return sorted(before.difference(found, (one.former_name for one in own)))
+    missing = sorted(before.difference(found, (one.former_name for one in own)))
+    if not (missing and (commit := baselines[0].fingerprint.code_version)):
+        return missing, []
+    causes = {name: _why_lost(catalog.project.root, commit, name) for name in missing}
+    lost = [Refusal(name, why, BaselineError.exit_code) for name, why in causes.items() if why]
+    return [name for name in missing if not causes[name]], lost
+
+
+def _why_lost(root: Path, commit: str, name: str) -> str | None:
+    """An eval is removed on purpose by editing a file that defined evals, so that none has it."""
+    gone = "The merge-base has this eval, and it was not found here"
+    for file in git_names(root, "ls-files", "--cached", "--others", "--exclude-standard", "*.py"):
+        with suppress(OSError):
+            if name in (text := (root / file).read_text(errors="replace")):
+                names = parse_source(text).eval_arguments(0, "name")
+                if any(getattr(given, "value", None) == name for given in names):
+                    return (
+                        f"{gone}, though {file} still defines it. Make it a global of an evals "
+                        "module, or delete it."
+                    )
+    for file in git_names(
+        root, "diff", "--name-only", "--relative", "--no-renames", commit, "*.py"
+    ):
+        with suppress(GitError):
+            if parse_source(git_text(root, "show", f"{commit}:./{file}")).defines_evals:
+                return None
+    return (
+        f"{gone}, though no module that defines evals has changed. See what dropped it. If that "
+        "is meant, edit its module in the same change."
+    )
 
 
 def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iterator[str]:

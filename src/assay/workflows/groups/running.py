@@ -36,7 +36,9 @@ async def run_group(
             group = await _run_each(context, plan, evals, options)
         if is_all:
             try:
-                group.missing = missing_evals(context.catalog, [x.name for x in evals], group.runs)
+                found = [x.name for x in evals] + [x.name for x in refused]
+                group.missing, lost = missing_evals(context.catalog, found, group.runs)
+                group.refusals += lost
             except AssayError as error:
                 group.notes.append(f"Whether an eval of the merge-base is gone is unknown. {error}")
     group.refusals[:0] = refused

@@ -13,6 +13,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from assay.core.git import GitError, git, git_names
 from assay.core.lazy import late_pattern
@@ -39,7 +40,7 @@ _ONE_KEY = late_pattern(rb"[\w.+/=-]{8,}\s*")
 class FileState(Struct, frozen=True, array_like=True):
     size: int
     digest: str = ""
-    """Of its contents without their credentials. A file that was not read has `modified`."""
+    """Of its contents without their credentials. It is empty if the file was not read."""
     modified: int = 0
 
 
@@ -71,7 +72,7 @@ def take_snapshot(top: Path, tree: TreeState) -> Snapshot:
         if state and state.size <= room // 4:
             room -= state.size
             with suppress(OSError):
-                state = _state(name, (top / name).read_bytes())
+                state = replace(_state(name, (top / name).read_bytes()), modified=state.modified)
         files[os.fsencode(name)] = state
     return Snapshot(tree.commit, files, unlisted)
 
@@ -83,16 +84,18 @@ def files_used(record: Path) -> Iterator[tuple[str, str]]:
         yield use, name
 
 
-def files_only_read(record: Path) -> dict[str, str]:
-    """A hash of each file that a run read and did not write, of those that git did not have."""
+def files_only_read(record: Path) -> dict[str, FileState]:
+    """Each file that a run read and did not write, of those that git did not have."""
     try:
         files = json.decode((record / SNAPSHOT_FILE).read_bytes(), type=Snapshot).files
         uses = set(files_used(record))
     except (OSError, ValueError):
         return {}
-    read = (name for use, name in uses if use == "read" and ("write", name) not in uses)
+    read = (
+        name for use, name in uses if use in ("read", "database") and ("write", name) not in uses
+    )
     states = {name: files.get(os.fsencode(name)) for name in read}
-    return {name: state.digest for name, state in states.items() if state and state.digest}
+    return {name: state for name, state in states.items() if state}
 
 
 def changes_since(then: Snapshot, taken_at: int, top: Path, tree: TreeState) -> Iterator[Change]:
@@ -136,7 +139,11 @@ def changes_since(then: Snapshot, taken_at: int, top: Path, tree: TreeState) -> 
             # A new file counts unless credentials are all that it holds.
             is_same = _state(name, data).digest == (before or _state(name, b"")).digest
             is_same &= before is not None or bool(data)
-            grew = before is not None and grew and _state(name, data[: before.size]) == before
+            grew = (
+                before is not None
+                and grew
+                and _state(name, data[: before.size]).digest == before.digest
+            )
         if not is_same:
             yield Change(name, before, at, name in committed, grew)
 

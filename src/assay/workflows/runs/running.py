@@ -122,7 +122,7 @@ class OpenEval:
             leftovers = list(doubts_of_leftovers(run))
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
-                run.doubt_baseline([Doubt(_SAME_PACKAGES)])
+                run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
             run.doubt_baseline(leftovers)
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
@@ -236,7 +236,7 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
         except (BaselineError, InfrastructureError) as problem:
             said = f"The stored baseline was not run with today's checks. {problem}"
             if isinstance(problem, SharedStateError):  # The check may read that state too.
-                run.doubt_baseline([Doubt(said, blocks=True)])
+                run.doubt_baseline([Doubt(said)])
             else:
                 run.warnings.append(said)
             return

@@ -52,10 +52,13 @@ def source_of(file: Path, changes: BranchChanges, *, is_made: bool) -> Source | 
             if _shows_in(change, words, lines):
                 return Source(change.name, is_likely=True)
         if status.st_size <= _LARGEST_SETTINGS and not is_made:
-            settings = [_VARIABLE.fullmatch(line) for line in lines]
-            if all(settings):
-                values = [found[1] for found in settings if found and found[1]]
-                tracked = [change for change in tracked if any(map(change.has_gained, values))]
+            if is_list_of_variables(text):
+                values = [found[1] for found in map(_VARIABLE.fullmatch, lines) if found]
+                tracked = [
+                    change
+                    for change in tracked
+                    if any(map(change.has_gained, filter(None, values)))
+                ]
             return Source(tracked[0].name, is_likely=False) if tracked else None
     return Source(tracked[0].name, is_likely=True) if tracked else None
 
@@ -76,6 +79,17 @@ def earlier_source_of(
     return next(sources, None) if is_recent else None
 
 
+def is_list_of_variables(text: bytes | None) -> bool:
+    return text is not None and all(map(_VARIABLE.fullmatch, lines_of(text)))
+
+
+def phrases_in(text: bytes, but_not_in: bytes | None = None) -> list[bytes]:
+    """The longest runs of plain words, which a compiler or a serializer leaves as they are."""
+    phrases = set(_PHRASE.findall(text)).difference(_PHRASE.findall(but_not_in or b""))
+    longest = sorted(phrases, key=lambda phrase: (len(phrase), phrase))[-_TELLING_PHRASES:]
+    return [phrase for phrase in longest if phrase not in (but_not_in or b"")]
+
+
 def _shows_in(change: ChangedFile, words: set[bytes], lines: set[bytes]) -> bool:
     if any(len(line) >= _TELLING_LINE for line in change.added_lines & lines):
         return True
@@ -85,6 +99,4 @@ def _shows_in(change: ChangedFile, words: set[bytes], lines: set[bytes]) -> bool
 
 @lru_cache(1024)
 def _phrases(change: ChangedFile) -> list[bytes]:
-    """The longest runs of plain words, which a compiler or a serializer leaves as they are."""
-    found = [sorted(_PHRASE.findall(text), key=len) for text in (change.old, change.new)]
-    return [phrase for phrases in found for phrase in phrases[-_TELLING_PHRASES:]]
+    return [*phrases_in(change.old), *phrases_in(change.new)]

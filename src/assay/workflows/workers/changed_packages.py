@@ -1,9 +1,13 @@
 """Finds the packages that this branch has changed, which are installed once for both sides."""
 
+import json
 import re
+import tomllib
 from collections.abc import Collection, Iterable, Iterator
-from importlib.metadata import PackageNotFoundError, packages_distributions, requires, version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, distribution, packages_distributions, version
 from pathlib import PurePosixPath
+from typing import Any
 
 from assay.workflows.project.tree import OTHER_LANGUAGES, is_dependency_file
 from assay.workflows.workers.branch_changes import ChangedFile
@@ -11,7 +15,8 @@ from assay.workflows.workers.branch_changes import ChangedFile
 _NAME = r"[A-Za-z][\w.-]*"
 # As requirements.txt, a list in pyproject.toml, or Poetry's table has one.
 _REQUIREMENT = re.compile(
-    rf"""(?:^["']?|[\[,] *["'])({_NAME})(?:\[.*?\])? *(?:[<>~!=]=|[<>;]|["'],?$|$|= *["'][\^~<>])"""
+    rf"""(?:^(?:- )?["']?|[\[,] *["'])({_NAME})(?:\[.*?\])? *"""
+    r"""(?:[<>~!=]=|[<>;@]|["'],?$|$|= *["'][\^~<>])"""
 )
 _BOUNDED = re.compile(rf"({_NAME})[^;]*?(?:==|~=|<)")
 
@@ -25,8 +30,10 @@ def changed_packages(
     for change in changes:
         if OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
             moved = ["packages"] if had_program and change.removed_lines else []
+        elif is_dependency_file(change.name):
+            moved = sorted(set(_required_otherwise(change, used)))
         else:
-            moved = sorted({*_pinned_anew(change, used), *_required_otherwise(change, used)})
+            moved = sorted(_pinned_anew(change, used))
         if moved:
             yield (
                 f"The old code ran with this branch's {', '.join(moved)}, from {change.name}. Run "
@@ -35,34 +42,64 @@ def changed_packages(
 
 
 def _pinned_anew(change: ChangedFile, used: Iterable[str]) -> Iterator[str]:
-    """In any file, such as a Dockerfile. A lock file gives the version a line of its own."""
+    """In a file such as a Dockerfile or a workflow."""
     for package in used if change.old and not change.name.endswith(".md") else ():
         name, installed = package.replace("-", "[-_.]"), re.escape(version(package))
-        pin = rf"""(?i)(?<![\w.-]){name}(?:==|["']?\s+version\W+){installed}(?![\w.])""".encode()
+        pin = rf"(?i)(?<![\w.-]){name}(?:\[.*?\])?[=~]={installed}(?![\w.])".encode()
         if re.search(pin, change.new) and not re.search(pin, change.old):
             yield package
 
 
-def _required_otherwise(change: ChangedFile, used: Collection[str]) -> Iterator[str]:
-    if not is_dependency_file(change.name):
-        return
-    old, new = (_required(lines) for lines in (change.removed_lines, change.added_lines))
-    yield from new.intersection(used)
-    for package in old:
+def _required_otherwise(change: ChangedFile, used: set[str]) -> Iterator[str]:
+    old, new = _locked(change.old), _locked(change.new)
+    if old or new:
+        named = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+        moved, dropped = named & used, old.keys() - new.keys()
+    else:
+        lines = _code(change.added_lines | change.removed_lines)
+        named = {_canonical(word) for line in lines for word in re.findall(_NAME, line)}
+        moved = named & used | {name for name in _required(lines) if _pinned_by(name) & used}
+        dropped = _required(_code(change.removed_lines)) - _required(_code(change.new.splitlines()))
+    yield from moved
+    for package in dropped:
         try:
-            # One such as llama-index has no code of its own, and pins the packages that do.
-            bounded = (_BOUNDED.match(line) for line in requires(package) or ())
-            if any(name in used for name in (package, *(_canonical(x[1]) for x in bounded if x))):
-                yield package
+            version(package)
         except PackageNotFoundError:
-            # The old code may quietly do without one that the branch has dropped.
-            if package not in _required(change.new.splitlines()):
-                yield f"removal of {package}"
+            yield f"removal of {package}"  # The old code may quietly do without it.
 
 
-def _required(lines: Iterable[bytes]) -> set[str]:
-    texts = (line.decode(errors="replace").partition("#")[0].strip() for line in lines)
-    return {_canonical(name) for text in texts for name in _REQUIREMENT.findall(text)}
+def _locked(text: bytes) -> dict[str, list[Any]]:
+    """Each package's versions and sources, if this is a lock file of uv, Poetry, PDM or Pipenv."""
+    entries: list[dict[str, Any]] = []
+    with suppress(ValueError, AttributeError, LookupError, TypeError):
+        if text.startswith(b"{"):
+            entries = [{"name": x, **pin} for x, pin in json.loads(text)["default"].items()]
+        else:
+            document = tomllib.loads(text.decode())
+            entries = [{**entry} for entry in document.get("package") or document["packages"]]
+    locked: dict[str, list[Any]] = {}
+    for entry in entries:
+        pin = [entry.get(key) for key in ("version", "source", "vcs", "ref", "revision")]
+        locked.setdefault(_canonical(str(entry.get("name"))), []).append(pin)
+    return locked
+
+
+def _pinned_by(package: str) -> set[str]:
+    """Those whose versions it holds down, itself or through others, as a meta-package does."""
+    found = [package]
+    for name in found:
+        with suppress(PackageNotFoundError):
+            bounded = filter(None, map(_BOUNDED.match, distribution(name).requires or ()))
+            found += {_canonical(match[1]) for match in bounded}.difference(found)
+    return set(found)
+
+
+def _code(lines: Iterable[bytes]) -> list[str]:
+    return [re.sub(r"(^|\s)#.*", "", line.decode(errors="replace")).strip() for line in lines]
+
+
+def _required(lines: Iterable[str]) -> set[str]:
+    return {_canonical(name) for line in lines for name in _REQUIREMENT.findall(line)}
 
 
 def _canonical(package: str) -> str:

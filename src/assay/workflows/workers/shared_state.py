@@ -1,7 +1,7 @@
 """Judges what the old code used outside its checkout, since this branch's code has that too.
 
 A change that the old code never read, such as to a document that an index is built from, can
-reach it only that way. So a doubt blocks the run where there is such a change.
+reach it only that way. So more is doubted where there is such a change.
 """
 
 import asyncio
@@ -94,29 +94,27 @@ class SharedState:
         # Reading a list of packages does not install them.
         lists = [x for x in self._changes.tracked if x in unread or is_dependency_file(x.name)]
         moved = changed_packages(lists, self._notes["package"], had_program=had_program)
-        packages = [Doubt(reason, blocks=True) for reason in moved] if lists else []
-        if not unread:
-            return [*packages, *map(Doubt, reasons)]
-        reasons += changed_variables(
+        if unread:
+            reasons += self._doubts_of_unread(unread, words)
+            names = [portable_path(change.path, self._project.root) for change in unread]
+            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+            reasons = [
+                f"{reason} It never read the changed {', '.join(names[:_NAMED])}{more}. List those "
+                "that cannot reach the system in assay.toml's unrelated_files."
+                for reason in reasons
+            ]
+        return list(map(Doubt, (*(moved if lists else ()), *reasons)))
+
+    def _doubts_of_unread(self, unread: Sequence[ChangedFile], words: set[bytes]) -> Iterator[str]:
+        yield from changed_variables(
             unread,
             self._variables,
             asked=self._notes["variable"],
             asked_by_project=self._notes["own variable"],
             words_read=words,
         )
-        reasons += (
-            f"The old code called {service}, whose data may have come from this branch."
-            for service in sorted(self._notes["service"])
-        )
-        names = [portable_path(change.path, self._project.root) for change in unread]
-        listing = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (
-            len(names) > _NAMED
-        )
-        ending = (
-            f"It never read the changed {listing}. List those that cannot reach the system in "
-            "assay.toml's unrelated_files."
-        )
-        return [*packages, *(Doubt(f"{reason} {ending}", blocks=True) for reason in reasons)]
+        for service in sorted(self._notes["service"]):
+            yield f"The old code called {service}, whose data may have come from this branch."
 
     @property
     def had_subprocess(self) -> bool:
