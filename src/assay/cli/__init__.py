@@ -9,8 +9,8 @@ from importlib import import_module
 import click
 
 from assay.core.arguments import naming_flags
+from assay.core.collector import collecting_rarely
 from assay.core.errors import AssayError
-from assay.core.lazy import collector_paused
 from assay.core.version import __version__
 
 # Name: (module, summary). A module is imported only when its command is used.
@@ -48,7 +48,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = COMMANDS[cmd_name][0]
-        with collector_paused():
+        with collecting_rarely():
             command: click.Command = getattr(import_module(f"assay.cli.{module}"), module)
         return command
 
@@ -131,7 +131,7 @@ def _guard_process(*, is_run: bool) -> None:
     gc.freeze()  # Or the collector would make the child copy every page that it shares.
     supervise("A run that had begun can be continued with --resume." if is_run else "")
     if is_run:
-        with collector_paused():
+        with collecting_rarely():
             import_module("assay.workflows.runs.running")
             gc.freeze()  # No collection, not even that at exit, need look at Assay's own code.
     from assay.core.redaction import mask_stream, register_environment_secrets

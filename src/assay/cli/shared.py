@@ -84,12 +84,12 @@ def given(flags: dict[str, Any]) -> Any:
 
 def show(report: "Report", formats: list[str], out: Path | None, default_out: Path) -> None:
     """Print a run's report, and write its files. `--out` alone writes Markdown and JSON."""
+    from assay import reports
     from assay.core.sources import portable_path
-    from assay.reports import terminal_report, write_reports
 
-    _echo(terminal_report(report, color=sys.stdout.isatty()))
+    _echo(reports.terminal_report(report, color=sys.stdout.isatty()))
     formats = formats or (["md", "json"] if out else [])
-    for path in write_reports(report, formats, out or default_out) if formats else ():
+    for path in reports.write_reports(report, formats, out or default_out) if formats else ():
         _echo(f"Wrote {click.format_filename(portable_path(path))}")
 
 

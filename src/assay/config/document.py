@@ -11,6 +11,7 @@ import msgspec
 
 from assay.config.settings import Settings
 from assay.core.errors import ConfigError, did_you_mean
+from assay.core.lazy import late_pattern
 
 _SECTIONS = ("llm", "score_store")
 _SHAPES = {
@@ -34,8 +35,8 @@ _SYNTAX_HINTS = {
     r"=\s*(?!true|false)[A-Za-z$/.~]": 'Put text in quotes: key = "text".',
     r",\s*$": "Remove the comma at the end.",
 }
-_POSITION = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
-_CONTROL = re.compile(r"[\x00-\x1f]")
+_POSITION = late_pattern(r" \(at (?:line (\d+), column \d+|end of document)\)")
+_CONTROL = late_pattern(r"[\x00-\x1f]")
 
 
 def read_settings(path: Path) -> Settings:

@@ -12,10 +12,11 @@ import msgspec
 
 from assay.config.settings import Settings
 from assay.core.errors import ConfigError, did_you_mean
+from assay.core.lazy import late_pattern
 from assay.core.redaction import is_secret_name, register_secret
 
 CONFIG_NAME = "assay.toml"
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = late_pattern(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 Section = Literal["llm", "score_store"]
 

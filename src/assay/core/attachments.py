@@ -12,6 +12,7 @@ from threading import Lock
 from typing import Any
 
 from assay.core.errors import UsageError
+from assay.core.lazy import late_pattern
 
 KEY = "$file"
 MARK = b'"$file"'
@@ -19,7 +20,7 @@ _DOLLAR = ord("$")
 MAX_BYTES = 20 * 2**20
 UNKNOWN_TYPE = "application/octet-stream"
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-SHA256 = re.compile(r"[0-9a-f]{64}")
+SHA256 = late_pattern(r"[0-9a-f]{64}")
 
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
@@ -30,7 +31,7 @@ _SIGNATURES = {
     "audio/wav": rb"RIFF....WAVE",
     "audio/mpeg": rb"ID3[\x02-\x04]",
 }
-_SUFFIX = re.compile(r"\.[a-z0-9]{1,10}")
+_SUFFIX = late_pattern(r"\.[a-z0-9]{1,10}")
 _PLACES_KEPT = 4
 _places: ContextVar[dict[str, list[Path]]] = ContextVar("assay_attachments", default={})  # noqa: B039
 """By hash, the files that are known to have that content, the most lasting first."""

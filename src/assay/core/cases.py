@@ -1,6 +1,5 @@
 """One case of a dataset."""
 
-import re
 from collections.abc import Iterable
 from hashlib import blake2b
 from operator import add
@@ -10,10 +9,11 @@ from msgspec import UNSET, Struct, field
 
 from assay.core.attachments import KEY, MARK, with_attachments
 from assay.core.jsonform import canonical, digest
+from assay.core.lazy import late_pattern
 
 _new_hash = blake2b(digest_size=8).copy
 _BATCH = 4096
-_HASHED_ID = re.compile(r"\b[0-9a-f]{16}\b")
+_HASHED_ID = late_pattern(r"\b[0-9a-f]{16}\b")
 
 
 class Case(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from assay.core.collector import collecting_rarely
 from assay.core.errors import AssayError, ConfigError, did_you_mean
 from assay.core.failures import blamed_line, describe_failure
 from assay.core.file_activity import Use, observing_files
@@ -34,7 +35,7 @@ def import_project_module(name: str, root: Path) -> ModuleType:
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
     try:
-        with _noting_effects():
+        with _noting_effects(), collecting_rarely():
             return import_module(name)
     except AssayError as error:
         place = blamed_line(error)

@@ -1,14 +1,13 @@
 """Work that waits until it is needed, so that start-up stays quick."""
 
-import gc
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, AnyStr, cast
 
+from assay.core.collector import collecting_rarely
 from assay.core.errors import UsageError
 
 
@@ -26,7 +25,7 @@ def lazy_exports(package: str) -> Callable[[str], Any]:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         # As `from home import name`, which also finds a submodule.
-        with collector_paused():
+        with collecting_rarely():
             value = getattr(__import__(homes[name], fromlist=[name]), name)
         setattr(sys.modules[package], name, value)
         return value
@@ -46,26 +45,14 @@ def _export_homes(package: str) -> dict[str, str]:
     return {alias.name: str(node.module) for node in imports for alias in node.names}
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For importing Assay's own modules, which make many objects and no garbage."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class _LatePattern:
     def __init__(self, source: Any, flags: int) -> None:
-        self._given = source, flags
+        self.pattern, self._flags = source, flags
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        value = self.__dict__[name] = getattr(re.compile(*self._given), name)
+        value = self.__dict__[name] = getattr(re.compile(self.pattern, self._flags), name)
         return value
 
 

@@ -1,6 +1,5 @@
 """Turns one row, from any format, into a case."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -16,6 +15,7 @@ from assay.core.attachments import has_mark, is_reference, rewrite
 from assay.core.cases import Case, case_content, case_hash, content_hash
 from assay.core.errors import DatasetError, did_you_mean
 from assay.core.jsonform import digest, preview, valid_text
+from assay.core.lazy import late_pattern
 from assay.datasets.attaching import Attach
 from assay.datasets.checks import read_checks
 from assay.datasets.errors import RowError
@@ -24,7 +24,7 @@ from assay.datasets.leaks import refuse_leak
 
 STATUSES = ("active", "archived")
 _CRITICAL = "critical"
-_TAG_SEPARATOR = re.compile(r"[,;|\n]")
+_TAG_SEPARATOR = late_pattern(r"[,;|\n]")
 _PLAIN = frozenset({"id", "input", "expected"})
 
 

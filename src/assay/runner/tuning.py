@@ -1,19 +1,17 @@
 """Tunes the process for a run, and puts it back afterwards, since it may be someone's notebook."""
 
-import gc
 import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from assay.core.collector import collecting_rarely
+
 if sys.platform != "win32":
     import fcntl
     import resource
 
-# A few hundred waiting trials hold far more objects than Python's default allows for. Nearly all
-# are freed as their trial ends, so collecting sooner finds nothing.
-_YOUNG_OBJECTS = 50_000
 _MOST_FILES = 10_240  # What macOS grants, though it reports no hard limit.
 _FILES_PER_CALL = 3  # A command's pipes.
 _SPARE_FILES = 128
@@ -32,7 +30,7 @@ class _Tuning:
         """Allow for so many calls in flight. It is quickest before the run starts any thread."""
         with self._lock:
             self._calls += calls
-            self._collect_less_often()
+            self._undo.enter_context(collecting_rarely())
             self._make_room_for_files()
         try:
             yield
@@ -41,12 +39,6 @@ class _Tuning:
                 self._calls -= calls
                 if not self._calls:
                     self._undo.close()
-
-    def _collect_less_often(self) -> None:
-        young, *older = gc.get_threshold()
-        if 0 < young < _YOUNG_OBJECTS:
-            gc.set_threshold(_YOUNG_OBJECTS, *older)
-            self._undo.callback(_restore_collector, young)
 
     def _make_room_for_files(self) -> None:
         if sys.platform == "win32":
@@ -63,12 +55,6 @@ class _Tuning:
             with open(os.devnull, "rb") as file:  # noqa: PTH123
                 highest = min(self._calls, needed - 1, _MOST_FILES)
                 os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, highest))
-
-
-def _restore_collector(was: int) -> None:
-    young, *older = gc.get_threshold()
-    if young == _YOUNG_OBJECTS:
-        gc.set_threshold(was, *older)
 
 
 def _restore_file_limit(was: int, raised_to: int) -> None:

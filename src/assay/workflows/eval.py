@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from assay.core.lazy import collector_paused
+from assay.core.collector import collecting_rarely
 from assay.workflows.project.definition import EvalDefinition
 
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ class Eval(EvalDefinition):
                 from assay.workflows.groups.running import run_with_variants
 
                 return await run_with_variants(self, options)
-            with collector_paused():
+            with collecting_rarely():
                 from assay.workflows.runs.running import run_eval
 
             return await run_eval(self, options)
 
     def run_sync(self, **options: "Unpack[RunOptions]") -> "Run | Any":
         """`run` for code that cannot await. It also works in a notebook."""
-        with collector_paused():
+        with collecting_rarely():
             from assay.runner.loop import run_sync
 
         return run_sync(self.run(**options))

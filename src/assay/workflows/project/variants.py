@@ -1,7 +1,6 @@
 """An eval's variants: their values, and the names that their runs are kept under."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from itertools import islice, product
 from math import prod
@@ -12,6 +11,7 @@ from assay.core.arguments import option
 from assay.core.errors import UsageError, did_you_mean
 from assay.core.groups import Variant
 from assay.core.jsonform import decode, digest, preview
+from assay.core.lazy import late_pattern
 from assay.core.redaction import redact
 
 MAX_VARIANTS = 100
@@ -24,7 +24,7 @@ Grid = dict[str, dict[str, Any]]
 
 _LONGEST_LABEL = 40
 _LONGEST_SUFFIX = 80
-_NOT_IN_A_NAME = re.compile(r"[^\w.\-]+")
+_NOT_IN_A_NAME = late_pattern(r"[^\w.\-]+")
 
 
 def read_grid(graph: Any, variants: Any) -> Grid:

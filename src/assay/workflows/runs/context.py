@@ -47,6 +47,7 @@ class RunContext:
         self._judge_slots: LocalJudgeSlots | None = None
 
     async def __aenter__(self) -> Self:
+        self._stack.enter_context(tuned_for(1))  # Opening a run imports its models' libraries.
         register_environment_secrets()
         self._stack.enter_context(use_project(self.project))
         await self._stack.enter_async_context(self._pool)

@@ -1,6 +1,5 @@
 """Runs the trials beyond a run's plan: to confirm a drop, to settle, or for later branches."""
 
-import dataclasses
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import cache
@@ -124,9 +123,7 @@ async def _old_system(
 async def _open_extension(run: OpenRun, system: "OldSystem", stack: AsyncExitStack) -> OpenRun:
     spec, mine = system.spec_like(run), run.experiment
     experiment = replace(spec.experiment, repeats=0, extends=mine.baseline, made_for=mine.run_id)
-    old = stack.enter_context(
-        open_run(run.context, dataclasses.replace(spec, experiment=experiment))
-    )
+    old = stack.enter_context(open_run(run.context, replace(spec, experiment=experiment)))
     await stack.enter_async_context(old.recording())
     stack.callback(system.vouch_for, old, None)
     return old

@@ -1,12 +1,12 @@
 """Runs the merge-base's system in a process of its own, and scores it with this run's checks."""
 
 import asyncio
-import dataclasses
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.core.cases import without_checks
@@ -49,8 +49,7 @@ from assay.workflows.workers.worktree import checked_out
 from assay.workflows.workers.worktree_source import WorktreeSource, reference_of
 
 
-@dataclasses.dataclass(frozen=True)
-class OldSystem:
+class OldSystem(Struct, frozen=True):
     """The merge-base's target, loaded and ready for trials."""
 
     commit: str
@@ -93,7 +92,7 @@ class OldSystem:
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()
         )
-        return dataclasses.replace(
+        return replace(
             run.spec,
             experiment=replace(
                 experiment, run_id=new_run_id(), started_at=time.time(), replay=None
@@ -176,7 +175,7 @@ async def run_merge_base(
         if stored is not None:
             # It is as old as its oldest trial, so today's checks will be asked of it.
             dated = replace(spec.experiment, started_at=stored.experiment.started_at)
-            spec = dataclasses.replace(spec, experiment=dated)
+            spec = replace(spec, experiment=dated)
         with open_run(run.context, spec) as old:
             async with old.recording():
                 for trial in _still_valid(stored, old) if stored else ():

@@ -5,9 +5,9 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.core.cases import Case
@@ -95,8 +95,7 @@ async def run_in(
         return await opened.record()
 
 
-@dataclass(frozen=True)
-class OpenEval:
+class OpenEval(Struct, frozen=True):
     """An eval that is loaded and whose cases are checked. It has made no call yet."""
 
     run: OpenRun

@@ -1,8 +1,9 @@
 """The description of one run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from assay.core.cases import Case
 from assay.core.experiments import Experiment
@@ -13,8 +14,7 @@ from assay.workflows.project.fingerprint import System
 from assay.workflows.project.tree import TreeState
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSpec:
+class RunSpec(Struct, frozen=True, kw_only=True):
     """All that `open_run` needs. Kinds of run differ only in where their trials then come from."""
 
     experiment: Experiment
@@ -29,7 +29,7 @@ class RunSpec:
     """Each check's version, by name, in the eval's order."""
     setup: TrialSetup | None = None
     """None where the trials ran elsewhere, and are only added."""
-    aggregates: Mapping[str, AggregateFunction] = field(default_factory=dict)
+    aggregates: Mapping[str, AggregateFunction] = {}
     """Without a `setup`, the functions of its checks' aggregates, by the name of their metric."""
     executor: Executor = TrialRunner
     scores_timeout: float = 10

@@ -114,6 +114,7 @@ def listening_sockets() -> Iterator[tuple[str, int]]:
 
 
 def open_files(process: Path) -> Iterator[str]:
-    for descriptor in (process / "fd").glob("*"):
-        with suppress(FileNotFoundError):
-            yield os.readlink(descriptor)
+    with suppress(FileNotFoundError, PermissionError), os.scandir(process / "fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(FileNotFoundError):
+                yield os.readlink(descriptor)
