@@ -155,3 +155,12 @@ def test_workers_and_the_merge_base_get_files_that_they_do_not_have(sandbox):
     assert len(records) == 2
     for record in records:
         assert json.loads((record / "run.json").read_text())["summary"]["passed"] == 3
+
+
+def test_a_file_that_holds_a_secret_is_refused(box, monkeypatch):
+    monkeypatch.setenv("BILLING_API_KEY", key := "bk-7Qx2Lm9Zt4Vb8Nc3Rd6Hs1Wf")
+    box.write("request.log", f"GET /invoices\nAuthorization: {key}\n")
+    box.cases([{"input": {"$file": "request.log"}}])
+    with pytest.raises(DatasetError, match="holds one of this project's secrets"):
+        Eval("e", pytest.fail, "dataset:cases", [exact()]).run_sync()
+    assert not box.records()

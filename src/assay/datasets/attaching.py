@@ -11,6 +11,7 @@ from assay.config.project import CONFIG_NAME, current_project
 from assay.core.attachments import KEY, MAX_BYTES, Attachment, offer
 from assay.core.errors import did_you_mean
 from assay.core.jsonform import preview
+from assay.core.redaction import holds_secret, mask_secrets
 from assay.datasets.errors import RowError
 
 Attach = Callable[[dict[str, Any]], Any]
@@ -77,6 +78,11 @@ class ProjectFiles:
         data = path.read_bytes()
         if data.startswith(_LFS_POINTER):
             raise RowError(f"the attachment {name!r} is a Git LFS pointer. Run `git lfs pull`.")
+        if holds_secret(data) and mask_secrets(text := data.decode(errors="replace")) != text:
+            raise RowError(
+                f"the attachment {name!r} holds one of this project's secrets, and files are "
+                "stored whole. Take the secret out of it."
+            )
         file = Attachment.of(data, relative.as_posix())
         offer(file.sha256, path, is_copy=False)
         return file
