@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import subprocess
 import sys
 
@@ -74,6 +75,22 @@ def test_only_loopback_names_are_answered(pages, runs):
             response = pages.send(address, headers={"Host": host})
             assert response.status_code == 403 and "shop" not in response.text
     assert pages.send("/", headers={"Host": "localhost:9000"}).ok
+
+
+AS_NOBODY = """
+import encodings.idna, http.client, os, sys
+os.setuid(65534)
+connection = http.client.HTTPConnection(sys.argv[1])
+connection.request("GET", "/")
+print(connection.getresponse().status)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="It needs Linux's root.")
+def test_another_user_of_the_machine_is_refused(pages):
+    command = [sys.executable, "-c", AS_NOBODY, pages.url.removeprefix("http://").rstrip("/")]
+    assert subprocess.check_output(command, text=True) == "403\n"
+    assert pages.send("/", headers={"X-Forwarded-For": "192.0.2.1"}).ok
 
 
 def test_a_write_from_anywhere_else_is_refused(pages, project, runs):

@@ -82,7 +82,7 @@ def help_desk(box, store=None):
     write_help_desk(box, store)
     listener, url = listen("127.0.0.1", 0)
     with listener, closing(ProjectResults(load_project(box.root))) as results:
-        server = Server(ProjectSite(results).router())
+        server = Server(ProjectSite(results).router(), proxy_headers=False)
         thread = threading.Thread(target=lambda: asyncio.run(server.serve([listener])), daemon=True)
         thread.start()
         try:

@@ -27,7 +27,7 @@ _USUAL_PORT = 7428
 def ui(port: int | None, no_browser: bool) -> None:
     """Look at the project's runs, comparisons and traces, and label a judge's cases.
 
-    The pages have no sign-in, so they are served to this machine alone.
+    The pages have no sign-in, so they are served to this machine alone, and on Linux to you alone.
     """
     for module in ("fastapi", "uvicorn"):
         require_extra(module, "server", "assay ui")
@@ -48,7 +48,7 @@ def ui(port: int | None, no_browser: bool) -> None:
             click.echo(f"The project's results are at {url} (Ctrl-C to stop)")
             if not no_browser and _has_a_screen():
                 webbrowser.open(url)
-            Server(ProjectSite(results).router()).run([listener])
+            Server(ProjectSite(results).router(), proxy_headers=False).run([listener])
 
 
 def _has_a_screen() -> bool:

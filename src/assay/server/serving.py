@@ -46,6 +46,7 @@ class Server(uvicorn.Server):
         *,
         access_log: bool = False,
         client_timeout_s: float = 20,
+        proxy_headers: bool = True,
     ) -> None:
         protocol: Any = partial(
             TimedConnection, timeout_s=client_timeout_s, room=room_for_connections()
@@ -57,6 +58,7 @@ class Server(uvicorn.Server):
             log_level="info" if access_log else "warning",
             access_log=access_log,
             server_header=False,
+            proxy_headers=proxy_headers,
             timeout_keep_alive=75,  # Longer than proxies keep an idle connection.
             timeout_graceful_shutdown=20,
         )
