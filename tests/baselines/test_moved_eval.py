@@ -123,6 +123,17 @@ def test_a_judge_that_moves_to_another_model_with_the_target_does_not_pass(sandb
         sandbox.run(*FLAGS, exit=1)
 
 
+def test_a_judge_that_moves_to_another_endpoint_with_the_target_does_not_pass(sandbox):
+    def saying(answer):
+        return ModelServer(lambda seen: answer if seen.prompt.isdigit() else verdict("PASS"))
+
+    with saying("fine") as old, saying("WRONG") as new:
+        sandbox.write("assay.toml", old.table("default", "large"))
+        start(sandbox, JUDGED, stored=True)
+        sandbox.write("assay.toml", new.table("default", "large"))
+        assert "through the endpoint" in reasons(sandbox.run(*FLAGS[:2], exit=2))
+
+
 @stored_or_not
 @pytest.mark.parametrize("how", BY_KIND)
 def test_cases_that_the_systems_code_drops_are_lost_evidence(sandbox, how, stored):

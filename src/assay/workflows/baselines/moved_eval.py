@@ -118,13 +118,12 @@ class MovedEval:
     ) -> tuple[str, str] | None:
         """What the check and the system both use that has changed, and the fix."""
         if has_new_version:
+            before = self._then.endpoints
             for model in check.models:
                 if model.name in self._now.models and model.name not in self._then.models:
                     return f"the model {model.name}, which both now use", _OWN_MODEL
                 address = redact(getattr(model, "address", "").partition(" ")[0])
-                if address in {*(self._now.endpoints or ())} - {
-                    *(self._then.endpoints or [address])
-                }:
+                if before and address in (self._now.endpoints or ()) and address not in before:
                     return f"the endpoint {address}, which both now use", _OWN_MODEL
         if check.versioning == "complete":
             is_comparable = self._own or self._then.assay_version == self._now.assay_version
