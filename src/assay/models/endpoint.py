@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.core.errors import ConfigError, InfrastructureError, UsageError
-from assay.core.jsonform import decode, digest, encode
+from assay.core.jsonform import decode, digest, encode, valid_text
 from assay.core.redaction import is_secret_name
 from assay.core.spans import Usage
 from assay.models import anthropic_wire, apis, openai_wire, responses_wire, transport
@@ -72,7 +72,7 @@ class Endpoint:
         )
         # aiohttp makes a header of the credentials in an address only as it sends.
         has_login = url.user or url.password
-        self._login = {"authorization": f"{url.user} {url.password}"} if has_login else None
+        self._login = [("authorization", f"{url.user} {url.password}")] if has_login else []
         self._key = f"{self.address} {settings.model}"
         self._params = settings.request_params()
         azure = settings.provider == "azure"
@@ -104,7 +104,8 @@ class Endpoint:
         if self._params:
             call = replace(call, params={**self._params, **call.params})
         if system := self.settings.system:
-            call = replace(call, messages=[{"role": "system", "content": system}, *call.messages])
+            first = {"role": "system", "content": valid_text(system)}
+            call = replace(call, messages=[first, *call.messages])
         return call
 
     async def ask(self, call: Call, session: ModelSession) -> Reply:
@@ -179,12 +180,12 @@ class Endpoint:
     ) -> tuple[transport.Route, ModelRequest]:
         """A replay knows it as it was `meant`, since only a refusal teaches a run to adapt."""
         route, body = self._write(call, api, swap)
-        unadapted = encode(self._write(meant, api, False)[1]) if swap or call is not meant else None
+        fields = self._write(meant, api, False)[1] if swap or call is not meant else body
         address = self.address if api is self._api else transport.public_form(route.url)
         query, limit = route.url.raw_query_string, call.params.get("max_tokens") or 0
-        headers = {**route.headers, **self._login} if self._login else route.headers
+        headers = (*route.headers.items(), *self._login)
         return route, ModelRequest(
-            api, address, query, headers, encode(body), self.settings.model, limit, unadapted
+            api, address, query, headers, encode(body), fields, self.settings.model, limit
         )
 
     def _was_moved(self, call: Call, session: ModelSession) -> bool:

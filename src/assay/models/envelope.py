@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from hashlib import blake2b
 from urllib.parse import unquote
 
 from msgspec import Struct
 
-from assay.core.credentials import credentials_in
+from assay.core.credentials import MIN_SECRET_LENGTH, credentials_in
 from assay.core.importing import variables_set_by_imports
 from assay.core.redaction import is_secret_name
 
@@ -35,13 +34,17 @@ class Envelope(Struct, frozen=True, gc=False):
     """As a `Recording` keeps them."""
     access: int
     """Tells these very credentials from others, within this process."""
+    secrets: tuple[str, ...]
+    """What must be masked if a body repeats it. No record gets these."""
+
+    def __repr__(self) -> str:
+        return f"<envelope for {self.routing['sent to']}>"
 
 
 def short_hash(data: bytes, size: int) -> str:
     return blake2b(data, digest_size=size).hexdigest()
 
 
-@lru_cache(maxsize=256)
 def may_matter(header: str) -> bool:
     return bool(_CREDENTIAL.fullmatch(header)) or not _ABOUT_THE_TRANSFER.fullmatch(header)
 
@@ -52,7 +55,7 @@ def read_envelope(
     """`environment` has the variables in which a key may be rotated."""
     parameters = (pair.partition("=")[::2] for pair in query.split("&") if pair)
     given = [("query", name, unquote(value)) for name, value in parameters]
-    given += [("header", name.lower(), value) for name, value in headers]
+    given += [("header", name.lower(), value) for name, value in headers if may_matter(name)]
     implied = ("header", "host", address.split("/")[2])
     routing, marks, access = {"sent to": address}, [], [address]
     for kind, name, value in sorted(each for each in given if each != implied):
@@ -68,7 +71,9 @@ def read_envelope(
         else:
             mark = short_hash(value.encode(errors="replace"), 4)
         routing[place] = f"{routing.get(place, '')}#{mark}"
-    return Envelope(routing, tuple(marks), hash(tuple(access)))
+    sent = (value.rpartition(" ")[2] for _, name, value in given if is_secret_name(name))
+    secrets = tuple(secret for secret in sent if len(secret) >= MIN_SECRET_LENGTH)
+    return Envelope(routing, tuple(marks), hash(tuple(access)), secrets)
 
 
 def _marks(place: str, value: str, variables: Iterable[tuple[str, str]]) -> list[str]:

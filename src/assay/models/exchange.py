@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from assay.core.spans import Usage
 from assay.models import background
 from assay.models.apis import Api
 from assay.models.deadlines import seconds_to_deadline
+from assay.models.envelope import Pairs
 from assay.models.recorder import Recorder, RequestIdentity
 from assay.models.replies import Reply
 from assay.models.session import ModelSession, Terms
@@ -24,22 +26,22 @@ UNKNOWN = Usage(calls=1, unpriced=1)
 _BYTES_PER_TOKEN = 4
 
 
-class ModelRequest(Struct, frozen=True):
+class ModelRequest(Struct, frozen=True, gc=False):
     """What a client is about to send. Only `query` and `headers` can hold credentials."""
 
     api: Api
     address: str
     query: str
-    headers: Mapping[str, str]
+    headers: Pairs
     body: bytes
+    fields: Mapping[str, Any]
+    """What the body holds, or held before it was adapted to what the endpoint rejects."""
     model: str
     max_tokens: int = 0
-    meant: bytes | None = None
-    """The body as it was before it was adapted to what the endpoint rejects."""
 
     def identity(self, recorder: Recorder) -> RequestIdentity:
         envelope = recorder.envelope(self.address, self.query, self.headers)
-        return RequestIdentity(envelope, self.meant or self.body)
+        return RequestIdentity(envelope, self.fields)
 
     def __repr__(self) -> str:
         return f"<request to {self.model}>"
@@ -115,6 +117,11 @@ class Exchange:
     def pace_sync(self) -> None:
         if self._delay:
             time.sleep(self._delay)
+
+    def secrets(self) -> tuple[str, ...]:
+        """Those in the request's query and headers."""
+        asked = self.request
+        return self._session.recorder.envelope(asked.address, asked.query, asked.headers).secrets
 
     def trace_in(self, step: ModelCall) -> None:
         """Name the call's step, before `read`."""

@@ -6,13 +6,14 @@ Neither is imported here: each hook is given the module that the application loa
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from time import perf_counter
 from typing import Any
 
 from assay.core.inline_data import LARGE, sharing_large_texts
 from assay.core.jsonform import decode, nests_too_deeply, to_json
 from assay.models.apis import api_at
+from assay.models.envelope import Pairs, may_matter
 from assay.models.exchange import Exchange, ModelRequest, RawReply
 from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
@@ -97,7 +98,7 @@ def _intercept(
     model = model if isinstance(model := fields.get("model"), str) and model else host
     address, session = f"{url.scheme}://{host}{path}", current_session()
     asked = ModelRequest(
-        api, address, url.query.decode(), _own_headers(client, request), body, model,
+        api, address, url.query.decode(), _own_headers(client, request), body, fields, model,
         limit if type(limit) is int and limit > 0 else 0,
     )  # fmt: skip
     timeout = request.extensions.get("timeout", {}).get("read")
@@ -107,14 +108,24 @@ def _intercept(
     return capture, exchange, sharing_large_texts(prompt) if len(body) > LARGE else prompt
 
 
-def _own_headers(client: Any, request: Any) -> dict[str, str]:
+def _own_headers(client: Any, request: Any) -> Pairs:
     """Without the cookies that a server set, which a replayed response does not set again."""
-    headers = dict(request.headers.items())
-    if cookies := headers.pop("cookie", None):
-        given = {cookie.name for cookie in client.cookies.jar if cookie.domain}
-        if own := [pair for pair in cookies.split("; ") if pair.partition("=")[0] not in given]:
-            headers["cookie"] = "; ".join(own)
-    return headers
+    headers = []
+    for raw_name, raw_value in request.headers.raw:
+        if name := _name_that_matters(raw_name):
+            value = raw_value.decode(errors="replace")
+            if name == "cookie":
+                given = {cookie.name for cookie in client.cookies.jar if cookie.domain}
+                own = (pair for pair in value.split("; ") if pair.partition("=")[0] not in given)
+                if not (value := "; ".join(own)):
+                    continue
+            headers.append((name, value))
+    return tuple(headers)
+
+
+@lru_cache(maxsize=256)
+def _name_that_matters(header: bytes) -> str | None:
+    return name if may_matter(name := header.decode(errors="replace").lower()) else None
 
 
 def _answer(httpx: Any, request: Any, raw: RawReply, call: ObservedCall) -> Any:

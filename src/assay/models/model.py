@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from assay.config import current_project
 from assay.core.codehash import CodeWalk, declared_version
 from assay.core.errors import UsageError
-from assay.core.jsonform import as_text
+from assay.core.jsonform import as_text, to_json
 from assay.core.redaction import MIN_SECRET_LENGTH
 from assay.core.spans import FUNCTION, Usage
 from assay.core.thinking import without_thinking
@@ -157,8 +157,10 @@ class Model(ABC):
         A call to an endpoint is charged by its `Exchange`.
         """
         step, usage, served = None, Usage(calls=1), model
+        is_endpoint = isinstance(self, EndpointModel)
         if capture := claim_model_call():
-            inputs = {"messages": call.messages}
+            # A function is handed the messages, and may change them.
+            inputs = {"messages": call.messages if is_endpoint else to_json(call.messages)}
             step = ModelCall(capture, self.resource or model, model, provider, inputs)
         try:
             with nullcontext() if step is None else Inside(step):
@@ -179,7 +181,7 @@ class Model(ABC):
             reported = provider == FUNCTION and usage.unpriced and step and step.has_children()
             if nested and step is not None:
                 step.usage = None
-            if not (nested or reported or isinstance(self, EndpointModel)):
+            if not (nested or reported or is_endpoint):
                 session.allowance.charge(served, usage.cost_usd)
 
 

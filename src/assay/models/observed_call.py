@@ -1,14 +1,13 @@
 """A model call that the application's own HTTP client makes, as a step of the trace."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from threading import Lock
 from time import perf_counter
 from weakref import WeakValueDictionary
 
 from assay.core.failures import is_outage_status, never_connected
 from assay.core.jsonform import to_json
-from assay.core.redaction import is_secret_name, redact, register_argument
+from assay.core.redaction import redact, register_argument
 from assay.core.spans import LLM, Span, Usage
 from assay.models.errors import ProviderError, describe
 from assay.models.exchange import UNKNOWN, Exchange, RawReply
@@ -22,7 +21,6 @@ Decompress = Callable[[list[Chunk]], list[Chunk]]
 
 _failed: "WeakValueDictionary[tuple[int, str, int], ObservedCall]" = WeakValueDictionary()
 """Each trace's failed requests. One that is sent again was an attempt, and is not a call."""
-_is_credential = lru_cache(maxsize=256)(is_secret_name)
 
 
 class ObservedCall(ModelCall):
@@ -115,12 +113,9 @@ class ObservedCall(ModelCall):
 
     def _mask_echoed_credentials(self, body: bytes) -> None:
         request = self._exchange.request
-        pairs = (pair.partition("=")[::2] for pair in request.query.split("&"))
-        for name, value in (*request.headers.items(), *pairs):
-            if _is_credential(name):
-                secret = value.rpartition(" ")[2]
-                if (sent := secret.encode()) in body or sent in request.body:
-                    register_argument("api_key", secret)
+        for secret in self._exchange.secrets():
+            if (sent := secret.encode()) in body or sent in request.body:
+                register_argument("api_key", secret)
 
     def span(self, op_id: str, parent: Span | None) -> Span | None:
         if self._reply is not None:

@@ -1,10 +1,11 @@
 """Pooled HTTP connections, and one exchange over them."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from time import perf_counter
 from typing import TYPE_CHECKING, Self
 
@@ -14,7 +15,7 @@ from assay.models import background
 from assay.models.errors import RequestError
 
 if TYPE_CHECKING:
-    from aiohttp import ClientSession, StreamReader
+    from aiohttp import ClientSession, ClientTimeout, StreamReader
     from yarl import URL
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -81,17 +82,15 @@ class ConnectionPool:
         headers = request.headers
         if isinstance(data := request.body, list):
             headers = {**headers, "content-length": str(sum(map(len, data)))}
-        async with (
-            asyncio.timeout(request.timeout),
-            client.request(
-                request.method,
-                request.url,
-                headers=headers,
-                data=_in_blocks(data) if isinstance(data, list) else data,
-                proxy=request.proxy,
-                allow_redirects=False,  # A redirect could carry the credentials elsewhere.
-            ) as response,
-        ):
+        async with client.request(
+            request.method,
+            request.url,
+            headers=headers,
+            data=_in_blocks(data) if isinstance(data, list) else data,
+            proxy=request.proxy,
+            timeout=_timeouts(request.timeout),
+            allow_redirects=False,  # A redirect could carry the credentials elsewhere.
+        ) as response:
             chunks, size = [], 0
             while chunk := await response.content.readany():
                 chunks.append((perf_counter(), chunk))
@@ -113,9 +112,16 @@ class ConnectionPool:
         self._client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
         )
         return self._client
+
+
+@lru_cache(maxsize=16)
+def _timeouts(seconds: float | None) -> "ClientTimeout":
+    from aiohttp import ClientTimeout
+
+    total = None if seconds == math.inf else seconds
+    return ClientTimeout(total=total, sock_connect=CONNECT_SECONDS, ceil_threshold=math.inf)
 
 
 async def _in_blocks(pieces: list[bytes]) -> AsyncIterator[bytes]:

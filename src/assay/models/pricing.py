@@ -35,6 +35,7 @@ _COUNTS = (
     "output_reasoning_tokens",
 )
 _EXACT = Context(prec=60)
+_PARTS_OF_A_DOLLAR = 1_000_000_000_000_000_000_000_000_000_000
 _PriceContext = tuple[tuple[str, str], ...]
 _import_lock = threading.Lock()
 
@@ -146,9 +147,8 @@ def _listed_cost(entry: _Entry, usage: Usage, billing: Billing) -> float | None:
     if adds_up and min(counts) >= 0 and not any(billing.counts.values()):
         starts = _tier_starts(entry, context, minute)
         start = starts[max(bisect_left(starts, usage.tokens_in) - 1, 0)]
-        with localcontext(_EXACT):  # The application may have lowered the precision.
-            if rates := _rates(entry, context, start, minute):
-                return float(sum(map(mul, rates, (*counts, 1))))
+        if rates := _rates(entry, context, start, minute):
+            return int(sum(map(mul, rates, (*counts, 1)))) / _PARTS_OF_A_DOLLAR
     total = _total(entry, context, counts, billing.counts)
     return None if total is None else float(total)
 
@@ -162,11 +162,13 @@ def _tier_starts(entry: _Entry, context: _PriceContext, _minute: int) -> list[in
 
 
 @lru_cache(256)
-def _rates(entry: _Entry, context: _PriceContext, start: int, _minute: int) -> list[Decimal] | None:
+def _rates(entry: _Entry, context: _PriceContext, start: int, _minute: int) -> list[int] | None:
     """What one more of each of `_COUNTS` costs within a tier, and then what a request does."""
     base = (start + 4, 2, 1, 1, 1)
     steps = [[count + (at == more) for at, count in enumerate(base)] for more in range(len(base))]
-    totals = [x for x in map(partial(_total, entry, context), (base, *steps)) if x is not None]
+    with localcontext(_EXACT):  # The application may have lowered the precision.
+        found = map(partial(_total, entry, context), (base, *steps))
+        totals = [round(total * _PARTS_OF_A_DOLLAR) for total in found if total is not None]
     if len(totals) <= len(steps):
         return None
     rates = [total - totals[0] for total in totals[1:]]

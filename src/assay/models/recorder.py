@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
+from hashlib import blake2b
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from assay.core.jsonform import canonical, decode, encode, nests_too_deeply
 from assay.core.masks import MASK, Mask
 from assay.core.recordings import Recording, pack
 from assay.core.redaction import holds_secret
-from assay.models.envelope import Envelope, Pairs, may_matter, read_envelope, short_hash
+from assay.models.envelope import Envelope, read_envelope, short_hash
 
 _PROMPT_FIELDS = ("messages", "system", "input", "instructions")
 _MOST_SPELT_OUT = 32
@@ -27,52 +28,55 @@ class Recorder:
         """The requests' settings that the record already has in full."""
         self.accepted: set[tuple[int, str]] = set()
         """In a replay, each `Envelope.access` and model for which a live call was answered."""
-        self._read = lru_cache(maxsize=64)(partial(read_envelope, os.environ.copy()))
-
-    def envelope(self, address: str, query: str, headers: Mapping[str, str]) -> Envelope:
-        given: Pairs = tuple([header for header in headers.items() if may_matter(header[0])])
-        return self._read(address, query, given)
+        self.envelope = lru_cache(maxsize=64)(partial(read_envelope, os.environ.copy()))
 
 
 class RequestIdentity:
     """All that decides a reply. Credentials do not, and nor does the order of a message's keys."""
 
-    __slots__ = ("_settings", "envelope", "key")
+    __slots__ = ("_hash", "_secrets", "_settings", "envelope", "key")
 
-    def __init__(self, envelope: Envelope, body: bytes) -> None:
-        fields = decode(body)
-        prompt = [fields.pop(name, None) for name in _PROMPT_FIELDS]
-        self.envelope = envelope
+    def __init__(self, envelope: Envelope, fields: Mapping[str, Any]) -> None:
         # Deeper keys keep their order, since a model fills in a schema from the top down.
-        self._settings = encode(envelope.routing | dict(sorted(fields.items())))
-        self.key = short_hash(self._settings + canonical(prompt), 8)
+        settings = envelope.routing.copy()
+        for name in sorted(fields):
+            if name not in _PROMPT_FIELDS:
+                settings[name] = fields[name]
+        self.envelope = envelope
+        self._settings = encode(settings)
+        start, self._hash, self._secrets = _read_settings(self._settings)
+        whole = start.copy()
+        whole.update(canonical([*map(fields.get, _PROMPT_FIELDS)]))
+        self.key = whole.hexdigest()
 
     def recording(self, spelt_out: set[str]) -> Recording:
         """One with no reply yet. `spelt_out` has the settings that the record already explains."""
-        settings, shown = short_hash(self._settings, 4), None
-        if settings not in spelt_out and len(spelt_out) < _MOST_SPELT_OUT:
-            spelt_out.add(settings)
+        shown = None
+        if self._hash not in spelt_out and len(spelt_out) < _MOST_SPELT_OUT:
+            spelt_out.add(self._hash)
             if not nests_too_deeply(self._settings):
-                shown = Mask(_credentials(self._settings)).apply(decode(self._settings))
-        return Recording(self.key, settings, spelt_out=shown, credentials=self.envelope.credentials)
+                shown = Mask(self._secrets).apply(decode(self._settings))
+        marks = self.envelope.credentials
+        return Recording(self.key, self._hash, spelt_out=shown, credentials=marks)
 
     def with_reply(self, recording: Recording, body: bytes, whole: bytes | None) -> Recording:
         """`whole` is what a stream adds up to, where a secret may show that no one event has."""
+        if _MASK in (whole or body):
+            return recording
         for text in (body,) if whole is None else (body, whole):
-            echoes = any(secret.encode() in text for secret in _credentials(self._settings))
-            if echoes or _MASK in text or holds_secret(text):
+            echoes = self._secrets and any(secret.encode() in text for secret in self._secrets)
+            if echoes or holds_secret(text):
                 return recording
         return replace(recording, reply=pack(body), streamed=whole is not None)
 
 
 @lru_cache(maxsize=32)
-def _credentials(settings: bytes) -> frozenset[str]:
-    """A request may hand the provider a key for a tool's server, which the reply may repeat."""
-    if nests_too_deeply(settings):
-        return frozenset()
-    fields = decode(settings)
+def _read_settings(settings: bytes) -> tuple[blake2b, str, frozenset[str]]:
+    """The start of a request's hash, their own, and any key in them that a reply may repeat."""
+    fields = None if nests_too_deeply(settings) else decode(settings)
     found = (*credentials_in_data(fields), *_header_values(fields))
-    return frozenset(secret for secret in found if len(secret) >= MIN_SECRET_LENGTH)
+    secrets = frozenset(secret for secret in found if len(secret) >= MIN_SECRET_LENGTH)
+    return blake2b(settings, digest_size=8), short_hash(settings, 4), secrets
 
 
 def _header_values(value: Any) -> Iterator[str]:

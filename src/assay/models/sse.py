@@ -1,8 +1,7 @@
 """Server-sent events, each with the time at which it arrived."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator
-from itertools import islice
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from sseclient import SSEClient
@@ -13,7 +12,8 @@ DONE = "[DONE]"
 Chunk = tuple[float, bytes]
 """Part of a body, after decompression, and the `perf_counter()` at which it arrived."""
 
-_PLAIN_EVENT = re.compile(r"^(?:event: .*\n)?data: (.*)\n\n", re.MULTILINE)
+_EVENT_NAME = re.compile(r"\n\nevent: .*")
+_WHOLE_EVENTS = re.compile(rb".*(?:\n\n|\r\n\r\n|\r\r)", re.DOTALL)
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -38,12 +38,23 @@ def read_events(chunks: Iterable[Chunk]) -> Iterator[Event]:
 
 def event_data(body: bytes) -> list[str]:
     """The data of each of a whole stream's events. The form that providers write is one split."""
-    parts = _PLAIN_EVENT.split(body.decode(errors="replace"))
-    if b"\r" in body or any(parts[::2]):
+    text = "\n\n" + body.decode(errors="replace")
+    if body.startswith(b"event: "):
+        text = _EVENT_NAME.sub("\n", text)
+    before, *data = text.split("\n\ndata: ")
+    if before or b"\r" in body or text[-2:] != "\n\n" or text.count("\n") != 2 * len(data) + 2:
         return [event.data for event in read_events([(0.0, body)])]
-    return parts[1::2]
+    return [*data[:-1], data[-1][:-2]]
 
 
-def arrival(chunks: Iterable[Chunk], position: int) -> float:
+def arrival(chunks: Sequence[Chunk], position: int) -> float:
     """When the event at this position had arrived. Later ones are not read."""
-    return next(islice(read_events(chunks), position, None)).at
+    unread = b""
+    for at, data in chunks:
+        unread += data
+        if whole := _WHOLE_EVENTS.match(unread):
+            position -= len(event_data(whole[0]))
+            unread = unread[whole.end() :]
+            if position < 0:
+                return at
+    return chunks[-1][0]

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from assay.core.jsonform import decode
 from assay.models.errors import ProviderError, describe
@@ -44,7 +43,7 @@ class _Choice(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
-    choices: list[_Choice] | None = None
+    choices: tuple[_Choice, ...] | None = None
     model: str | None = None
     service_tier: str | None = None
     usage: Any = None
@@ -55,50 +54,55 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 def join_completion(events: Iterable[str]) -> Joined:
-    deltas: list[_Delta] = []
-    choice: dict[str, Any] = {}
-    last = _Chunk()
-    joined = Joined({"choices": [choice]})
+    text: list[Any] = []
+    others: list[_Delta] = []
+    model = tier = usage = finish = first_token = None
+    is_done = False
     for position, event in enumerate(events):
-        if event[:1] != "{":
-            if joined.complete or event.startswith(DONE):
-                joined.complete = True
+        try:
+            chunk = _decode_chunk(event)
+        except ValueError:
+            if is_done := event.startswith(DONE) or bool(finish and not event.startswith("{")):
                 break
-            if not event.strip():
-                continue
-        chunk = _decode_chunk(event)
+            if event.strip():
+                raise
+            continue
         if chunk.error:
             raise _failure(event)
-        last.model = chunk.model or last.model
-        last.service_tier = chunk.service_tier or last.service_tier
-        last.usage = chunk.usage or last.usage
+        model, tier, usage = chunk.model or model, chunk.service_tier or tier, chunk.usage or usage
         for part in chunk.choices or ():
             if part.index:
                 continue
-            if part.finish_reason:
-                choice["finish_reason"], joined.complete = part.finish_reason, True
-            if part.delta:
-                deltas.append(part.delta)
-                if joined.first_token is None and any(astuple(part.delta)):
-                    joined.first_token = position
-    joined.body |= {"model": last.model, "service_tier": last.service_tier, "usage": last.usage}
-    choice["message"] = _message_of(deltas)
-    return joined
+            finish = part.finish_reason or finish
+            if (d := part.delta) is None:
+                continue
+            if d.content:
+                text.append(d.content)
+            if d.tool_calls or d.reasoning or d.reasoning_content or d.refusal or d.function_call:
+                others.append(d)
+            if first_token is None and (text or others):
+                first_token = position
+    choice = {"finish_reason": finish, "message": _message_of(text, others)}
+    body = {"choices": [choice], "model": model, "service_tier": tier, "usage": usage}
+    return Joined(body, first_token, is_done or bool(finish))
 
 
-def _message_of(deltas: list[_Delta]) -> dict[str, Any]:
+def _message_of(text: list[Any], others: list[_Delta]) -> dict[str, Any]:
     calls: list[dict[str, Any]] = []
-    message: dict[str, Any] = {"tool_calls": calls}
-    columns = zip(*map(astuple, deltas), strict=True)
-    for field, column in zip(_Delta.__struct_fields__, columns, strict=False):
-        values = list(filter(None, column))
-        if field in ("tool_calls", "function_call"):
-            for value in values:
-                for piece in value if field == "tool_calls" else [{"function": value}]:
-                    _extend_calls(calls, piece)
-        elif values:
-            message[field] = "".join([v if type(v) is str else _text_of(v) for v in values])
-    return message
+    texts = defaultdict(list, content=text)
+    for delta in others:
+        for field in ("refusal", "reasoning", "reasoning_content"):
+            if more := getattr(delta, field):
+                texts[field].append(more)
+        for piece in delta.tool_calls or ():
+            _extend_calls(calls, piece)
+        if delta.function_call:
+            _extend_calls(calls, {"function": delta.function_call})
+    return {"tool_calls": calls} | {
+        field: "".join([piece if type(piece) is str else _text_of(piece) for piece in pieces])
+        for field, pieces in texts.items()
+        if pieces
+    }
 
 
 def _text_of(parts: list[dict[str, Any]]) -> str:

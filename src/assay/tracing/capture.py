@@ -198,7 +198,10 @@ _ENDINGS = (StopIteration, StopAsyncIteration, GeneratorExit)
 
 
 class ModelCall(Step):
-    """A call to a model. It starts with its request, so one never answered is still traced."""
+    """A call to a model. It starts with its request, so one never answered is still traced.
+
+    `inputs` is a JSON value that no one will change.
+    """
 
     __slots__ = (
         "endpoint", "finish_reason", "first_token_ms", "model", "open_requests", "provider",
@@ -219,7 +222,7 @@ class ModelCall(Step):
         """Its requests that have had no reply. A provider may bill for them all the same."""
         self.usage: Usage | None = Usage(calls=1)
         """None leaves it out of the trace."""
-        super().__init__(capture, valid_text(name), LLM, to_json(inputs))
+        super().__init__(capture, valid_text(name), LLM, inputs)
 
     def fail(self, error: BaseException) -> None:
         from assay.core.failures import is_infrastructure

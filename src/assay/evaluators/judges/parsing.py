@@ -62,8 +62,9 @@ def _own_object(
 def _has_key(text: str, keys: Sequence[str]) -> bool:
     """Whether a key is there, however it is quoted, or may be spelled there with escapes."""
     text = text.lower()
-    patterns = (r"\\u00[4-7]", *(rf"""{key}\\*["']\s*:""" for key in keys))
-    return any(re.search(pattern, text) for pattern in patterns)
+    if "\\" in text and re.search(r"\\u00[4-7]", text):
+        return True
+    return any(key in text and re.search(rf"""{key}\\*["']\s*:""", text) for key in keys)
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
