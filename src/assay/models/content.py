@@ -4,7 +4,6 @@ A request is built, traced and recorded with a short placeholder for each file. 
 it only as it is written to the connection, and calls that share a file share that content.
 """
 
-import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal
@@ -19,6 +18,7 @@ from assay.core.attachments import (
     with_attachments,
 )
 from assay.core.jsonform import as_text, encode
+from assay.core.lazy import late_pattern
 
 Message = dict[str, Any]
 Form = Literal["text", "base64", "url"]
@@ -29,7 +29,7 @@ _PDF = "application/pdf"
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 MEDIA_TYPES = frozenset((*IMAGE_TYPES, _PDF, *_AUDIO))
 """What models take besides text."""
-_PLACEHOLDER = re.compile(rb"(@(?:text|base64):[0-9a-f]{64}@)")
+_PLACEHOLDER = late_pattern(rb"(@(?:text|base64):[0-9a-f]{64}@)")
 
 
 def has_attachments(value: Any) -> bool:

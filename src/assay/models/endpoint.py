@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from assay.core.errors import ConfigError, InfrastructureError, UsageError
 from assay.core.jsonform import decode, digest, encode, valid_text
+from assay.core.lazy import late_pattern
 from assay.core.redaction import is_secret_name
 from assay.core.spans import Usage
 from assay.models import anthropic_wire, apis, openai_wire, responses_wire, transport
@@ -26,10 +27,10 @@ from assay.models.sse import Chunk
 from assay.tracing.capture import ModelCall, current_capture, step_var
 
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
-_SPEND_LIMIT = re.compile(rb"credit balance is too low|reached your specified [\w ]*usage limits")
-_BAD_KEY = re.compile(rb"API_KEY_INVALID|API key (?:not valid|expired)|pass a valid API key")
-_FILTERED = re.compile(rb'"code":\s*"content_filter"')
-_ASKS_FOR_RESPONSES = re.compile(r"v1/responses|Responses API", re.IGNORECASE)
+_SPEND_LIMIT = late_pattern(rb"credit balance is too low|reached your specified [\w ]*usage limits")
+_BAD_KEY = late_pattern(rb"API_KEY_INVALID|API key (?:not valid|expired)|pass a valid API key")
+_FILTERED = late_pattern(rb'"code":\s*"content_filter"')
+_ASKS_FOR_RESPONSES = late_pattern(r"v1/responses|Responses API", re.IGNORECASE)
 _ERROR_STATUSES = {
     "authentication_error": 401,
     "billing_error": 402,

@@ -7,6 +7,7 @@ from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import UNSET, UnsetType, to_builtins
@@ -24,7 +25,7 @@ from assay.models.content import with_parts
 from assay.models.errors import RequestError
 from assay.models.naming import model_names
 from assay.models.pricing import Pricer
-from assay.models.replies import Call, Message, Reply, read_prompt
+from assay.models.replies import Call, Message, Reply, own_message, read_prompt
 from assay.models.session import EnclosingModel, ModelSession, current_session, enclosing_model
 from assay.models.settings import (
     ModelSettings,
@@ -168,7 +169,7 @@ class Model(ABC):
             usage, served = reply.usage, reply.model
             if step is not None:
                 step.model, step.usage, step.finish_reason = served, usage, reply.finish_reason
-                step.succeed(reply.message)
+                step.outputs, step.end = own_message(reply.message), perf_counter()
             return reply
         except (TimeoutError, CancelledError):
             if provider == FUNCTION and step is not None:

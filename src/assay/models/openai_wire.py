@@ -1,10 +1,12 @@
 """The chat completions format, which OpenAI, Azure and most servers and gateways speak."""
 
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
+from assay.core.jsonform import decode, encode
 from assay.core.spans import Usage
 from assay.models.errors import ProviderError
 from assay.models.pricing import Billing
@@ -35,13 +37,14 @@ def write_request(model: str, call: Call) -> dict[str, Any]:
 
 
 def schema_format(schema: Any) -> dict[str, Any]:
-    form = {"name": "reply", "schema": schema, "strict": _is_closed(schema)}
+    form = {"name": "reply", "schema": schema, "strict": _is_closed(encode(schema))}
     return {"type": "json_schema", "json_schema": form}
 
 
-def _is_closed(schema: Any) -> bool:
+@lru_cache(maxsize=32)
+def _is_closed(schema: bytes) -> bool:
     """Whether every object requires all its properties and allows no others, as `strict` asks."""
-    pending = [schema]
+    pending = [decode(schema)]
     for node in pending:
         if type(node) is list:
             pending += node

@@ -15,6 +15,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from assay.core.lazy import late_pattern
 from assay.core.spans import Usage
 
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
@@ -26,7 +27,7 @@ _CLOSED_MODEL = re.compile(
     r"|(?P<google>gemini-)|(?P<xai>grok-))[^/]*)",
     re.IGNORECASE,
 )
-_BEDROCK_MODEL = re.compile(r"(?:.*/)?((?:[a-z-]+\.)?anthropic\.claude-[^/]*)")
+_BEDROCK_MODEL = late_pattern(r"(?:.*/)?((?:[a-z-]+\.)?anthropic\.claude-[^/]*)")
 _COUNTS = (
     "input_tokens",
     "output_tokens",

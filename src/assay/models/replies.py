@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from assay.core.errors import UsageError
-from assay.core.jsonform import as_text, decode, preview, to_json
+from assay.core.jsonform import as_text, decode, preview, to_json, valid_text
 from assay.core.redaction import redact
 from assay.core.spans import Usage
 from assay.models.content import has_attachments
@@ -102,6 +102,8 @@ class Reply(Struct, frozen=True):
 
 def read_prompt(prompt: Any) -> tuple[list[Message], Any]:
     """The messages, and any tools, that a case's input or a caller's prompt stands for."""
+    if _is_conversation(prompt):
+        return list(map(own_message, prompt)), None
     prompt = to_json(prompt)
     if isinstance(prompt, dict) and "messages" in prompt:
         if not _is_conversation(prompt["messages"]):
@@ -114,6 +116,11 @@ def read_prompt(prompt: Any) -> tuple[list[Message], Any]:
         return prompt, None
     is_text = isinstance(prompt, str) or not has_attachments(prompt)
     return [{"role": "user", "content": as_text(prompt) if is_text else prompt}], None
+
+
+def own_message(message: Message) -> Message:
+    """A snapshot as JSON. It shares the text, which every later call of a chat sends again."""
+    return {valid_text(str(name)): to_json(part) for name, part in message.items()}
 
 
 def _is_conversation(value: Any) -> bool:

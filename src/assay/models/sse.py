@@ -6,14 +6,16 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from msgspec import Struct
 from sseclient import SSEClient
 
+from assay.core.lazy import late_pattern
+
 DONE = "[DONE]"
 """The last event of OpenAI's streams, and of many others."""
 
 Chunk = tuple[float, bytes]
 """Part of a body, after decompression, and the `perf_counter()` at which it arrived."""
 
-_EVENT_NAME = re.compile(r"\n\nevent: .*")
-_WHOLE_EVENTS = re.compile(rb".*(?:\n\n|\r\n\r\n|\r\r)", re.DOTALL)
+_EVENT_NAME = late_pattern(r"\n\nevent: .*")
+_WHOLE_EVENTS = late_pattern(rb".*(?:\n\n|\r\n\r\n|\r\r)", re.DOTALL)
 
 
 class Event(Struct, frozen=True, gc=False):

@@ -1,7 +1,6 @@
 """A prompt with `{{fields}}` that each case's input fills."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from assay.config import current_project
 from assay.core.errors import ConfigError, UsageError, did_you_mean
 from assay.core.fields import dig
 from assay.core.jsonform import as_text, preview, to_json
+from assay.core.lazy import late_pattern
 
 # A name has no quotes or braces, so the JSON that a prompt shows is left alone.
-_FIELD = re.compile(r"\{\{([^{}\"\n]*[^{}\"\s][ \t]*)\}\}")
+_FIELD = late_pattern(r"\{\{([^{}\"\n]*[^{}\"\s][ \t]*)\}\}")
 _HOW = "Write {{input}} for the case's whole input, or {{name}} for one of its fields."
 
 

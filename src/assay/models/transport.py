@@ -15,6 +15,7 @@ from yarl import URL
 
 from assay.core.errors import ConfigError, InfrastructureError
 from assay.core.failures import never_connected
+from assay.core.lazy import late_pattern
 from assay.core.redaction import MASK, is_secret_name, redact, register_secret
 from assay.core.version import __version__
 from assay.models.errors import RequestError
@@ -33,7 +34,7 @@ RETRY_SECONDS = 120.0
 FAULT_RETRIES = 4
 DOWN_SECONDS = 60.0
 
-_NO_CREDIT = re.compile(
+_NO_CREDIT = late_pattern(
     rb"insufficient_quota|credit_balance_exhausted|billing_not_active"
     rb"|_(?:usage|spend)_limit_(?:exceeded|reached)"
 )

@@ -1,6 +1,5 @@
 """Notices requests whose replies Assay cannot read, so that they do not pass for no model call."""
 
-import re
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import wraps
@@ -10,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.core.jsonform import decode
+from assay.core.lazy import late_pattern
 from assay.core.spans import FUNCTION, UNREAD, Span, Usage
 from assay.tracing.capture import (
     Capture,
@@ -21,7 +21,7 @@ from assay.tracing.capture import (
 )
 from assay.tracing.threads import Function, Patch
 
-_MODEL_PATH = re.compile(r"(/chat/completions|/v1/responses|/v1/messages)$|/models?/.")
+_MODEL_PATH = late_pattern(r"(/chat/completions|/v1/responses|/v1/messages)$|/models?/.")
 
 
 class UnreadCall(ModelCall):

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from assay.core.lazy import late_pattern
 from assay.core.thinking import THOUGHT_END, THOUGHT_START
 
 _MAX_STARTS = 100
-_OBJECT_START = re.compile(r'\{\s*"')
+_OBJECT_START = late_pattern(r'\{\s*"')
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _REFUSALS = ("false", "fail", "failed", "no")
 

@@ -16,6 +16,7 @@ from assay.config import current_project
 from assay.core.attachments import AttachmentError
 from assay.core.errors import EvaluatorError, UsageError, did_you_mean
 from assay.core.jsonform import as_text, decode, digest, encode, preview, valid_text
+from assay.core.lazy import late_pattern
 from assay.core.redaction import redact
 from assay.core.trials import Verdict
 from assay.evaluators.judges.exhibits import Exhibits
@@ -34,7 +35,7 @@ _ENTRY_FORMAT = 2
 """Of the cache. In format 1, a score passed an output that the judge had failed in other words."""
 
 _ANSWER_FIELDS = ("reason", "verdict", "score", "passed")
-_PART = re.compile(r"<(\w+)-([0-9a-f]{16})>\n(.*?)\n</\1-\2>", re.DOTALL)
+_PART = late_pattern(r"<(\w+)-([0-9a-f]{16})>\n(.*?)\n</\1-\2>", re.DOTALL)
 
 
 @cache

@@ -13,7 +13,7 @@ from assay.core.git import GitError, git_text
 from assay.core.sources import is_project_file, project_modules
 from assay.workflows.project.tree import has_modelfile
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
-from assay.workflows.workers.watch.listeners import listening_sockets, open_files
+from assay.workflows.workers.watch.listeners import listener_at, listening_sockets
 from assay.workflows.workers.watch.servers import LOCAL_HOSTS, OLLAMA_PORT, require_no_application
 
 
@@ -58,19 +58,18 @@ def _own_servers(project: Project, endpoints: Collection[str]) -> list[str]:
             with suppress(RefusedError):
                 require_no_application(layout, url, is_model=True)
             is_doubted = any(kind == "doubt" for kind, _ in layout.notes()[0])
-            if layout.problem() or is_doubted or _is_served_here(url, repository, shared):
+            if layout.problem() or is_doubted or _is_served_here(layout, url, repository):
                 found.append(server)
     return found
 
 
-def _is_served_here(url: str, repository: Path, shared: Iterable[str]) -> bool:
+def _is_served_here(layout: Layout, url: str, repository: Path) -> bool:
     """Whether this very process listens there, with code of the project loaded."""
     parts = urlsplit(url)
     names = {name for host in LOCAL_HOSTS for name in (host, f"{host}:{parts.port}")}
-    if parts.hostname not in LOCAL_HOSTS or not names.isdisjoint(shared):
+    if parts.hostname not in LOCAL_HOSTS or not names.isdisjoint(layout.shared_services):
         return False
     files = (scope.get("__file__") for _, scope in project_modules())
-    sockets = {name for name, port in listening_sockets() if port == parts.port}
-    return not sockets.isdisjoint(open_files(Path("/proc/self"))) and any(
+    return listener_at(layout, parts.port or 0).is_this_process and any(
         file and is_project_file(file) and Path(file).is_relative_to(repository) for file in files
     )
