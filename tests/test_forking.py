@@ -56,3 +56,23 @@ def test_a_signal_ends_the_fork(sandbox, number):
     process.send_signal(number)
     finish(process, -number)
     wait_until(lambda: not is_running(fork))
+
+
+TRIAL = """
+import os, psutil
+from assay import Eval, exact
+
+def is_forked(_):
+    started = psutil.Process(os.getpgrp())
+    assert started.pid != os.getpid() and started.ppid() == int(os.environ["RUN"])
+    return True
+
+os.environ.setdefault("RUN", str(os.getpid()))
+cases = [{"input": 1, "expected": True}]
+e = Eval("e", is_forked, cases, [exact()], threshold=1)
+"""
+
+
+def test_a_trial_process_is_a_fork_in_the_group_that_its_run_would_kill(sandbox):
+    sandbox.write("evals.py", TRIAL)
+    sandbox.run("--dask", "local")

@@ -125,6 +125,7 @@ def test_only_the_cases_that_a_stored_baseline_lacks_are_run(branch):
     assert len(branch.lines("calls.log")) == 200 + 5 + 205
 
 
+@pytest.mark.new_interpreters
 def test_what_a_killed_run_left_is_removed_by_the_next(branch, tmp_path):
     branch.env["TMPDIR"] = str(scratch := Sandbox(tmp_path / "tmp").root)
     branch.write(

@@ -31,7 +31,7 @@ def main(folder, servers, *arguments):
     blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, passed_on)  # Until there is a fork.
     server = connect(folder, int(servers))
     streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
-    request = marshal.dumps((arguments, posix.getcwd(), posix.environ))
+    request = marshal.dumps((posix.getpid(), arguments, posix.getcwd(), posix.environ))
     server.sendmsg([request], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
     fork = int(server.recv(16))
     for number in passed_on if fork else ():

@@ -1,11 +1,13 @@
-"""Imports some modules, and then forks for each client: `fork_server.py SOCKET MODULE...`.
+"""Imports some modules, and then forks for each client: `fork_server.py SOCKET TRIALS MODULE...`.
 
+TRIALS is the command, in JSON, that its forks start their trial processes with.
 It tells the client the fork's id and then its exit code, or 0 where a fork would not do.
 """
 
 import atexit
 import ctypes
 import gc
+import json
 import marshal
 import os
 import runpy
@@ -38,6 +40,7 @@ def serve(listener):
         for ended, (fork, client) in list(forks.items()):
             if ended in ready or client in ready or 0 in ready:
                 os.kill(fork, signal.SIGKILL)  # Unless it has ended, its client has been killed.
+                Path(f"clients/{fork}").unlink()
                 tell(client, os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
                 del forks[ended]
                 os.close(ended)
@@ -57,6 +60,7 @@ def serve(listener):
                 client.close()
                 return streams, *request
             forks[os.pidfd_open(fork)] = fork, client
+            Path(f"clients/{fork}").symlink_to(str(request[0]))
         for stream in streams:
             os.close(stream)
         tell(client, fork)
@@ -79,11 +83,13 @@ def replace_environment(env):
     ctypes.memmove(start, entries.ljust(end - start, b"="), end - start)  # An entry with no name.
 
 
-def become(streams, arguments, cwd, env):
+def become(streams, client, arguments, cwd, env):
     """Do what `python [-P] -m MODULE ...` or `python -c CODE ...` would."""
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
+    with suppress(OSError):  # A group cannot be joined from another session.
+        os.setpgid(0, os.getpgid(client))
     os.chdir(cwd)
     replace_environment(env)
     sys.dont_write_bytecode = bool(env.get(b"PYTHONDONTWRITEBYTECODE"))
@@ -95,6 +101,8 @@ def become(streams, arguments, cwd, env):
         sys.path.insert(0, cwd if sys.argv[0] == "-m" else "")
     try:
         if sys.argv[0] == "-m":
+            if not hasattr(sys.modules.get(program), "__path__"):
+                sys.modules.pop(program, None)  # It was loaded for what it imports.
             runpy.run_module(program, run_name="__main__", alter_sys=True)
         else:
             exec(program, vars(new_main_module()))
@@ -118,15 +126,24 @@ def skip_teardown():
         os._exit(*exit_codes)
 
 
-def main(descriptor, *preloaded):
-    bytecode = runpy.run_path(str(Path(__file__).with_name("bytecode.py")))
+def beside(name):
+    return runpy.run_path(str(Path(__file__).with_name(name)))
+
+
+def main(descriptor, trials, *preloaded):
+    bytecode = beside("bytecode.py")
     atexit.register(skip_teardown)  # The first to be registered runs last.
+    gc.disable()
     for name in preloaded:
         import_module(name)
+    beside("fork_warm_up.py")
+    if command := json.loads(trials):
+        beside("fork_trials.py")["fork_trial_processes"](command)
     list(project_modules())  # It remembers which modules are libraries'.
     shared = set(sys.modules)
     atexit.register(lambda: bytecode["cache_libraries"](sys.modules.keys() - shared))
     gc.freeze()  # Or the collector would make each fork copy every page that it shares.
+    gc.enable()
     with socket.socket(fileno=int(descriptor)) as listener:
         request = serve(listener)
     become(*request)

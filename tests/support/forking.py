@@ -9,6 +9,7 @@ A test of how a process starts or ends must not use this.
 """
 
 import atexit
+import json
 import os
 import shlex
 import shutil
@@ -29,8 +30,8 @@ class ForkedPython:
 
     is_off = sys.platform != "linux" or "ASSAY_TEST_NO_FORKS" in os.environ
 
-    def __init__(self, *preloaded, servers=1):
-        self._preloaded, self._servers = preloaded, servers
+    def __init__(self, *preloaded, servers=1, trials=None):
+        self._preloaded, self._servers, self._trials = preloaded, servers, trials
         self._env = os.environ | _ROOM  # Now, before a test has changed it.
         self._starting = threading.Lock()
         self._folder = None
@@ -58,6 +59,7 @@ class ForkedPython:
                 self._folder = Path(tempfile.mkdtemp(prefix="assay-forks-"))
                 atexit.register(shutil.rmtree, self._folder)
                 (self._folder / "turns").touch()
+                (self._folder / "clients").mkdir()
                 for number in range(self._servers):
                     atexit.register(_stop, self._serve(self._folder / str(number)))
         return self._folder
@@ -67,8 +69,16 @@ class ForkedPython:
             listener.bind(str(address))
             listener.listen(128)
             descriptor = listener.fileno()
+            trials = json.dumps(self._trials and self._trials.command)
             return subprocess.Popen(
-                [sys.executable, "-P", _HERE / "fork_server.py", str(descriptor), *self._preloaded],
+                [
+                    sys.executable,
+                    "-P",
+                    _HERE / "fork_server.py",
+                    str(descriptor),
+                    trials,
+                    *self._preloaded,
+                ],
                 cwd=self._folder,
                 env=self._env,
                 pass_fds=[descriptor],
@@ -87,6 +97,7 @@ _OF_A_RUN = (
     "aiohttp",
     "alembic.command",
     "alembic.config",
+    "assay.cli.report",
     "assay.cli.run",
     "assay.core.supervisor",
     "assay.evaluators.structure",
@@ -101,14 +112,24 @@ _OF_A_RUN = (
     "assay.stores.files.index",
     "assay.stores.files.store",
     "assay.workflows.baselines.latest",
+    "assay.workflows.baselines.moved_eval",
     "assay.workflows.eval",
+    "assay.workflows.groups.running",
     "assay.workflows.runs.merge_base",
+    "assay.workflows.runs.record_scoring",
     "assay.workflows.runs.running",
+    "encodings.utf_8_sig",
     "sqlalchemy.dialects.sqlite",
 )
 _OF_PYTEST = ("_pytest.junitxml", "assay.workflows.runs.pytest_sessions", "pdb", "pytest")
+_OF_A_SERVER = ("assay.server.app", "assay.server.pages.local", "assay.server.serving", "uvloop")
+# A trial process watches what is imported after these, so it must have no more than they bring.
+_OF_A_TRIAL = [
+    f"assay.workflows.workers.{x}" for x in ("child", "project_source", "worktree_source")
+]
 # With two servers, each command hashes text differently from the one before.
-FOR_COMMANDS = ForkedPython(*_OF_A_RUN, *_OF_PYTEST, servers=2)
-FOR_GUIDES = ForkedPython(*_OF_A_RUN, "openai.resources.chat", servers=2)
-FOR_PAGES = ForkedPython(*_OF_A_RUN, "assay.server.pages.local", "assay.server.serving")
-FOR_DASK = ForkedPython(*_OF_A_RUN, "dask.cli", "distributed")
+FOR_TRIALS = ForkedPython(*_OF_A_TRIAL, servers=2)
+FOR_COMMANDS = ForkedPython(*_OF_A_RUN, *_OF_PYTEST, servers=2, trials=FOR_TRIALS)
+FOR_GUIDES = ForkedPython(*_OF_A_RUN, "openai.resources.chat", servers=2, trials=FOR_TRIALS)
+FOR_SERVERS = ForkedPython(*_OF_A_RUN, *_OF_A_SERVER)
+FOR_DASK = ForkedPython(*_OF_A_RUN, "dask.cli", "distributed", trials=FOR_TRIALS)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import requests
 from lxml import html
 
-from tests.support.forking import FOR_COMMANDS, FOR_PAGES
+from tests.support.forking import FOR_COMMANDS, FOR_SERVERS
 from tests.support.model_server import ModelServer, verdict
 from tests.support.reporting import HOSTILE
 
@@ -127,7 +127,7 @@ def listed(page):
 
 @contextmanager
 def project_pages(box):
-    with box.start("ui", "--port", "0", forked=FOR_PAGES) as process:
+    with box.start("ui", "--port", "0", forked=FOR_SERVERS) as process:
         try:
             line = process.stdout.readline()
             found = re.search(r"http://\S+", line)
