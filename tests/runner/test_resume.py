@@ -1,10 +1,12 @@
 """A run that is broken off, in any way, ends as an unbroken one would."""
 
 import asyncio
+import errno
 import resource
 import signal
 import sqlite3
 import subprocess
+import threading
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -84,6 +86,28 @@ def test_ctrl_c_saves_the_run_and_exits_3(project, number):
     del project.env["WAIT_AT"]
     assert project.run("--resume", exit=1)["summary"]["passed"] == 150
     assert len(project.lines("calls.log")) == 201
+
+
+def test_trials_go_on_while_the_journal_is_synced_and_stop_if_that_fails(sandbox, monkeypatch):
+    syncing, answered_meanwhile = threading.Event(), threading.Event()
+
+    def failing_sync(_descriptor):
+        syncing.set()
+        answered_meanwhile.wait(30)
+        raise OSError(errno.EIO, "Input/output error")
+
+    async def answer(number):
+        if syncing.is_set():
+            answered_meanwhile.set()
+        await asyncio.sleep(0.05)
+        return number
+
+    monkeypatch.setattr("assay.stores.record_writer._SYNC_EVERY_S", 0)
+    monkeypatch.setattr("os.fsync", failing_sync)
+    run = Eval("e", answer, numbered(200), [exact()], concurrency=1).run_sync()
+    assert answered_meanwhile.is_set()
+    assert run.gate.verdict == "error"
+    assert "cannot be written: Input/output error" in run.gate.reasons[0]
 
 
 def test_a_full_disk_exits_3_and_leaves_the_run_resumable(project):

@@ -22,6 +22,8 @@ _BESIDE_ELLIPSIS = late_pattern(
 )
 _KEY_BYTES = bytes(bytes([byte]).isalnum() or byte in b"_+/-" for byte in range(256))
 _LONG_RUN = b"\1" * 20
+_FEW_FORMS = 10
+"""Searching for each of so many is quicker than the pass that would rule them all out."""
 
 
 class Mask:
@@ -39,8 +41,8 @@ class Mask:
         self._short = list(in_json.difference(self._long))
 
     def found_in(self, json_text: bytes) -> bool:
-        """Keys are long unbroken runs, which most data lacks. So one pass rules them all out."""
-        long = self._long if self._long and _has_long_run(json_text) else ()
+        """Keys are long unbroken runs, which most data lacks. So one pass rules many out."""
+        long = self._long if len(self._long) <= _FEW_FORMS or _has_long_run(json_text) else ()
         return any(map(json_text.__contains__, (*long, *self._short)))
 
     def apply(self, value: Any) -> Any:

@@ -51,7 +51,7 @@ class Reading:
 
     def cases(self, *, archived: bool) -> Iterator[Case]:
         for line, case in self.entries():
-            if isinstance(case, RowError):
+            if not isinstance(case, Case):
                 raise self.located(line, case) from None
             if archived or case.status == "active":
                 yield case

@@ -198,7 +198,7 @@ class Caller:
     def _finish(self, call: Call, value: Any, error: BaseException | None) -> None:
         if call in self._active:
             self._active.remove(call)
-            if isinstance(error, KeyboardInterrupt):
+            if error is not None and isinstance(error, KeyboardInterrupt):
                 self._crashed(error)
                 return
             try:

@@ -1,6 +1,7 @@
 """Writes a run's record so that a crash at any point loses nothing that was counted."""
 
 import errno
+import math
 import os
 import shutil
 import sys
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 from weakref import WeakSet
 
 import msgspec
@@ -70,7 +72,9 @@ class RecordWriter:
     def __init__(self, folder: Path, *, new: bool) -> None:
         self.final_folder = folder
         self.folder = folder.with_name(f".{folder.name}") if new else folder
-        self._synced_at = time.monotonic()
+        self._sync_due = time.monotonic() + _SYNC_EVERY_S
+        self._syncing: Thread | None = None
+        self._sync_failure: OSError | None = None
         self._has_trials = False
         self._attachments = AttachmentWriter(self.folder)
         self._unmasked: dict[str, Case] = {}
@@ -158,10 +162,23 @@ class RecordWriter:
 
     def sync_now_and_then(self) -> None:
         """A killed process loses nothing; this bounds what a power cut can lose."""
-        if self._journal is not None and time.monotonic() - self._synced_at > _SYNC_EVERY_S:
-            with self._writing():
-                os.fsync(self._journal)
-            self._synced_at = time.monotonic()
+        if self._sync_failure is not None:
+            raise self._cannot_write(self._sync_failure) from self._sync_failure
+        if self._journal is not None and time.monotonic() > self._sync_due:
+            self._sync_due = math.inf
+            # On the loop, the wait for the disk would count in the latency of every trial.
+            syncing = Thread(
+                target=self._sync, args=[self._journal], name="assay-sync", daemon=True
+            )
+            syncing.start()
+            self._syncing = syncing
+
+    def _sync(self, journal: int) -> None:
+        try:
+            os.fsync(journal)
+        except OSError as error:
+            self._sync_failure = error
+        self._sync_due = time.monotonic() + _SYNC_EVERY_S
 
     def save(self, experiment: Experiment) -> None:
         never_mask(experiment.fingerprint.code_version or "")
@@ -177,6 +194,8 @@ class RecordWriter:
             os.close(journal)
 
     def close(self) -> None:
+        if self._syncing is not None:
+            self._syncing.join()  # Until then, the system would keep the lock.
         self.unlock()
         if self.folder != self.final_folder:
             shutil.rmtree(self.folder, ignore_errors=True)
