@@ -90,10 +90,12 @@ def test_an_agents_calls_and_tools_are_seen(server, monkeypatch, agent, streamed
         budget(llm_calls=2, tokens=30, cost_usd=2),
         shows_the_result,
     ]
-    run = Eval("agent", target, [{"input": f"Weather {n}?"} for n in range(3)], checks).run_sync()
+    evaluation = Eval("agent", target, [{"input": f"Weather {n}?"} for n in range(3)], checks)
+    run = evaluation.run_sync()
     assert run.summary.passed == 3, dict(run.verdicts)
     assert (run.cost.system.calls, run.cost.system_usd) == (6, 6)
     assert {bool(seen.body.get("stream")) for seen in server.requests} == {streamed}
+    assert (evaluation.run_sync(replay=True).summary.passed, len(server.requests)) == (3, 6)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
