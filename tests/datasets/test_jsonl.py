@@ -65,6 +65,7 @@ def test_ways_of_saving_give_the_same_cases(write, content):
         ('{"id": " ", "input": 1}', "whole number"),
         ('{"id": "a", "input": 1}', "duplicate id 'a', first used on line 1"),
         ('{"input": 1, "tags": {}}', "must be a list"),
+        ('{"input": 1, "tags": [["a"]]}', "'tag' must be text"),
         ('{"input": 1, "status": "archive"}', "Did you mean 'archived'"),
         ('{"input": 1, "trajectory": {"tools": []}}', "not 'tools'"),
         ('{"input": 1, "trajectory": {"ops": "a"}}', "must look like"),

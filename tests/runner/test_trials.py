@@ -224,6 +224,7 @@ class Parsed(pydantic.BaseModel):
     ("output", "stored"),
     [
         (Reply("hi", float("nan")), {"text": "hi", "score": "nan"}),
+        ({"none": None, "score": [float("nan")]}, {"none": None, "score": ["nan"]}),
         (Parsed(when="2024-05-01"), {"when": "2024-05-01"}),
         (datetime.datetime(2024, 5, 1, 12, 30), "2024-05-01T12:30:00"),
         (b"\xff\x00", "/wA="),

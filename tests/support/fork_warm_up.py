@@ -9,7 +9,7 @@ from assay.core.lazy import _LatePattern
 for name, module in list(sys.modules.items()):
     for value in vars(module).values() if name.startswith("assay.") else ():
         if type(value) is _LatePattern:
-            _ = value.pattern
+            _ = value.search
 
 if reports := sys.modules.get("assay.reports.html.environment"):
     for name in (templates := reports._environment()).list_templates():

@@ -52,9 +52,11 @@ def to_json(value: Any) -> Any:
         return valid_text(value)
     try:
         data = encode(value)
-        # msgspec writes NaN as null, so any null sends the value down the careful path.
-        if b"null" not in data and not nests_too_deeply(data):
-            return decode(data)
+        if not nests_too_deeply(data):
+            copy = decode(data)
+            # msgspec writes NaN as null, so a null is trusted only if nothing has changed.
+            if b"null" not in data or (type(value) is type(copy) and copy == value):
+                return copy
     except Exception:
         pass
     return _convert(value, ())

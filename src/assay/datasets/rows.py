@@ -153,7 +153,15 @@ def _tags(key: str, value: Any) -> tuple[str, ...]:
         value = sorted(value, key=str)
     elif not isinstance(value, list | tuple):
         raise RowError(f"'tags' must be a list such as [\"billing\"], not {preview(value, 60)}.")
-    tags = tuple([tag for item in value if (tag := _label("tag", item))])
+    try:
+        return _read_tags(*value)
+    except TypeError:  # One is a list or an object, which cannot be remembered.
+        return _read_tags.__wrapped__(*value)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _read_tags(*items: Any) -> tuple[str, ...]:
+    tags = tuple([tag for item in items if (tag := _label("tag", item))])
     # Neither "Critical" nor "#critical" may free a case from having to pass.
     if _CRITICAL not in tags and any(loosely(tag).strip("#@[]'\"") == _CRITICAL for tag in tags):
         return (*tags, _CRITICAL)
