@@ -117,16 +117,15 @@ class MovedEval:
         self, name: str, check: Evaluator, has_new_version: bool, inputs: Inputs
     ) -> tuple[str, str] | None:
         """What the check and the system both use that has changed, and the fix."""
-        if has_new_version:
-            before = self._then.endpoints
-            for model in check.models:
-                if model.name in self._now.models and model.name not in self._then.models:
-                    return f"the model {model.name}, which both now use", _OWN_MODEL
-                address = redact(getattr(model, "address", "").partition(" ")[0])
-                if before and address in (self._now.endpoints or ()) and address not in before:
-                    return f"the endpoint {address}, which both now use", _OWN_MODEL
+        then, now = self._then, self._now
+        for model in check.models:
+            if has_new_version and model.name in now.models and model.name not in then.models:
+                return f"the model {model.name}, which both now use", _OWN_MODEL
+            address = redact(model.address.partition(" ")[0])  # It is no part of a version.
+            if then.endpoints and address in set(now.endpoints or ()).difference(then.endpoints):
+                return f"the endpoint {address}, which both now use", _OWN_MODEL
         if check.versioning == "complete":
-            is_comparable = self._own or self._then.assay_version == self._now.assay_version
+            is_comparable = self._own or then.assay_version == now.assay_version
             if has_new_version and is_comparable and not check.is_judge and self._changed:
                 is_systems = any(map(self._shared.is_systems_file, self._changed))
                 if is_systems and not self._is_eval_edited:
