@@ -7,6 +7,7 @@ Newcombe's interval is weakest. The exit code is 1 if the chance is over 2.5% at
 """
 
 import sys
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ SIZES = (*range(10, 130), *range(130, 300, 5), 400, 500, 750, 1000, 2000)
 RATES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
+@cache
 def likely(count, chance):
     """Each outcome of a binomial that is not negligible, with its probability."""
     weights = binom.pmf(np.arange(count + 1), count, chance)

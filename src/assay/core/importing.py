@@ -20,7 +20,7 @@ from assay.core.errors import AssayError, ConfigError, did_you_mean
 from assay.core.failures import blamed_line, describe_failure
 from assay.core.file_activity import Use, observing_files
 from assay.core.redaction import register_environment_secrets
-from assay.core.sources import is_project_file
+from assay.core.sources import is_project_file, project_modules
 
 # What importing the project's modules has done to this process.
 variables_set_by_imports: dict[str, str] = {}
@@ -95,8 +95,8 @@ def _drop_racy_bytecode() -> None:
     Python tells a stale cache by size and whole seconds. A run is so quick that the next edit or
     checkout can fall in that same second, and the old code would be tested in its place.
     """
-    for module in list(sys.modules.values()):
-        source = vars(module).get("__file__") if type(module) is ModuleType else None
+    for _, variables in project_modules():
+        source = variables.get("__file__")
         if isinstance(source, str) and source.endswith(".py") and is_project_file(source):
             with suppress(OSError):
                 cached = Path(cache_from_source(source))

@@ -11,14 +11,15 @@ from assay.stats.bounded import Codes, Values
 from assay.stats.shares import cluster_codes
 
 _CLUSTER_CODES: WeakKeyDictionary[Roster, Codes] = WeakKeyDictionary()
+_SHARES: Values = np.full((SKIP + 1, SKIP + 1), np.nan)
+_SHARES[:, [PASS, FAIL, ERROR]] = 0.0
+np.fill_diagonal(_SHARES, 1.0)
 
 
 def shares_with(status: int, column: bytearray) -> Values:
     """1 for each trial with the status, and 0 for each other that ran and was not skipped."""
-    by_code = np.full(SKIP + 1, np.nan)
-    by_code[[PASS, FAIL, ERROR]] = 0.0
-    by_code[status] = 1.0
-    return by_code[np.frombuffer(column, np.uint8)]
+    shares: Values = _SHARES[status].take(np.frombuffer(column, np.uint8))
+    return shares
 
 
 def without_errors(columns: Columns, values: Values) -> Values:

@@ -8,6 +8,7 @@ variance and skew, whose bootstrap mean is a beta variable with the same first t
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import sqrt
 
 import numpy as np
@@ -99,6 +100,7 @@ class Sample(Struct, frozen=True):
         edge = 1.0 if self.mean < 0 else self.floor
         return min(2 * self._margin(0.0, edge).chance_not_positive(), 1.0)
 
+    @lru_cache(maxsize=4096)  # noqa: B019 (a sample is a few numbers, and simulations repeat them)
     def _bound(self, edge: float, risk: float) -> float:
         def height(at: float) -> float:
             return self._margin(at, edge).quantile(risk)

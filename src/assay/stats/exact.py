@@ -5,6 +5,7 @@ total is compared with all the ways of dealing each case's trials out again. Wit
 side this is McNemar's test, and with pass or fail it sums a hypergeometric for each case.
 """
 
+from collections import Counter
 from functools import lru_cache
 from math import comb, erfc, sqrt
 
@@ -30,8 +31,11 @@ def chance_of_drop(before: Values, after: Values) -> float:
         return 1.0
     both, drawn, total = both[varies], drawn[varies], total[varies]
     observed = float(np.nansum(after[varies]))
-    if np.isin(both[~np.isnan(both)], (0, 1)).all():
-        return _hypergeometric_tail(np.array([total, np.nansum(both, 1), drawn], int), observed)
+    if ((both == 0) | (both == 1)).sum() == total.sum():
+        kinds = Counter(
+            zip(total.tolist(), (both == 1).sum(1).tolist(), drawn.tolist(), strict=True)
+        )
+        return _hypergeometric_tail(tuple(sorted(kinds.items())), observed)
     if total.sum() <= _MOST_DEALT:
         return _dealt_tail(both, drawn, observed)
     mean = float(drawn @ np.nanmean(both, 1))
@@ -44,12 +48,12 @@ def _count(trials: Values) -> Codes:
     return counts
 
 
-def _hypergeometric_tail(cases: Codes, observed: float) -> float:
-    """`cases` has three rows: each case's trials, its passes, and the candidate's trials."""
-    kinds, counts = np.unique(cases, axis=1, return_counts=True)
-    size = int(np.minimum(kinds[1], kinds[2]) @ counts) + 1
+@lru_cache(maxsize=1024)
+def _hypergeometric_tail(kinds: tuple[tuple[tuple[int, ...], int], ...], observed: float) -> float:
+    """Each kind is a case's trials, its passes and the candidate's trials, with its count."""
+    size = sum(min(passes, drawn) * count for (_, passes, drawn), count in kinds) + 1
     spectrum = np.ones(size // 2 + 1, complex)
-    for (trials, passes, drawn), count in zip(kinds.T.tolist(), counts.tolist(), strict=True):
+    for (trials, passes, drawn), count in kinds:
         ways = comb(trials, drawn)
         chances = [
             comb(passes, kept) * comb(trials - passes, drawn - kept) / ways
@@ -63,14 +67,16 @@ def _hypergeometric_tail(cases: Codes, observed: float) -> float:
 def _dealt_tail(both: Values, drawn: Codes, observed: float) -> float:
     """By dealing at random. The observed deal counts as one, which keeps the test valid."""
     totals = np.zeros(_DEALS)
-    deals = _deals(tuple(zip(_count(both).tolist(), drawn.tolist(), strict=True)))
-    for trials, hands in zip(both, deals, strict=True):
+    cases = tuple(zip(_count(both).tolist(), drawn.tolist(), strict=True))
+    # A few spare hands at the end let metrics share the deals though other cases of theirs vary.
+    spare = -len(cases) % max(32 // cases[-1][0], 1)
+    for trials, hands in zip(both, _deals(cases + cases[-1:] * spare), strict=False):
         values = trials[~np.isnan(trials)].take(hands)
         totals += values[:, 0] if hands.shape[1] == 1 else values.sum(1)
     return (np.count_nonzero(totals <= observed + 1e-9 * abs(observed)) + 1) / (_DEALS + 1)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _deals(cases: tuple[tuple[int, int], ...]) -> list[NDArray[np.uint16]]:
     """Which trials the candidate gets, for each case's count of trials and of the candidate's.
 

@@ -1,11 +1,13 @@
 """The coordinator's end of one trial process."""
 
 import asyncio
+import copyreg
 import os
 import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -31,6 +33,8 @@ _LOADING_S = 300.0
 _SILENCE_S = 5 * HEARTBEAT_S
 
 _decode_reports = msgspec.json.Decoder(Report).decode_lines
+# It does not say where it is from, so each pickle of it would search every loaded module.
+copyreg.pickle(msgspec.UnsetType, lambda _: (resolve_name, ("msgspec:UNSET",)))
 
 
 class ProcessEndedError(Exception):
