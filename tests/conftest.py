@@ -11,6 +11,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
 
+from assay.core import redaction
 from assay.stores import open_store
 from tests.support.bytecode import cache_libraries
 from tests.support.projects import Sandbox
@@ -37,6 +38,7 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+        gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -48,6 +50,16 @@ def without_other_folders_tests(request):
     hidden = {name: sys.modules.pop(name) for name in tests if name.rpartition(".")[0] != own}
     yield
     sys.modules.update(hidden)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_earlier_leftovers():
+    """What earlier modules left would slow each collection, and their secrets each masking."""
+    gc.collect()
+    gc.freeze()
+    redaction._secrets.clear()
+    redaction._environment_seen = None
+    redaction.register_secret(None)
 
 
 @pytest.fixture

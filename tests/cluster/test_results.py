@@ -4,7 +4,6 @@ import socket
 import sys
 
 import pytest
-from distributed import Client
 
 from assay import Eval, exact
 from assay.core.errors import InfrastructureError, UsageError
@@ -84,6 +83,7 @@ def test_a_client_may_be_the_executor_and_stays_open(sandbox, cluster, direct):
     sandbox.write("evals.py", PLACES)
     sandbox.cases(numbered(8))
     sys.path.insert(0, str(sandbox.root))
+    from distributed import Client
     from evals import e
 
     with Client(cluster.address, direct_to_workers=direct) as client:

@@ -4,7 +4,6 @@ import itertools
 import signal
 import sqlite3
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -17,6 +16,7 @@ from assay.server.catalog.database import Catalog
 from assay.server.catalog.runs import JudgeSpec, Lease, Outcome, RunPlan
 from assay.stores import open_store
 from tests.support import otlp
+from tests.support.forking import FOR_SERVERS
 from tests.support.model_server import failure
 from tests.support.postgres import find_programs, running_postgres
 from tests.support.service import answer, eventually, service_in_thread, service_process
@@ -231,7 +231,8 @@ def test_scores_go_to_any_store(tmp_path, gateway, backend):
     data = tmp_path / "data"
     data.mkdir()
     (data / "assay.toml").write_text(f'[score_store.big]\nbackend = "{backend}"\n{place}\n')
-    with service_process(data, "--gateway", gateway.url, "--scores", "score_store:big") as service:
+    options = ("--gateway", gateway.url, "--scores", "score_store:big")
+    with service_process(data, *options, python=FOR_SERVERS.command) as service:
         assert list(map(len, fill(service.org()))) == [1, 2, 1, 3, 3, 5]
         assert service.org().rows("/scores") == []
     assert ((data / "elsewhere").exists(), (data / "scores.db").exists()) == (True, False)
@@ -277,7 +278,8 @@ def test_a_dump_of_postgres_restores_everything(tmp_path, gateway, postgres_serv
     ],
 )
 def test_a_wrong_setting_stops_the_start(tmp_path, options, cause):
-    command = [sys.executable, "-m", "assay", "serve", "--data", tmp_path, "--port", "0", *options]
+    command = [*FOR_SERVERS.command, "-m", "assay", "serve", "--data", tmp_path, "--port", "0"]
+    command += options
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
 

@@ -3,10 +3,8 @@ from math import comb
 import numpy as np
 import pytest
 import scipy.stats
-import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 from assay.core.errors import UsageError
@@ -38,9 +36,11 @@ def test_zero_or_one_gets_wilsons_interval(passes, count):
 
 
 def test_standard_errors_agree_with_regression():
+    from statsmodels.regression.linear_model import OLS
+
     rng = np.random.default_rng(0)
     values, groups = rng.integers(0, 4, 90) / 3, rng.integers(0, 14, 90)
-    model = sm.OLS(values, np.ones(90))
+    model = OLS(values, np.ones(90))
     clustered = model.fit(cov_type="cluster", cov_kwds={"groups": groups})
     assert estimate(values).se == pytest.approx(model.fit().bse[0])
     assert estimate(values, groups).se == pytest.approx(clustered.bse[0])
@@ -73,6 +73,8 @@ def test_cases_that_are_alone_in_their_clusters_are_independent():
 
 
 def test_mcnemar_by_enumeration_and_against_statsmodels():
+    from statsmodels.stats.contingency_tables import mcnemar
+
     for worse in range(9):
         for better in range(9):
             moved = worse + better

@@ -21,6 +21,7 @@ from assay.datasets.items import item_version
 from assay.server.langfuse.tables import HeldExperiment
 from assay.stores import TraceFilter, download, open_store
 from assay.stores.arrivals import Arrival
+from tests.support.forking import FOR_SERVERS
 from tests.support.service import Org, service_in_thread
 from tests.support.stored_runs import START
 
@@ -134,7 +135,7 @@ def test_a_newer_database_is_refused_and_untouched(name, request, tmp_path):
 def test_a_stored_clickhouse_format_opens_and_a_newer_one_is_refused(name, tmp_path):
     """In a process of its own, since the embedded engine serves one folder a process."""
     pytest.importorskip("chdb", reason="chDB, the embedded ClickHouse, is not installed")
-    command = [sys.executable, "-m", "tests.stores.test_formats", name, tmp_path]
+    command = [*FOR_SERVERS.command, "-m", "tests.stores.test_formats", name, tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from assay import Score, ScoreFilter
 from assay.stores import open_store
+from tests.support.forking import FOR_COMMANDS
 
 TOGETHER = """
 import json, sys
@@ -45,13 +46,14 @@ def setting(request):
     return request.getfixturevalue(f"{request.param}_setting")
 
 
-def python(script, setting, *arguments):
-    command = [sys.executable, "-c", script, json.dumps(setting), *arguments]
+def python(script, setting, *arguments, forked=False):
+    start = FOR_COMMANDS.command if forked else [sys.executable]
+    command = [*start, "-c", script, json.dumps(setting), *arguments]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def test_eight_processes_create_a_store_and_write_at_once(setting):
-    writers = [python(TOGETHER, setting, str(number)) for number in range(8)]
+    writers = [python(TOGETHER, setting, str(number), forked=True) for number in range(8)]
     for writer in writers:
         writer.stdout.readline()
     for writer in writers:

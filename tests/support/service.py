@@ -119,10 +119,10 @@ def service_in_thread(data, runner=None, client_timeout_s=20, **settings):
 
 
 @contextmanager
-def service_process(data, *options, database=None):
+def service_process(data, *options, database=None, python=(sys.executable,)):
     """`assay serve`, whose output goes to `.log`. `.process` may be killed."""
     log = data.with_name(f"{data.name}-{uuid.uuid4().hex}.log")
-    command = [sys.executable, "-m", "assay", "serve", "--data", data, "--port", "0", *options]
+    command = [*python, "-m", "assay", "serve", "--data", data, "--port", "0", *options]
     command += ["--database", database] if database else []
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output)

@@ -13,11 +13,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
-from pydantic_ai import Agent
-from pydantic_ai.capabilities import Instrumentation
-from pydantic_ai.models.instrumented import InstrumentationSettings
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from assay import graph, llm, op
 from assay.core.errors import EvaluatorError
@@ -57,6 +52,12 @@ def instrumented_openai(provider):
 
 
 def pydantic_agent(server, provider, tool=weather, **settings):
+    from pydantic_ai import Agent
+    from pydantic_ai.capabilities import Instrumentation
+    from pydantic_ai.models.instrumented import InstrumentationSettings
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
     async def run():
         async with openai.AsyncOpenAI(base_url=server.url, api_key="unused") as client:
             model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client))
