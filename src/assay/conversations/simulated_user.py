@@ -100,6 +100,7 @@ class SimulatedUser:
         capture = Capture(cue.case, cue.repeat)
         if outer and outer.replies:
             capture.replies, capture.began_on = outer.replies, outer.began_on
+            capture.is_paced = False
         ending: Ending | None
         infrastructure = False
         try:

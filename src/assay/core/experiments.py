@@ -58,6 +58,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True):
     """The checks of the output that could change while their versions stay."""
     check_inputs: dict[str, dict[str, str]] = {}
     """Hashes of the files and globals that users' checks read, which no version covers."""
+    variables: dict[str, str] = {}
+    """A hash of each variable that the project's code names, in a run on a clean tree."""
     assay_version: str = ""
     hash_revision: int = 0
     """How users' code was hashed. Across revisions, a new version does not show an edit."""
@@ -123,7 +125,7 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     former_name: str | None = None
     """Its name, where the branch has renamed it."""
     evals: tuple[str, ...] = ()
-    """The names of all the merge-base's evals."""
+    """The names of all the merge-base's evals and variants."""
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

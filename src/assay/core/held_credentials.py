@@ -50,9 +50,14 @@ def _source_of(variables: dict[str, Any]) -> list[str]:
 def credentials_in_dotenv(folder: Path) -> Iterator[str]:
     """Settings libraries read these files without putting anything in the environment."""
     with suppress(OSError):
-        for path in filter(Path.is_file, folder.glob(".env*")):
-            for name, *values in _ASSIGNMENT.findall(path.read_text("utf-8-sig", "replace")):
-                yield from credentials_in(name, "".join(values), under_any_name=True)
+        for name, value in chain.from_iterable(map(variables_in, folder.glob(".env*"))):
+            yield from credentials_in(name, value, under_any_name=True)
+
+
+def variables_in(dotenv: Path) -> Iterator[tuple[str, str]]:
+    with suppress(OSError):
+        text = dotenv.read_text("utf-8-sig", "replace") if dotenv.is_file() else ""
+        yield from ((name, "".join(values)) for name, *values in _ASSIGNMENT.findall(text))
 
 
 def _add_held(parts: dict[Any, Any], depth: int, seen: dict[int, int], found: list[str]) -> None:

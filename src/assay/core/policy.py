@@ -70,6 +70,11 @@ class Gate(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return not all(name.startswith(AMOUNTS) for name in self.thresholds)
 
     @property
+    def named(self) -> tuple[str, ...]:
+        """Every name that is compared or has a threshold."""
+        return (*self.compared, *self.thresholds)
+
+    @property
     def compared(self) -> tuple[str, ...]:
         """The names that a comparison gates: `metrics`, and the keys of a dict of tolerances."""
         own = self.tolerance if isinstance(self.tolerance, Mapping) else ()

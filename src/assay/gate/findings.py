@@ -90,8 +90,8 @@ def check_evidence(
             yield Finding(
                 "error", f"The gate depends on {target.metric!r}, which judged no trial{where}."
             )
-        elif gap is not None and target.metric in with_threshold:
-            yield Finding(gap.verdict, gap.reason)
+        elif gap is not None and (gap.blocks or target.metric in with_threshold):
+            yield Finding(gap.verdict, gap.reason, blocks=gap.blocks)
 
 
 def check_every_trial(tally: Tally, gate: Gate) -> Iterator[Finding]:

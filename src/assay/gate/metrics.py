@@ -51,6 +51,8 @@ class Gap(Struct, frozen=True):
     reason: str
     asked_for: bool = False
     """Whether the user chose this, so that having no figure at all is no error."""
+    blocks: bool = False
+    """Whether what is missing may be the very trials that got worse."""
 
 
 class Metric(ABC):
@@ -261,7 +263,8 @@ class Latency(Amount):
             return Gap("inconclusive", f"{why} To measure it, run without replay.", asked_for=True)
         timed = sum(map(isfinite, self._values(tally)))
         if timed and (untimed := sum(map(isfinite, tally.durations_ms)) - timed):
-            return Gap("inconclusive", f"{self.name!r} is unknown in {counted(untimed, 'trial')}.")
+            why = f"{self.name!r} is unknown in {counted(untimed, 'trial')}, which did not stream."
+            return Gap("inconclusive", why, blocks=True)
         return super().gap(tally)
 
 

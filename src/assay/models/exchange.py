@@ -105,7 +105,8 @@ class Exchange:
                 return  # This client might not have waited for that reply.
             if (body := unpack(earlier.reply)) is not None:
                 self.answer = RawReply(body, earlier.streamed)
-                paced = deadline is not None
+                # Pacing a stream would hide when its first token came.
+                paced = deadline is not None or (capture.is_paced and not earlier.first_token)
                 self._delay = taken if paced else 0.0
                 self._recording = replace(earlier, spelt_out=recording.spelt_out, paced=paced)
 

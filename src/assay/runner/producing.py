@@ -35,7 +35,7 @@ class Producer:
         """`done` is called once, on the loop, however the target ends."""
         case, function = pending.case, self._target.function
         if pending.replies is not None:
-            function = answered_from(pending.replies.target, function)
+            function = answered_from(pending.replies.target, function, pending.replies.is_paced)
         given = (case.input if type(case.input) is str else own_copy(case.input),)
         timeout, key, keywords = self._timeout, (pending, done), self._keywords
         self._call(

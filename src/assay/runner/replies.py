@@ -22,6 +22,8 @@ class Replies(Struct, frozen=True, gc=False):
 
     target: list[Recording]
     checks: dict[str, list[Recording]]
+    is_paced: bool = False
+    """Whether the target's are to take as long as they did live."""
 
     @classmethod
     def of_trial(cls, trial: Trial, *, judges: bool = True, live: Collection[str] = ()) -> Self:
@@ -78,18 +80,24 @@ def first_token_if_live(spans: Sequence[Span], yielded_at: float | None) -> floa
 
 
 def answered_from(
-    recordings: Sequence[Recording] | None, function: Callable[..., Any]
+    recordings: Sequence[Recording] | None, function: Callable[..., Any], is_paced: bool = False
 ) -> Callable[..., Any]:
     """The function, with each of these replies on offer once to the calls that it makes."""
-    return partial(_call, recordings, function) if recordings else function
+    return partial(_call, recordings, function, is_paced) if recordings else function
 
 
 def _call(
-    recordings: Sequence[Recording], function: Callable[..., Any], /, *args: Any, **keywords: Any
+    recordings: Sequence[Recording],
+    function: Callable[..., Any],
+    is_paced: bool,
+    /,
+    *args: Any,
+    **keywords: Any,
 ) -> Any:
     capture = current_capture()
     assert capture is not None
     capture.replies, capture.began_on = {}, (get_ident(), asyncio._get_running_loop())
+    capture.is_paced = is_paced
     for recording in recordings:
         capture.replies.setdefault(recording.request, deque()).append(recording)
     return function(*args, **keywords)

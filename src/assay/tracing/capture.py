@@ -51,6 +51,7 @@ class Capture:
         "began_on",
         "case",
         "first_token_at",
+        "is_paced",
         "repeat",
         "replies",
         "returned",
@@ -61,6 +62,8 @@ class Capture:
     )
     began_on: "tuple[int, AbstractEventLoop | None]"
     """The thread and the loop of its first line. It is set along with `replies`."""
+    is_paced: bool
+    """Whether they are to take as long as they did live. So is this."""
 
     def __init__(self, case: str, repeat: int) -> None:
         self.case = case

@@ -9,6 +9,7 @@ from assay.core.jsonform import to_json
 from assay.core.roster import Roster
 from assay.core.tally import PASS
 from assay.stores.record import Record
+from assay.workflows.baselines.variables import other_variables
 from assay.workflows.catalog.current import is_usable
 
 
@@ -27,6 +28,7 @@ def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment
             not (run.summary and run.summary.passed),
             is_another_environment(theirs, mine),
             is_another_environment(theirs, mine, before_calls=True),
+            len(other_variables(theirs)),
             is_in_doubt(run),
             cases != mine.dataset_version,
             theirs.config_hash != mine.config_hash,

@@ -126,15 +126,17 @@ class MovedEval:
                 return f"the endpoint {address}, which both now use", _OWN_MODEL
         if check.versioning == "complete":
             is_comparable = self._own or then.assay_version == now.assay_version
-            if has_new_version and is_comparable and not check.is_judge and self._changed:
+            if has_new_version and is_comparable and self._changed:
+                what = self._changed_in(3, "evaluators")
                 is_systems = any(map(self._shared.is_systems_file, self._changed))
-                if is_systems and not self._is_eval_edited:
-                    return "a value that it takes from the system", _OWN_COPY.format("`name`")
+                if is_systems and not (check.is_judge or self._is_eval_edited):
+                    what = what or "a value that it takes from the system"
+                return (what, _OWN_COPY.format("`name`")) if what else None
             return None
-        what = self._changed and (
-            self._shared_code(check, has_new_version)
-            or self._shared_data(name, check, has_new_version, inputs)
-        )
+        if not self._changed:
+            return None
+        what = self._shared_code(check, has_new_version)
+        what = what or self._shared_data(name, check, has_new_version, inputs)
         return (what, _OWN_COPY.format("`version`")) if what else None
 
     def _shared_code(self, check: Evaluator, has_new_version: bool) -> str | None:
@@ -179,10 +181,15 @@ class MovedEval:
         files = (Path(path).resolve() for use, path in files_used_by_imports if use == "read")
         return {file for file in files if file.suffix != ".py"}
 
+    def _changed_in(self, position: int, keyword: str) -> str | None:
+        """What has changed in the system and goes into that argument of `Eval`."""
+        data = self._read_on_import & (self._changed or set())
+        return self._shared.changed_in_argument(position, keyword, data)
+
     @cached_property
     def _are_cases_edited(self) -> bool:
         """Whether a change to the cases can only be the eval's own doing."""
-        return self._is_eval_edited and not self._shared.changed_in_cases()
+        return self._is_eval_edited and not self._changed_in(2, "dataset")
 
     @cached_property
     def _is_eval_edited(self) -> bool:

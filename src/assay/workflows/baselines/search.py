@@ -39,6 +39,7 @@ class ChosenBaseline(Struct, frozen=True):
 
 
 NO_BASELINE = ChosenBaseline()
+NEW_EVAL = "The merge-base has no such eval, variant or target, so this run has no baseline."
 _FIX = "Use a git baseline with --run-baseline, which also compares new and edited cases."
 
 
@@ -50,6 +51,10 @@ class MissingGitBaselineError(BaselineError):
         self.partial = partial
         """A stored run whose only fault is that it lacks cases."""
         self.cause = cause
+
+
+class NewEvalError(BaselineError):
+    """The branch adds the system that the eval tests, so there is no old one."""
 
 
 def as_baseline(record: Record, roster: Roster, dataset: Dataset | None) -> Baseline:
@@ -86,7 +91,8 @@ def recorded_baseline(
 ) -> ChosenBaseline:
     """The baseline that a run chose when it started."""
     if run.baseline is None:
-        return ChosenBaseline(is_merge_base=is_git_reference(run.rules.baseline))
+        is_git = is_git_reference(run.rules.baseline)
+        return ChosenBaseline(is_merge_base=is_git and NEW_EVAL not in run.caveats)
     try:
         record = catalog.record(run.baseline)
     except RecordError:

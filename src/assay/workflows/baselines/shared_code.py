@@ -3,6 +3,7 @@
 Such a change is the system's. A check that it broke would fail the baseline's outputs too.
 """
 
+import ast
 import inspect
 import linecache
 from collections.abc import Iterable, Iterator
@@ -46,16 +47,22 @@ class SharedCode:
         """The name of a shared definition that is not, or may not be, as it was."""
         return self._first_changed(self.used_by(check))
 
-    def changed_in_cases(self) -> str | None:
-        """The same, of the definitions that the project's evals make their cases from."""
-        walk = CodeWalk(self._root)
+    def changed_in_argument(self, position: int, keyword: str, data: Iterable[Path]) -> str | None:
+        """The same, of what the project's evals make an argument from. It may be one of `data`."""
+        walk, written = CodeWalk(self._root), []
         for _, scope in project_modules():
             if is_project_file(file := scope.get("__file__")):
-                for dataset in _source(str(file)).eval_arguments(2, "dataset"):
-                    walk.add_expression(dataset, scope)
-        return self._first_changed(
-            x for x in sorted(walk.reached) if self.is_systems_file(Path(x[0]))
-        )
+                for argument in _source(str(file)).eval_arguments(position, keyword):
+                    walk.add_expression(argument, scope)
+                    written.append(ast.dump(argument))
+        systems = [x for x in sorted(walk.reached) if self.is_systems_file(Path(x[0]))]
+        for file, name in walk.reached:
+            written += map(ast.dump, _statements(_source(file), name))
+        for path in filter(self.is_systems_file, sorted(data)):
+            # The system's own loader may find it by any means.
+            if systems or any(path.name in text for text in written):
+                return portable_path(path, self._root)
+        return self._first_changed(systems)
 
     def _first_changed(self, definitions: Iterable[tuple[str, str]]) -> str | None:
         for file, name in definitions:
@@ -132,6 +139,10 @@ def _source(file: str) -> SourceFile:
     return parse_source("".join(linecache.getlines(file)))
 
 
-def _definition(source: SourceFile, name: str) -> Any:
+def _statements(source: SourceFile, name: str) -> list[ast.stmt]:
     named = [part for part in source.tree.body if getattr(part, "name", None) == name]
-    return shape([*named, *source.statements_about(name)] if name else source.tree)
+    return [*named, *source.statements_about(name)]
+
+
+def _definition(source: SourceFile, name: str) -> Any:
+    return shape(_statements(source, name) if name else source.tree)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from assay.core.arguments import option
 from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
+from assay.core.policy import AMOUNTS
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
@@ -12,7 +13,7 @@ from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import ProjectEvals
-from assay.workflows.project.options import RunOptions, checked_options
+from assay.workflows.project.options import ONE_PROCESS, RunOptions, checked_options, rules_with
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.failed_cases import NothingFailedError
 from assay.workflows.runs.running import context_for, run_in, store_setting
@@ -36,7 +37,8 @@ async def run_group(
             group = await _run_each(context, plan, evals, options)
         if is_all:
             try:
-                found = [x.name for x in evals] + [x.name for x in refused]
+                found = [one.name for x in evals for one in (x, *x.variants())]
+                found += [x.name for x in refused]
                 group.missing, lost = missing_evals(context.catalog, found, group.runs)
                 group.refusals += lost
             except AssayError as error:
@@ -86,7 +88,7 @@ async def _run_each(
     whole = Group([])
     for eval in evals:
         try:
-            part = await _run_one(context, plan, eval, options)
+            part = await _run_one(context, plan, eval, options, is_warm=bool(whole.runs))
         except NothingFailedError:
             whole.notes.append(f"`{eval.name}` was left out, since none of its cases had failed.")
         except AssayError as error:
@@ -99,8 +101,14 @@ async def _run_each(
 
 
 async def _run_one(
-    shared: RunContext, plan: GroupPlan, eval: EvalDefinition, options: RunOptions
+    shared: RunContext,
+    plan: GroupPlan,
+    eval: EvalDefinition,
+    options: RunOptions,
+    *,
+    is_warm: bool = False,
 ) -> Group:
+    """`is_warm` says that another eval has run here, and may have filled the system's caches."""
     if reason := shared.interrupt.reason:
         raise InfrastructureError(f"{reason} This eval had not begun.")
     with RunCatalog(shared.project, store_setting(eval, options)) as catalog:
@@ -108,4 +116,7 @@ async def _run_one(
         if members[0].eval.name != eval.name:
             return await run_variants(context, members)
         (member,) = members
-        return Group([await run_in(context, eval, member.options, **member.fields)])
+        own = member.options
+        if is_warm and any(x.startswith(AMOUNTS) for x in rules_with(eval.gate, own).named):
+            own = RunOptions(executor=ONE_PROCESS) | own
+        return Group([await run_in(context, eval, own, **member.fields)])

@@ -19,7 +19,7 @@ from assay.runner.setup import TrialSetup
 from assay.targets.target import load_target
 from assay.workflows.project.definition import EvalDefinition, require_count
 from assay.workflows.project.fingerprint import conversations_met, inspect_target
-from assay.workflows.project.options import RunOptions, rules_with
+from assay.workflows.project.options import ONE_PROCESS, RunOptions, rules_with
 
 
 class LoadedEval:
@@ -90,7 +90,7 @@ class LoadedEval:
     @property
     def measures(self) -> Measures:
         """A cluster's workers are unknown machines."""
-        is_here = self.options.get("executor", "local") == "local"
+        is_here = self.options.get("executor", "local") in ("local", ONE_PROCESS)
         return Measures(
             checks=measures_of(self.evaluators),
             slice_by=self.eval.slices,

@@ -13,6 +13,9 @@ from assay.core.policy import Gate, Tolerance
 from assay.runner.interrupt import Interrupt
 
 MAX_LABEL = 200
+ONE_PROCESS = "one process"
+"""The executor of an eval that must not find the application's caches filled by another."""
+
 _PASSING = ("resume", "max_cost", "executor", "progress", "interrupt")
 _RULING = ("baseline", "tolerance", "strict", "stop_early", "confirm", "settle")
 

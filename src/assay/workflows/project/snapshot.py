@@ -78,24 +78,29 @@ def take_snapshot(top: Path, tree: TreeState) -> Snapshot:
 
 
 def files_used(record: Path) -> Iterator[tuple[str, str]]:
-    """Each use that a run made of a file, and the file's name."""
+    """Each use that a run made of a file, and its name, which is absolute outside the tree."""
     for line in (record / USES_FILE).read_bytes().splitlines():
         use, _, name = os.fsdecode(line).partition(" ")
         yield use, name
 
 
-def files_only_read(record: Path) -> dict[str, FileState]:
-    """Each file that a run read and did not write, of those that git did not have."""
+def files_at_start(record: Path) -> dict[str, FileState]:
+    """The files that git did not have as they were, when a run began."""
     try:
         files = json.decode((record / SNAPSHOT_FILE).read_bytes(), type=Snapshot).files
-        uses = set(files_used(record))
     except (OSError, ValueError):
         return {}
-    read = (
-        name for use, name in uses if use in ("read", "database") and ("write", name) not in uses
-    )
-    states = {name: files.get(os.fsencode(name)) for name in read}
-    return {name: state for name, state in states.items() if state}
+    return {os.fsdecode(name): state for name, state in files.items() if state}
+
+
+def files_only_read(record: Path) -> dict[str, FileState]:
+    """Those of them that the run read and did not write."""
+    try:
+        uses = set(files_used(record))
+    except OSError:
+        return {}
+    read = {x for use, x in uses if use in ("read", "database") and ("write", x) not in uses}
+    return {name: state for name, state in files_at_start(record).items() if name in read}
 
 
 def changes_since(then: Snapshot, taken_at: int, top: Path, tree: TreeState) -> Iterator[Change]:

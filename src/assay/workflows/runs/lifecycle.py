@@ -33,6 +33,7 @@ from assay.stores.record import Record
 from assay.stores.record_writer import RecordWriter, remove_abandoned_drafts
 from assay.workflows.baselines.check_inputs import Inputs, InputWatch, merged
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
+from assay.workflows.baselines.variables import named_variables
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.fingerprint import make_fingerprint
 from assay.workflows.runs.concluding import conclude_run
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from assay.gate.race import Race
     from assay.stores.trial_index import TrialIndex
     from assay.workflows.runs.record_scoring import RecordScorer
-    from assay.workflows.runs.replaying import FindTrial, Source
+    from assay.workflows.runs.replaying import FindTrial, Pacing, Source
 
 
 @contextmanager
@@ -71,6 +72,8 @@ def open_run(context: RunContext, spec: RunSpec) -> Iterator["OpenRun"]:
         else:
             writer.recall_cases(cases)
         fingerprint = make_fingerprint(spec.system, spec.tree, roster, spec.versions)
+        if spec.tree.dirty is False:
+            fingerprint = replace(fingerprint, variables=named_variables())
         run = replace(run, fingerprint=fingerprint)
         retries: Retries = {}
         if spec.resumes is None:
@@ -122,6 +125,7 @@ class OpenRun:
         self._baseline_notes: list[str] = []
         self._early_stop: EarlyStop | None = None
         self._replayed: TrialIndex | None = None
+        self.pacing: Pacing | None = None
         self._store_timeout = StoreTimeout(self.spec.scores_timeout)
 
     def cases(self) -> Iterator[Case]:
@@ -295,12 +299,13 @@ class OpenRun:
         if replay is None or source is None:
             return sampler
 
-        from assay.workflows.runs.replaying import Replaying
+        from assay.workflows.runs.replaying import Pacing, Replaying
 
         def planned(pending: PendingTrial) -> Trial | None:
             return None if pending.extra else source.planned(pending.case.id, pending.repeat)
 
-        return Replaying(sampler, counterpart or planned, replay)
+        self.pacing = self.pacing or Pacing(source.record, self.experiment.rules)
+        return Replaying(sampler, counterpart or planned, replay, self.pacing)
 
     def add(self, trial: Trial) -> None:
         """Record a trial that ran elsewhere."""

@@ -26,6 +26,7 @@ from assay.core.trials import Trial
 from assay.runner.trials import Executor
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
+from assay.workflows.baselines.search import NEW_EVAL, NewEvalError
 from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.discovery import ProjectEvals
@@ -234,6 +235,9 @@ def _still_valid(stored: Record, run: OpenRun) -> Iterator[Trial]:
 def _failure(commit: str, layout: Layout, reason: str) -> BaselineError:
     """What the watch refused comes first, since the old code may have failed because of it."""
     refused = layout.problem()
+    with suppress(FileNotFoundError):
+        if not refused and OldEval.load(layout).is_new:
+            return NewEvalError(NEW_EVAL)
     return _refusal(commit, refused, SharedStateError) if refused else _refusal(commit, reason)
 
 

@@ -1,8 +1,10 @@
 """Finds the servers that speak a model's API and may run the project's code."""
 
 import json
+import os
 import sys
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +17,9 @@ from assay.workflows.project.tree import has_modelfile
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
 from assay.workflows.workers.watch.listeners import listener_at, listening_sockets
 from assay.workflows.workers.watch.servers import LOCAL_HOSTS, OLLAMA_PORT, require_no_application
+
+_START_TIME = 19
+"""Its place in /proc/PID/stat, after the command's name."""
 
 
 def live_servers(
@@ -36,40 +41,60 @@ def outside_servers(project: Project, endpoints: Iterable[str]) -> tuple[str, ..
     return tuple(sorted({urlsplit(url).netloc for url in local}.difference(own)))
 
 
+def started_from_tree(project: Project, endpoints: Collection[str]) -> Iterator[tuple[str, int]]:
+    """The servers that run a file of the tree, and when their newest process began.
+
+    That is in nanoseconds, as files' times are. A server that reloads has a newer one.
+    """
+    local = [url for url in endpoints if urlsplit(url).hostname in LOCAL_HOSTS]
+    for url, layout in _with_layouts(project, local) if local else ():
+        listener = listener_at(layout, urlsplit(url).port or 80)
+        if listener.file and os.getpid() not in listener.processes:
+            stats = (Path(f"/proc/{id}/stat").read_bytes() for id in listener.processes)
+            ticks = max(int(stat.rpartition(b")")[2].split()[_START_TIME]) for stat in stats) + 1
+            boot = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+            yield urlsplit(url).netloc, boot + ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
 def _own_servers(project: Project, endpoints: Collection[str]) -> list[str]:
     """Each as "host:port". They are those that a run of the merge-base would refuse or doubt."""
+    found = []
+    for url, layout in _with_layouts(project, endpoints):
+        with suppress(RefusedError):
+            require_no_application(layout, url, is_model=True)
+        is_doubted = any(kind == "doubt" for kind, _ in layout.notes()[0])
+        if layout.problem() or is_doubted or _is_served_here(layout, url):
+            found.append(urlsplit(url).netloc)
+    return found
+
+
+def _with_layouts(project: Project, endpoints: Collection[str]) -> Iterator[tuple[str, Layout]]:
+    """An address of each server, and the tree as the watch on a merge-base would know it."""
     repository = project.root
     with suppress(GitError):
         repository = Path(git_text(repository, "rev-parse", "--show-toplevel")).resolve()
-    shared = project.settings.shared_services
     facts = {
         **dict.fromkeys(("changed", "untracked", "built", "maybe_built", "other_checkouts"), ()),
         "repository": str(repository),
         "shared": [sys.prefix] if not repository.is_relative_to(sys.prefix) else [],
-        "shared_services": shared,
+        "shared_services": project.settings.shared_services,
         "has_modelfile": any(urlsplit(url).port == OLLAMA_PORT for url in endpoints)
         and has_modelfile(repository),
     }
-    found = []
-    for server, url in {urlsplit(url).netloc: url for url in sorted(endpoints)}.items():
+    for url in {urlsplit(url).netloc: url for url in sorted(endpoints)}.values():
         with TemporaryDirectory() as scratch:
             Path(scratch, LAYOUT_FILE).write_text(json.dumps(facts | {"worktree": scratch}))
-            layout = Layout(Path(scratch))
-            with suppress(RefusedError):
-                require_no_application(layout, url, is_model=True)
-            is_doubted = any(kind == "doubt" for kind, _ in layout.notes()[0])
-            if layout.problem() or is_doubted or _is_served_here(layout, url, repository):
-                found.append(server)
-    return found
+            yield url, Layout(Path(scratch))
 
 
-def _is_served_here(layout: Layout, url: str, repository: Path) -> bool:
+def _is_served_here(layout: Layout, url: str) -> bool:
     """Whether this very process listens there, with code of the project loaded."""
     parts = urlsplit(url)
     names = {name for host in LOCAL_HOSTS for name in (host, f"{host}:{parts.port}")}
     if parts.hostname not in LOCAL_HOSTS or not names.isdisjoint(layout.shared_services):
         return False
     files = (scope.get("__file__") for _, scope in project_modules())
-    return listener_at(layout, parts.port or 0).is_this_process and any(
-        file and is_project_file(file) and Path(file).is_relative_to(repository) for file in files
+    return os.getpid() in listener_at(layout, parts.port or 0).processes and any(
+        file and is_project_file(file) and Path(file).is_relative_to(layout.repository)
+        for file in files
     )

@@ -25,6 +25,7 @@ from assay.stores.record_writer import new_run_id
 from assay.workflows.baselines.check_inputs import Inputs, merged, why_inputs_differ
 from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
+from assay.workflows.baselines.moved_tests import with_moved_cases
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
@@ -238,6 +239,12 @@ class SessionRun:
             if drift:
                 search.objection = drift
                 raise BaselineError(drift)
+            if self._commit and chosen.record and chosen.baseline:
+                cases, root = self._cases([]), self._catalog.project.root
+                moved = with_moved_cases(
+                    chosen.baseline, chosen.record, run.experiment, cases, root
+                )
+                chosen = replace(chosen, baseline=moved)
             run.compare_with(chosen)
         except BaselineError as error:
             is_latest = self._run.rules.baseline == "latest"

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from heapq import nlargest
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from assay.core.arguments import option
 from assay.core.errors import RecordError
 from assay.core.experiments import Experiment
+from assay.core.policy import Gate
 from assay.core.replays import Replay
+from assay.core.results import Doubt
 from assay.core.trials import Trial
 from assay.runner.pending import PendingTrial
 from assay.runner.progress import Progress
@@ -19,6 +24,9 @@ from assay.stores.trial_index import TrialIndex
 from assay.workflows.baselines.search import ChosenBaseline
 from assay.workflows.catalog.current import is_usable
 from assay.workflows.catalog.run_catalog import RunCatalog
+
+_PACED = 3
+_NOTICEABLE_MS = 100
 
 FindTrial = Callable[[PendingTrial], Trial | None]
 """The earlier trial whose replies one may get. It gives no trial for two."""
@@ -89,20 +97,59 @@ def recorded_source(catalog: RunCatalog, run: Experiment, chosen: ChosenBaseline
     return Source(warnings=(f"Run {replay.source} is gone, so the remaining calls were live.",))
 
 
+class Pacing:
+    """Chooses the trials that are replayed at their live pace, since code may read the clock.
+
+    They are the slowest few, which a time budget would cut first, or all if latency is gated.
+    """
+
+    def __init__(self, source: Record, gate: Gate) -> None:
+        self._paces_all = any(name.startswith("latency_ms") for name in gate.named)
+        tally = source.tally
+        timed = (row for row, ms in enumerate(tally.durations_ms) if ms >= _NOTICEABLE_MS)
+        slowest = nlargest(_PACED, timed, key=tally.durations_ms.__getitem__)
+        self._slowest = {(tally.roster.ids[x // tally.repeats], x % tally.repeats) for x in slowest}
+        self._had_passed: set[tuple[str, int]] = set()
+        self._broken: list[str] = []
+
+    def includes(self, earlier: Trial) -> bool:
+        is_slow = (key := (earlier.case, earlier.repeat)) in self._slowest
+        if is_slow and earlier.status == "pass" and not self._paces_all:
+            self._had_passed.add(key)
+        return is_slow or self._paces_all
+
+    def observe(self, trial: Trial) -> None:
+        if (trial.case, trial.repeat) in self._had_passed and trial.status != "pass":
+            calls = [span.usage for span in trial.spans if span.usage]
+            if all(used.replayed == used.calls for used in calls):
+                self._broken.append(trial.case)
+
+    def doubts(self) -> Iterator[Doubt]:
+        for case in self._broken[:1]:
+            yield Doubt(
+                f"The case {case!r} no longer passes, on the same replies at their live pace. Most "
+                "replies came at once, which may hide a limit on time. Run without "
+                f"{option('replay')}."
+            )
+
+
 class Replaying:
     """A sampler whose trials each get the replies of their earlier counterpart."""
 
-    def __init__(self, sampler: Sampler, find: FindTrial, replay: Replay) -> None:
+    def __init__(self, sampler: Sampler, find: FindTrial, replay: Replay, pacing: Pacing) -> None:
         self._sampler, self._find, self._judges = sampler, find, replay.judges
-        self._live = replay.live_servers
+        self._live, self._pacing = replay.live_servers, pacing
 
     def take(self, most: int) -> Iterator[PendingTrial]:
         for pending in self._sampler.take(most):
             if (earlier := self._find(pending)) is not None:
-                pending.replies = Replies.of_trial(earlier, judges=self._judges, live=self._live)
+                replies = Replies.of_trial(earlier, judges=self._judges, live=self._live)
+                is_paced = replies.target and self._pacing.includes(earlier)
+                pending.replies = replace(replies, is_paced=True) if is_paced else replies
             yield pending
 
     def observe(self, pending: PendingTrial, trial: Trial) -> None:
+        self._pacing.observe(trial)
         self._sampler.observe(pending, trial)
 
     def progress(self) -> Progress:

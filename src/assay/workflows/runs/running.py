@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from assay.core.arguments import option
 from assay.core.cases import Case
 from assay.core.errors import BaselineError, InfrastructureError, SharedStateError
 from assay.core.experiments import Experiment
@@ -29,12 +30,16 @@ from assay.workflows.baselines.at_commit import (
 )
 from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.search import (
+    NEW_EVAL,
+    NO_BASELINE,
     BaselineSearch,
     ChosenBaseline,
     MissingGitBaselineError,
+    NewEvalError,
     recorded_baseline,
 )
 from assay.workflows.baselines.users import why_user_drifted
+from assay.workflows.baselines.variables import unexplained_variables
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.definition import EvalDefinition, require_repeats
 from assay.workflows.project.loading import LoadedEval
@@ -118,11 +123,12 @@ class OpenEval(Struct, frozen=True):
             await run.run_plan()
             if run.cut_short:
                 run.leave_race()  # Its siblings would run on while it is being concluded.
-            leftovers = list(doubts_of_leftovers(run))
+            leftovers = list(doubts_of_leftovers(run, loaded))
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
                 run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
-            run.doubt_baseline(leftovers)
+            run.doubt_baseline([*leftovers, *(run.pacing.doubts() if run.pacing else ())])
+            _note_other_variables(run)
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
             await run_extra_trials(run, loaded)
@@ -268,6 +274,19 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
 
 
+def _note_other_variables(run: OpenRun) -> None:
+    """One that is now unset may have been a trial of the very change that the branch makes."""
+    stored, mine = run.chosen.record, run.experiment
+    if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
+        theirs, root = stored.experiment.fingerprint, run.context.project.root
+        for name, is_set in unexplained_variables(theirs, root).items():
+            if is_set:
+                run.warnings.append(f"The baseline ran with another value of {name}.")
+            else:
+                fix = f"Run the merge-base without it, as {option('run_baseline', True)} does."
+                run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
+
+
 def _has_opaque_user(loaded: LoadedEval) -> bool:
     return any(talk.user and talk.user.is_opaque for talk in loaded.conversations)
 
@@ -297,12 +316,20 @@ async def _choose_baseline(
             if commit and before_calls and is_in_doubt(chosen.record.experiment):
                 raise MissingGitBaselineError("It was in doubt.", "Run it again.")
             theirs, mine = chosen.record.experiment.fingerprint, run.experiment.fingerprint
+            if commit and before_calls and unexplained_variables(theirs, root):
+                raise MissingGitBaselineError("It had other variables.", "Run it again.")
             if is_another_environment(theirs, mine, before_calls=before_calls):
                 raise MissingGitBaselineError("It used other models or endpoints.", "Run it again.")
     except MissingGitBaselineError as missing:
         if commit is None or not loaded.options.get("run_baseline"):
             raise
-        chosen = search.named(await _run_baseline(run, loaded, commit, missing.partial))
+        try:
+            chosen = search.named(await _run_baseline(run, loaded, commit, missing.partial))
+        except NewEvalError:
+            if any(run.context.catalog.runs(run.experiment.eval, commit)):
+                raise missing from None
+            run.experiment = replace(run.experiment, caveats=(*run.experiment.caveats, NEW_EVAL))
+            return NO_BASELINE
     else:
         stored, roster = chosen.record, run.tally.roster
         if (

@@ -1,12 +1,14 @@
 """Keeps with a record what a resume needs to tell the user's edits from the run's own files."""
 
 import os
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import filterfalse, islice
 from pathlib import Path
+from types import FrameType
 
 import msgspec
 
@@ -18,6 +20,7 @@ from assay.core.files import replace_file
 from assay.core.git import GitError
 from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
+from assay.core.sources import is_project_file
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
@@ -36,6 +39,8 @@ _TICK_NS = 20_000_000
 _ENDED = "ended"
 _NAMED = 5
 _RECENT_RUNS = 100
+_MOST_USES = 5000
+"""Past this many, only those inside the tree are noted."""
 _DATABASE_PARTS = ("-wal", "-shm", "-journal")
 
 
@@ -53,10 +58,14 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
     ended = threading.Event()
 
     def note(use: str, path: str) -> None:
-        if (use, path) not in seen and (not path or path.startswith(top)):
+        if (use, path) in seen:
+            return
+        is_inside = not path or path.startswith(top)
+        if is_inside or (len(seen) < _MOST_USES and _may_be_a_cache(use, path)):
             seen.add((use, path))
             if not is_never_source(Path(name := path.removeprefix(top))):
-                uses[path].add(use)
+                if is_inside:
+                    uses[path].add(use)
                 with suppress(OSError):
                     file.write(os.fsencode(f"{use} {name}\n"))
 
@@ -80,6 +89,18 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
             note(_ENDED, "")
             written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
             note_outputs(project.root, *filter(Path.is_file, written))
+
+
+def _may_be_a_cache(use: str, path: str) -> bool:
+    """For a file outside the tree. What a library writes there is a download."""
+    if use != "write":
+        return is_project_file(path) and not path.startswith(("/proc/", "/sys/", "/dev/"))
+    frame: FrameType | None = sys._getframe(3)
+    while (
+        frame and frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
+    ):
+        frame = frame.f_back
+    return frame is not None and is_project_file(frame.f_code.co_filename)
 
 
 def files_written(project: Project, top: Path) -> set[Path]:

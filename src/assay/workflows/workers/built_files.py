@@ -53,12 +53,7 @@ def source_of(file: Path, changes: BranchChanges, *, is_made: bool) -> Source | 
                 return Source(change.name, is_likely=True)
         if status.st_size <= _LARGEST_SETTINGS and not is_made:
             if is_list_of_variables(text):
-                values = [found[1] for found in map(_VARIABLE.fullmatch, lines) if found]
-                tracked = [
-                    change
-                    for change in tracked
-                    if any(map(change.has_gained, filter(None, values)))
-                ]
+                tracked = [change for change in tracked if _sets_any(change, lines)]
             return Source(tracked[0].name, is_likely=False) if tracked else None
     return Source(tracked[0].name, is_likely=True) if tracked else None
 
@@ -71,12 +66,17 @@ def earlier_source_of(
     for change in unread if content else ():
         if any(phrase in (content or b"") for phrase in _phrases(change)):
             return change.name
-    is_like_build = is_made or status.st_size > _LARGEST_SETTINGS or b"\0" in (content or b"")
+    is_build = is_made or is_like_build(file)
     # Unpacking an archive sets a file's time of change, and brings its older time of writing.
     is_recent = (status.st_ctime_ns if is_made else status.st_mtime_ns) >= earliest_edit
     # A file that names it may be its pointer or its recipe.
-    sources = (x.name for x in unread if is_like_build or os.fsencode(file.name) in x.new)
+    sources = (x.name for x in unread if is_build or os.fsencode(file.name) in x.new)
     return next(sources, None) if is_recent else None
+
+
+def is_like_build(file: Path) -> bool:
+    """Settings are a short text."""
+    return file.stat().st_size > _LARGEST_SETTINGS or b"\0" in file.read_bytes()
 
 
 def is_list_of_variables(text: bytes | None) -> bool:
@@ -88,6 +88,12 @@ def phrases_in(text: bytes, but_not_in: bytes | None = None) -> list[bytes]:
     phrases = set(_PHRASE.findall(text)).difference(_PHRASE.findall(but_not_in or b""))
     longest = sorted(phrases, key=lambda phrase: (len(phrase), phrase))[-_TELLING_PHRASES:]
     return [phrase for phrase in longest if phrase not in (but_not_in or b"")]
+
+
+def _sets_any(change: ChangedFile, lines: set[bytes]) -> bool:
+    """Whether it brought in one of these variables' lines, or values."""
+    settings = (found for found in map(_VARIABLE.fullmatch, lines) if found and found[1])
+    return any(x[0] in change.added_lines or change.has_gained(x[1]) for x in settings)
 
 
 def _shows_in(change: ChangedFile, words: set[bytes], lines: set[bytes]) -> bool:

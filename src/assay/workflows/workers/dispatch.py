@@ -17,7 +17,7 @@ from assay.runner.trials import Executor, Sink
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.workers.lending import Lender
 from assay.workflows.workers.messages import Done, Fault, Order, Report, TrialKey, key_of
-from assay.workflows.workers.pools import LOCAL, open_pool
+from assay.workflows.workers.pools import LocalPool, open_pool
 from assay.workflows.workers.project_source import assign
 from assay.workflows.workers.supervisor import Supervisor
 from assay.workflows.workers.trial_process import ProcessEndedError, TrialProcess, explain
@@ -31,7 +31,7 @@ async def open_executor(loaded: LoadedEval, interrupt: Interrupt) -> AsyncIterat
     """Has the eval loaded and checked on the workers. The executor serves one run."""
     where = loaded.options["executor"]
     async with open_pool(where) as pool:
-        assignment, dumps = assign(loaded, is_local=where == LOCAL)
+        assignment, dumps = assign(loaded, is_local=isinstance(pool, LocalPool))
         supervisor = Supervisor(pool, assignment, loaded.setup.concurrency)
         try:
             await supervisor.start(interrupt)

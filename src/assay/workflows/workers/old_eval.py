@@ -58,6 +58,8 @@ class OldEval(Struct):
     name: str | None = None
     evals: tuple[str, ...] = ()
     """The names of all the evals there, even if this one is not among them."""
+    is_new: bool = False
+    """Whether the branch's eval has no counterpart there, and replaces none."""
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 

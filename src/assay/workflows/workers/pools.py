@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from assay.core.lazy import require_extra
+from assay.workflows.project.options import ONE_PROCESS
 from assay.workflows.workers import relay
 
 LOCAL = "local"
@@ -27,12 +28,15 @@ class Pool(Protocol):
 class LocalPool:
     """One machine needs no scheduler, and so no port through which others could run code."""
 
-    def __init__(self, folder: Path | None = None, variables: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, folder: Path | None = None, variables: dict[str, str] | None = None, size: int = 0
+    ) -> None:
+        self._size = size
         self._relay = relay.Relay(folder, variables)
 
     async def workers(self) -> dict[str, int]:
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        return {LOCAL: usable or os.cpu_count() or 1}
+        return {LOCAL: self._size or usable or os.cpu_count() or 1}
 
     async def reach(self, worker: str) -> None:
         """The relay is in this process."""
@@ -45,8 +49,8 @@ class LocalPool:
 
 @asynccontextmanager
 async def open_pool(executor: Any) -> AsyncIterator[Pool]:
-    if executor == LOCAL:
-        yield LocalPool()
+    if executor in (LOCAL, ONE_PROCESS):
+        yield LocalPool(size=int(executor == ONE_PROCESS))
         return
     require_extra("distributed", "dask", "Running on a Dask cluster")
     from assay.workflows.workers.dask_pool import connect_to

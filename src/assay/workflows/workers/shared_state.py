@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from assay.config import Project
+from assay.core.git import GitError, git_names, git_text
 from assay.core.importing import files_used_by_imports
 from assay.core.results import Doubt
 from assay.core.sources import portable_path
@@ -39,6 +40,7 @@ _PAUSE_S = 0.05
 _TICK_NS = 20_000_000
 """How far the clock that stamps files may lag."""
 _NAMED = 3
+_MOST_ABSENT = 200
 
 
 class SharedState:
@@ -113,8 +115,32 @@ class SharedState:
             asked_by_project=self._notes["own variable"],
             words_read=words,
         )
+        yield from self._doubts_of_absent_builds()
         for service in sorted(self._notes["service"]):
             yield f"The old code called {service}, whose data may have come from this branch."
+
+    def _doubts_of_absent_builds(self) -> Iterator[str]:
+        """The old code may make do without a build, which this branch's recipe no longer gives."""
+        worktree, read = Path(self._layout.worktree), self._notes["own file"]
+        absent = [
+            name
+            for name in sorted(self._notes["own missed"])
+            if not ((worktree / name).exists() or Path(name).name.startswith("."))
+            and not is_listed(Path(self._layout.repository, name), self._shared)
+        ][:_MOST_ABSENT]
+        with suppress(GitError):  # Both commands fail where they find nothing.
+            spellings = (name + end for name in absent for end in ("", "/"))
+            ignored = git_text(worktree, "check-ignore", "--", *spellings) if absent else ""
+            for name in dict.fromkeys(map(Path, ignored.splitlines())):
+                with suppress(GitError):
+                    search = ("grep", "-lIFw", "-e", name.name, "--", ":!*.md", ":!*ignore")
+                    for recipe in sorted(set(git_names(worktree, *search)) - read)[:1]:
+                        yield (
+                            f"The old code did not find {name}, which {recipe} may build. Build "
+                            "the merge-base and run the eval there. If the application is meant "
+                            "to do without it, list it in assay.toml's shared_files."
+                        )
+                        return
 
     @property
     def had_subprocess(self) -> bool:

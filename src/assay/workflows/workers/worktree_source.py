@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from assay.config import Project, load_project, use_project
 from assay.core.codehash import CodeWalk
 from assay.core.errors import BaselineError, ConfigError
+from assay.core.importing import load_object
 from assay.models.naming import models_among
 from assay.models.session import ModelSession
 from assay.targets.command import Command
@@ -24,7 +25,7 @@ from assay.workflows.project.discovery import load_evals
 from assay.workflows.project.fingerprint import inspect_target
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.old_environment import DoubtfulVariables, VariableWatch
-from assay.workflows.workers.old_eval import BranchEval, has_same_cases, read_old_eval
+from assay.workflows.workers.old_eval import BranchEval, OldEval, has_same_cases, read_old_eval
 from assay.workflows.workers.output_classes import OutputClasses
 from assay.workflows.workers.watch import watch
 from assay.workflows.workers.watch.files import require_builds_unread
@@ -66,7 +67,7 @@ class WorktreeSource(Struct, frozen=True):
             target = load_target(eval.graph, project.root, eval.arguments)
             system, remotes = inspect_target(project, target, eval.files, eval.version)
             _require_from_worktree(eval.graph, target, remotes, imports)
-            names = tuple(name for name, one in (evals or {}).items() if not one.variant)
+            names = tuple(evals or ())
             own_checks = read_old_eval(eval if is_its_own else None, names, self.branch, layout)
             check(None)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
@@ -94,7 +95,9 @@ class WorktreeSource(Struct, frozen=True):
         evals = evals or {}
         if (eval := evals.get(self.eval)) is not None and not eval.grid:
             return eval, True
+        takes_a_place = not self.branch.names.issuperset(evals)
         if self.has_arguments:
+            OldEval(is_new=not takes_a_place).save(layout)
             raise BaselineError(
                 f"It has no variant {self.eval!r}, and giving it this branch's values would "
                 "compare them with themselves. Values that are named with a dict, or are files, "
@@ -105,6 +108,8 @@ class WorktreeSource(Struct, frozen=True):
         if self.reference is None:
             advice = 'Give the target as graph="module:name" to find it there.'
             raise BaselineError(f"{problem} {advice}")
+        if not (takes_a_place or self.reference.startswith("llm:")) and _is_absent(self.reference):
+            OldEval(is_new=True).save(layout)
         return EvalDefinition(self.eval, self.reference, []), False
 
     def _before_renaming(
@@ -134,6 +139,17 @@ def reference_of(graph: Any) -> str | None:
     ):
         return f"{graph.__module__}:{graph.__qualname__}"
     return graph if isinstance(graph, str) else None
+
+
+def _is_absent(reference: str) -> bool:
+    """Whether there is no such module or name, as opposed to one that fails to load."""
+    try:
+        load_object(reference, Path.cwd())
+    except ConfigError as error:
+        if isinstance(cause := error.__cause__, ModuleNotFoundError):
+            return reference.replace(":", ".").startswith(f"{cause.name}.")
+        return cause is None
+    return False
 
 
 def _require_from_worktree(

@@ -126,7 +126,13 @@ class _Redirected:
         is_settled = arguments and self._name not in _MOVERS and layout.is_harmless(arguments[0])
         if not (is_settled or layout.is_looking):
             arguments = layout.timed(self._redirect, arguments, options)
-        return self._function(*arguments, **options)
+        try:
+            return self._function(*arguments, **options)
+        except FileNotFoundError as error:
+            path = self._name in _READERS and not layout.is_looking and _as_path(error.filename)
+            if path and (name := layout.timed(layout.locate, path)[1]):
+                layout.note("own missed", name)
+            raise
 
     def _redirect(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
         """The arguments with their paths moved. The options are changed in place."""

@@ -27,7 +27,8 @@ Note = Literal[
     "doubt",  # Why the old code may have got some of this branch's change.
     "process",  # The id of a Python that is watched.
     "program",  # The name of a program that is not Python.
-    "own file",  # The name of a file of the worktree that was read.
+    "own file",  # The name of a file of the worktree that was read,
+    "own missed",  # or of one that was looked for there and not found.
     "package",  # A top-level name in site-packages that was read.
     "read",  # The path of a file outside both trees that was opened to be read,
     "missed",  # that was looked for and not found,

@@ -28,7 +28,7 @@ class Listener(NamedTuple):
     """One of the user's tree on a command line. It may read others, so it need not have changed."""
     is_unrelated: bool
     """Whether they can be seen, which a container's cannot, and were started outside the tree."""
-    is_this_process: bool
+    processes: tuple[int, ...]
 
 
 _found: dict[tuple[Layout, int], Listener] = {}
@@ -59,7 +59,7 @@ def _turn(_process: int) -> threading.Lock:
 
 
 def _inspect(layout: Layout, processes: list[Path]) -> Listener:
-    is_unrelated, is_this_process = bool(processes), Path("/proc", str(os.getpid())) in processes
+    is_unrelated, ids = bool(processes), tuple(int(process.name) for process in processes)
     for process in processes:
         try:
             folder = os.readlink(process / "cwd")
@@ -75,13 +75,13 @@ def _inspect(layout: Layout, processes: list[Path]) -> Listener:
                     own = os.path.join(layout.repository, file)
                     for place in filter(os.path.isfile, (path, own)):
                         if name := layout.locate(place)[0]:
-                            return Listener(name, False, is_this_process)
+                            return Listener(name, False, ids)
         # What started this run is in the tree for that reason.
         if process not in _ancestors() and (
             layout.locate(folder)[0] or layout.mentions(" ".join(words[1:]))
         ):
             is_unrelated = False
-    return Listener(None, is_unrelated, is_this_process)
+    return Listener(None, is_unrelated, ids)
 
 
 def _ancestors() -> Iterator[Path]:
