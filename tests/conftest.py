@@ -41,6 +41,11 @@ def pytest_collection():
         gc.set_threshold(20_000)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that none is left running while the other workers idle."""
+    items.sort(key=lambda item: item.path.name != "test_simulations.py")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def without_other_folders_tests(request):
     """A run takes each loaded test module for its project's code, and searches it for secrets."""

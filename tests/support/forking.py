@@ -97,6 +97,7 @@ _OF_A_RUN = (
     "aiohttp",
     "alembic.command",
     "alembic.config",
+    "assay.cli.init",
     "assay.cli.report",
     "assay.cli.run",
     "assay.core.supervisor",
@@ -121,7 +122,7 @@ _OF_A_RUN = (
     "encodings.utf_8_sig",
     "sqlalchemy.dialects.sqlite",
 )
-_OF_PYTEST = ("_pytest.junitxml", "assay.workflows.runs.pytest_sessions", "pdb", "pytest")
+_OF_PYTEST = ("assay.pytest_plugin.gating", "assay.pytest_plugin.hooks", "pdb", "pytest")
 _OF_A_SERVER = ("assay.server.app", "assay.server.pages.local", "assay.server.serving", "uvloop")
 # A trial process watches what is imported after these, so it must have no more than they bring.
 _OF_A_TRIAL = [
