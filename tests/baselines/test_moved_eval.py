@@ -267,3 +267,53 @@ def test_a_data_file_is_the_evals_own_unless_the_system_names_it(sandbox, file, 
     sandbox.write(file, "130")
     sandbox.edit("app.py", "split()", "splitlines()")
     sandbox.run(*FLAGS, exit=exit)
+
+
+def test_cases_that_the_systems_table_drops_are_not_excused_by_an_edit(sandbox):
+    sandbox.write("kinds.txt", "a b c")
+    evals = EVALS.replace('answer", cases', f'answer", {BY_KIND["filtered"]}')
+    start(sandbox, evals, app=APP + "KINDS = open('kinds.txt').read().split()")
+    sandbox.write("kinds.txt", "a")
+    sandbox.edit("evals.py", "cases = ", "# One for each kind.\ncases = ")
+    assert "lacks 100 cases" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_rubric_that_moves_with_the_systems_policy_does_not_pass(sandbox):
+    def reply(seen):
+        return verdict(
+            "FAIL" if "14 days" in seen.prompt and "30 days" in str(seen.body) else "PASS"
+        )
+
+    evals = JUDGED.replace('"It is right."', "app.POLICY").replace(
+        'llm("llm:default")', "app.answer"
+    )
+    with ModelServer(reply) as server:
+        sandbox.write("assay.toml", server.table("default"))
+        start(sandbox, f"import app\n{evals}", app='POLICY = "30 days"\nanswer = lambda _: POLICY')
+        sandbox.edit("app.py", "30", "14")
+        assert "a new `name`" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_variant_that_the_systems_code_drops_is_refused(sandbox):
+    evals = EVALS.replace("gate=", 'variants={"kind": app.KINDS}, gate=')
+    start(sandbox, evals, app=APP.replace("answer(n)", "answer(n, kind)"))
+    sandbox.edit("app.py", ', "c"]', "]")
+    assert "e--c" in sandbox.assay("run", "--all", *FLAGS, exit=2)
+
+
+def test_a_variant_that_was_only_tried_on_the_merge_base_is_not_missed(sandbox):
+    start(sandbox, EVALS, stored=True, app=APP.replace("answer(n)", "answer(n, kind='a')"))
+    sandbox.assay("run", "e", "--variant", "kind=b,c")
+    sandbox.edit("app.py", "split()", "splitlines()")
+    assert "e--" not in sandbox.assay("run", "--all", *FLAGS[:2])
+
+
+def test_an_eval_of_a_new_target_has_no_baseline_and_must_meet_its_own_bar(sandbox):
+    start(sandbox, EVALS)
+    sandbox.write("new.py", "from app import answer, fast")
+    sandbox.git("add", "new.py")
+    sandbox.write("evals.py", EVALS + 'f = Eval("f", "new:answer", cases, [exact()], gate=e.gate)')
+    assert sandbox.run(*FLAGS, name="f")["comparison"] is None
+    assert "this run has no baseline" in sandbox.printed
+    sandbox.edit("evals.py", "new:answer", "new:fast")
+    assert sandbox.run(*FLAGS, name="f", exit=1)["gate"]["verdict"] == "failed"

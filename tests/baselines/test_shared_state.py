@@ -148,7 +148,7 @@ def test_a_stored_baseline_and_a_build_that_the_branch_did_not_renew(project):
     project.git("checkout", "-q", "main")
     project.run()
     project.git("checkout", "-q", "feature")
-    assert "text that docs/a.txt no longer has" in blocked(project, "--baseline", "main")
+    assert "older than the changed docs/a.txt" in blocked(project, "--baseline", "main")
     project.write("build/index", json.dumps([NEW_DOC]))
     project.run("--baseline", "main", exit=1)
 

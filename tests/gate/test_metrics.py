@@ -262,7 +262,8 @@ def test_the_first_token_is_timed_from_the_start_of_the_trial():
         tally.add(at, replace(trial, spans=(call,)))
     ended = conclude(tally, Gate(threshold={"first_token_ms": 2000}))
     assert ended.metrics["first_token_ms"].mean == pytest.approx(1050)
-    assert ended.gate.reasons[0] == "'first_token_ms' is unknown in 1 trial."
+    assert ended.gate.reasons[0] == "'first_token_ms' is unknown in 1 trial, which did not stream."
+    assert ended.gate.exit_code == 2
 
 
 def test_calibration_and_power_say_what_they_do_not_serve(sandbox):

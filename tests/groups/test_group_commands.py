@@ -79,7 +79,7 @@ def test_a_killed_group_resumes_and_starts_what_never_began_with_its_options(san
     assert read(sandbox, "out/b/experiment.json")["label"] == "first"
 
 
-def test_each_variant_runs_its_own_merge_base_and_a_new_one_is_refused(sandbox):
+def test_each_variant_runs_its_own_merge_base_and_only_an_added_one_may_lack_it(sandbox):
     sandbox.cases(numbered(40))
     sandbox.write("app.py", "def answer(input, size):\n    return input\n")
     sandbox.write(
@@ -94,9 +94,11 @@ def test_each_variant_runs_its_own_merge_base_and_a_new_one_is_refused(sandbox):
     sandbox.git("switch", "-qc", "change")
     sandbox.edit("app.py", "return input", "return input * size")
     sandbox.edit("evals.py", "[1, 2]", "[1, 2, 3]")
-    printed = sandbox.assay("run", "--run-baseline", "--settle", "--out", "out", exit=2)
+    printed = sandbox.assay("run", "--run-baseline", "--settle", "--out", "out", exit=1)
     verdicts = [run["gate"]["verdict"] for run in read(sandbox, "out/group.json")["runs"]]
-    assert verdicts == ["pass", "regressed"]
+    assert verdicts == ["pass", "regressed", "failed"] and "this run has no baseline" in printed
+    sandbox.edit("evals.py", "[1, 2, 3]", "[1, 3]")
+    printed = sandbox.assay("run", "--run-baseline", exit=2)
     assert "has no variant 'e--size-3'" in printed
 
 
@@ -118,3 +120,26 @@ def test_a_slice_that_broke_is_in_the_first_lines_of_the_summary(sandbox):
     assert "good: tag:es down 100" in sandbox.assay(*flags).splitlines()[0]
     title, summary = [line for line in sandbox.lines("out/report.md") if line[:1] not in "<"][:2]
     assert "PASS" in title and "✅" not in title and "`tag:es` down 100" in summary
+
+
+def test_an_earlier_eval_does_not_fill_the_cache_of_one_that_gates_cost(sandbox):
+    sandbox.cases(numbered(5))
+    sandbox.write(
+        "evals.py",
+        """
+        from assay import Eval, FakeModel, Gate, exact, graph
+        model, asked = FakeModel("Some words"), set()
+
+        @graph
+        async def answer(input):
+            if input not in asked:
+                asked.add(input)
+                await model("Hello")
+            return input
+
+        a = Eval("a", answer, "dataset:cases", [exact()])
+        b = Eval("b", answer, "dataset:cases", [exact()], gate=Gate(threshold={"cost_usd": 1}))
+        """,
+    )
+    sandbox.assay("run", "a", "b", "--out", "out")
+    assert read(sandbox, "out/b/experiment.json")["cost"]["system"]["calls"] == 5

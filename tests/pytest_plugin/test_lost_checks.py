@@ -1,5 +1,7 @@
 """Checks and tests that leave a session's comparison."""
 
+import pytest
+
 FOR_EACH_CITATION = """
 @each_case
 def test_reply(case, run_case):
@@ -24,3 +26,29 @@ def test_moving_tests_does_not_hide_that_they_broke(suite):
     suite.box.edit("test_moved.py", "test_reply", "test_answer")
     suite.run(*GATE, exit=1, WRONG="4")
     assert "Edits changed 4 cases" in suite.printed
+
+
+FROM_THE_APPLICATION = """
+import bot
+rows = [{"id": f"c{n}", "input": n, "expected": bot.answer(n)} for n in range(bot.KINDS)]
+
+@pytest.mark.parametrize("case", cases(rows))
+def test_reply(case, run_case):
+    run_case.sync(answer, case, [exact()])
+"""
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [(("= 40", "= 25"), "lacks 15 cases"), (('"WRONG", 0', '"WRONG", 15'), "expected of 15 cases")],
+    ids=["dropped", "relabelled"],
+)
+def test_cases_that_move_with_the_application_are_lost_evidence(suite, edit, said):
+    suite.tests(FROM_THE_APPLICATION)
+    suite.box.edit("bot.py", "import os", "import os\nKINDS = 40")
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+    suite.box.edit("bot.py", *edit)
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
+    assert said in " ".join(suite.printed.split())

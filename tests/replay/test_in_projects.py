@@ -9,6 +9,8 @@ import pytest
 
 from assay.stores.record import Record
 from tests.pytest_plugin.conftest import Suite
+from tests.support.model_server import Say
+from tests.support.projects import numbered
 
 APP = """
 from assay import llm
@@ -114,3 +116,26 @@ def test_a_pytest_session_replays_with_and_without_workers(server, project):
     assert sum("sent to" in json.dumps(line) for line in lines) == 1
     suite.run("--assay-replay", "test_it.py", exit=4)
     assert "put it before the option" in suite.printed
+
+
+def test_a_pytest_session_keeps_the_pace_of_its_slowest_trials(server, project):
+    server.script(lambda _: Say("right", delay=0.3))
+    suite = Suite(project)
+    suite.tests(
+        """
+        import time
+        from app import answer
+
+        async def in_time(number):
+            began = time.monotonic()
+            await answer(number)
+            return number if time.monotonic() - began < float(os.environ["SECONDS"]) else None
+
+        @pytest.mark.parametrize("case", cases(numbered))
+        def test_reply(case, run_case):
+            run_case.sync(in_time, case, [exact()])
+        """.replace("numbered", str(numbered(7)))
+    )
+    suite.run(SECONDS="30")
+    suite.run("--assay-replay", "--assay-threshold=0.5", exit=1, SECONDS="0.25")
+    assert "at their live pace" in " ".join(suite.printed.split())

@@ -1,12 +1,13 @@
 """A reply is not replayed to a client that would have given up on it."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from assay import Eval, llm
+from assay import Eval, exact, llm
 from tests.support.model_server import Say
 
 
@@ -67,3 +68,23 @@ def test_without_a_deadline_no_reply_is_held_back(server, is_async):
     [trial] = eval.run_sync(replay=eval.run_sync()).trials()
     [recording] = [span.recording for span in trial.spans if span.recording]
     assert recording.waited and not recording.paced
+
+
+def test_a_budget_that_is_read_from_the_clock_is_not_hidden_by_replay(server):
+    model = llm(model="m", base_url=server.url)
+
+    def run(seconds, **options):
+        async def answer(text):
+            began = time.monotonic()
+            await model(text)
+            return time.monotonic() - began < seconds
+
+        cases = [{"input": f"Hi {n}", "expected": True} for n in range(30)]
+        return Eval("app", answer, cases, [exact()], threshold=0.8).run_sync(**options)
+
+    server.script(lambda _: Say("Hello", delay=0.4))
+    live = run(30)
+    assert run(20, replay=live).gate.verdict == "pass"
+    tighter = run(0.35, replay=live).gate
+    assert tighter.exit_code and "at their live pace" in " ".join(tighter.reasons)
+    assert len(server.requests) == 30

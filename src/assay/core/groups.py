@@ -25,6 +25,8 @@ class Membership(Struct, frozen=True):
     id: str
     siblings: tuple[str, ...]
     """The names that the runs of this eval's variants are kept under, its own among them."""
+    is_chosen: bool = False
+    """Whether an option chose the variants, so that the eval may not define them."""
 
 
 class Refusal(Struct, frozen=True):

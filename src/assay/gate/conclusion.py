@@ -1,6 +1,6 @@
 """From a tally to a run's numbers and its verdict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from assay.core.policy import Gate, is_git_reference
 from assay.core.results import (
     Classification,
     Comparison,
+    Doubt,
     EarlyStop,
     Estimate,
     GateResult,
@@ -70,6 +71,7 @@ def conclude(
     extra: ExtraEvidence | None = None,
     can_repeat: bool = False,
     only_supplies_numbers: bool = False,
+    doubts: Iterable[Doubt] = (),
 ) -> Conclusion:
     """Summarise a run, compare it with its baseline, and hold it to the gate.
 
@@ -77,6 +79,7 @@ def conclude(
     run is of the very commit that it would be compared with. Given this run's `versions`, a
     check that has changed since the baseline is left out of the comparison. `extra` is what
     trials beyond the plan showed, and `can_repeat` says whether the target could have such trials.
+    `doubts` are reasons why the trials may flatter the system.
     """
     metrics = metrics_of(tally, gate, baseline.tally if baseline else None, aggregates)
     slices = reported_slices(gate, metrics, tally.roster)
@@ -120,6 +123,7 @@ def conclude(
         found += findings.check_evidence(tally, gate, metrics, figures)
         found += _check_aggregates(tally, metrics, aggregates or {})
         found += _check_baseline(gate, comparer, is_merge_base, only_supplies_numbers)
+        found += (Finding("inconclusive", x.reason, blocks=x.blocks) for x in doubts)
         compares = baseline is not None or gate.baseline is not None
         if compares and not only_supplies_numbers and not _is_red(found, or_blocked=False):
             found += findings.check_any_passed(summary, gate)

@@ -28,6 +28,7 @@ from assay.stores.trial_index import TrialIndex
 from assay.targets.target import Target
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System, inspect_target
+from assay.workflows.runs.replaying import Pacing
 
 _Result = TypeVar("_Result")
 _ASSERTS = re.compile(r"assert|raises", re.IGNORECASE)
@@ -65,7 +66,12 @@ class ProcessState:
         earlier = None if self.replayed is None else self.replayed.planned(case, repeat)
         if earlier is None:
             return None
-        return Replies.of_trial(earlier, judges=self.settings.cache, live=self.live_servers)
+        return self._pacing.replies_of(earlier, judges=self.settings.cache, live=self.live_servers)
+
+    @cached_property
+    def _pacing(self) -> Pacing:
+        assert self.replayed is not None
+        return Pacing(self.replayed.record, self.settings.rules)
 
     def wait_for(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         """Run a coroutine from sync code. One loop serves every test, for clients tied to it."""

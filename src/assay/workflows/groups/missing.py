@@ -65,4 +65,6 @@ def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iter
     for commit in filter(None, {run.fingerprint.code_version for run in baselines}):
         for run in catalog.runs(None, commit):
             if run.origin == "run" and run.fingerprint.version_dirty is False:
-                yield from (run.eval, *([run.variant.of] if run.variant else ()))
+                yield run.variant.of if run.variant else run.eval
+                if not (run.group and run.group.is_chosen):
+                    yield run.eval

@@ -93,7 +93,7 @@ class GroupPlan:
         is_alone = len(self._names) == 1
         eval = eval.narrowed({k: v for k, v in self._chosen.items() if is_alone or k in eval.grid})
         evals = eval.variants() or [eval]
-        group = Membership(self._saved.id, tuple(one.name for one in evals))
+        group = Membership(self._saved.id, tuple(one.name for one in evals), bool(self._chosen))
         runs = runs_in_group(catalog.local, group.id, group.siblings) if self._is_resumed else []
         begun = {run.eval: run.run_id for run in runs}
         if runs:

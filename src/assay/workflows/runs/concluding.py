@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from assay.config import current_project
 from assay.core.experiments import Experiment
 from assay.core.measures import AggregateFunction
-from assay.core.results import EarlyStop, GateResult
+from assay.core.results import Doubt, EarlyStop, GateResult
 from assay.core.store_timeout import StoreTimeout
 from assay.core.tally import Tally
 from assay.core.text import counted
@@ -33,6 +33,7 @@ def conclude_run(
     evaluators: Mapping[str, Evaluator] | None = None,
     aggregates: Mapping[str, AggregateFunction] | None = None,
     warnings: Iterable[str] = (),
+    doubts: Iterable[Doubt] = (),
     store_timeout: StoreTimeout | None = None,
 ) -> Experiment:
     """The run as it ends. `cut_short` says why it ended before its time, if it did."""
@@ -49,6 +50,7 @@ def conclude_run(
         only_supplies_numbers=run.only_supplies_numbers,
         extra=extra,
         can_repeat=can_repeat,
+        doubts=doubts,
     )
     if run.extends is not None and cut_short is None:
         note = f"It holds {counted(len(tally.extra.statuses), 'extra trial')} of run {run.extends}."

@@ -125,7 +125,7 @@ class OpenRun:
         self._baseline_notes: list[str] = []
         self._early_stop: EarlyStop | None = None
         self._replayed: TrialIndex | None = None
-        self.pacing: Pacing | None = None
+        self._pacing: Pacing | None = None
         self._store_timeout = StoreTimeout(self.spec.scores_timeout)
 
     def cases(self) -> Iterator[Case]:
@@ -157,8 +157,11 @@ class OpenRun:
 
     def replay_from(self, source: "Source") -> None:
         """Offer each planned trial the replies that the same trial of an earlier run got."""
+        from assay.workflows.runs.replaying import Pacing
+
         run = replace(self.experiment, replay=source.replay or self.experiment.replay)
         self.experiment, self._replayed = run, source.trials
+        self._pacing = Pacing(source.trials.record, run.rules) if source.trials else None
         self.warnings += source.warnings
 
     @asynccontextmanager
@@ -296,19 +299,20 @@ class OpenRun:
 
     def _replaying(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> Sampler:
         replay, source = self.experiment.replay, self._replayed
-        if replay is None or source is None:
+        if replay is None or source is None or self._pacing is None:
             return sampler
 
-        from assay.workflows.runs.replaying import Pacing, Replaying
+        from assay.workflows.runs.replaying import Replaying
 
         def planned(pending: PendingTrial) -> Trial | None:
             return None if pending.extra else source.planned(pending.case.id, pending.repeat)
 
-        self.pacing = self.pacing or Pacing(source.record, self.experiment.rules)
-        return Replaying(sampler, counterpart or planned, replay, self.pacing)
+        return Replaying(sampler, counterpart or planned, replay, self._pacing)
 
     def add(self, trial: Trial) -> None:
         """Record a trial that ran elsewhere."""
+        if self._pacing:
+            self._pacing.observe(trial)
         self._writer.append([trial])
         self.tally.add(self.tally.roster.positions[trial.case], trial)
 
@@ -357,6 +361,7 @@ class OpenRun:
                 evaluators=self.spec.setup.evaluators if self.spec.setup else None,
                 aggregates=self.spec.aggregates,
                 warnings=self.warnings,
+                doubts=self._pacing.doubts() if self._pacing else (),
                 store_timeout=self._store_timeout,
             )
             if run.replay is not None and self._replayed is not None:

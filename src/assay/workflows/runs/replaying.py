@@ -1,6 +1,6 @@
 """Chooses the run whose replies are replayed, and offers them to the matching trials."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from heapq import nlargest
 from typing import Any
@@ -14,6 +14,7 @@ from assay.core.experiments import Experiment
 from assay.core.policy import Gate
 from assay.core.replays import Replay
 from assay.core.results import Doubt
+from assay.core.tally import PASS
 from assay.core.trials import Trial
 from assay.runner.pending import PendingTrial
 from assay.runner.progress import Progress
@@ -108,20 +109,21 @@ class Pacing:
         tally = source.tally
         timed = (row for row, ms in enumerate(tally.durations_ms) if ms >= _NOTICEABLE_MS)
         slowest = nlargest(_PACED, timed, key=tally.durations_ms.__getitem__)
-        self._slowest = {(tally.roster.ids[x // tally.repeats], x % tally.repeats) for x in slowest}
-        self._had_passed: set[tuple[str, int]] = set()
+        keys = {x: (tally.roster.ids[x // tally.repeats], x % tally.repeats) for x in slowest}
+        self._slowest = set(keys.values())
+        self._had_passed = {key for row, key in keys.items() if tally.statuses[row] == PASS}
         self._broken: list[str] = []
 
-    def includes(self, earlier: Trial) -> bool:
-        is_slow = (key := (earlier.case, earlier.repeat)) in self._slowest
-        if is_slow and earlier.status == "pass" and not self._paces_all:
-            self._had_passed.add(key)
-        return is_slow or self._paces_all
+    def replies_of(self, earlier: Trial, *, judges: bool, live: Collection[str]) -> Replies:
+        replies = Replies.of_trial(earlier, judges=judges, live=live)
+        is_paced = self._paces_all or (earlier.case, earlier.repeat) in self._slowest
+        return replace(replies, is_paced=True) if is_paced else replies
 
     def observe(self, trial: Trial) -> None:
-        if (trial.case, trial.repeat) in self._had_passed and trial.status != "pass":
+        is_watched = not self._paces_all and (trial.case, trial.repeat) in self._had_passed
+        if is_watched and trial.status != "pass":
             calls = [span.usage for span in trial.spans if span.usage]
-            if all(used.replayed == used.calls for used in calls):
+            if calls and all(used.replayed == used.calls for used in calls):
                 self._broken.append(trial.case)
 
     def doubts(self) -> Iterator[Doubt]:
@@ -143,9 +145,9 @@ class Replaying:
     def take(self, most: int) -> Iterator[PendingTrial]:
         for pending in self._sampler.take(most):
             if (earlier := self._find(pending)) is not None:
-                replies = Replies.of_trial(earlier, judges=self._judges, live=self._live)
-                is_paced = replies.target and self._pacing.includes(earlier)
-                pending.replies = replace(replies, is_paced=True) if is_paced else replies
+                pending.replies = self._pacing.replies_of(
+                    earlier, judges=self._judges, live=self._live
+                )
             yield pending
 
     def observe(self, pending: PendingTrial, trial: Trial) -> None:

@@ -127,7 +127,7 @@ class OpenEval(Struct, frozen=True):
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
                 run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
-            run.doubt_baseline([*leftovers, *(run.pacing.doubts() if run.pacing else ())])
+            run.doubt_baseline(leftovers)
             _note_other_variables(run)
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
@@ -326,7 +326,8 @@ async def _choose_baseline(
         try:
             chosen = search.named(await _run_baseline(run, loaded, commit, missing.partial))
         except NewEvalError:
-            if any(run.context.catalog.runs(run.experiment.eval, commit)):
+            there = run.context.catalog.runs(run.experiment.eval, commit)
+            if any(x.origin == "run" and x.fingerprint.version_dirty is False for x in there):
                 raise missing from None
             run.experiment = replace(run.experiment, caveats=(*run.experiment.caveats, NEW_EVAL))
             return NO_BASELINE

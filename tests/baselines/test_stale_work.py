@@ -1,0 +1,211 @@
+"""A branch does not pass on work that older code, or another setting, left behind."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+from tests.baselines.test_hidden_changes import LENIENT, SERVER, branch
+from tests.baselines.test_layouts import FLAGS, install
+from tests.baselines.test_shared_state import (
+    CACHED,
+    DOCS,
+    FROM_VARIABLE,
+    PROMPT,
+    SETTINGS,
+    blocked,
+    linux,
+    passes,
+    serving,
+    settle,
+)
+from tests.support.model_server import ModelServer
+from tests.support.projects import Sandbox
+
+STORED = FLAGS[:2]
+PROMPTS = {"prompt.txt": "0"}, {"prompt.txt": "20"}
+
+
+def store_baseline(project):
+    project.git("checkout", "-q", "main")
+    project.run()
+    project.git("checkout", "-q", "feature")
+
+
+def backdate(path):
+    os.utime(path, (time.time() - 3600,) * 2)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Sandbox(tmp_path / "repository")
+
+
+def test_a_cache_outside_the_project(project, tmp_path):
+    project.env["CACHE"] = str(Sandbox(tmp_path / "cache").root)
+    branch(project, PROMPT, *PROMPTS, CACHED)
+    store_baseline(project)
+    assert "Delete it before a run" in blocked(project, *STORED)
+
+
+def test_a_cache_that_is_read_and_then_saved_again(project):
+    limits = f"""
+{PROMPT}
+if (cache := Path("a.index")).exists():
+    LIMIT = cache.read_text()
+cache.write_text(str(LIMIT))
+"""
+    branch(project, limits, *PROMPTS, LENIENT)
+    store_baseline(project)
+    assert "a.index, which run" in blocked(project, *STORED)
+    (project.root / "a.index").unlink()
+    project.run(*STORED, exit=1)
+
+
+IN_A_DATABASE = """
+import sqlite3
+from contextlib import closing
+from assay import Eval, Gate, exact, llm
+from limits import LIMIT
+
+def answer(number):
+    with closing(sqlite3.connect("a.index", timeout=60)) as database, database:
+        database.execute("create table if not exists seen (number, answer)")
+        kept = database.execute("select answer from seen where number = ?", [number]).fetchone()
+        if not (IS_CACHE and kept):
+            llm(model="m", base_url=URL).sync("Hi")
+            kept = [number if number >= LIMIT else None]
+        database.execute("insert into seen values (?, ?)", [number, *kept])
+    return kept[0]
+
+e = Eval("e", answer, "dataset:cases", [exact()], gate=Gate(tolerance=0.2), concurrency=1)
+"""
+
+
+@pytest.mark.parametrize("is_cache", [True, False])
+def test_a_growing_database_is_a_log_unless_it_spared_calls(project, is_cache):
+    with ModelServer("Yes") as server:
+        evals = f"IS_CACHE, URL = {is_cache}, {server.url!r}\n{IN_A_DATABASE}"
+        branch(project, PROMPT, PROMPTS[0], {"prompt.txt": "20" if is_cache else "00"}, evals)
+        store_baseline(project)
+        if is_cache:
+            assert "a.index" in blocked(project, *STORED)
+        else:
+            assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    "change", [DOCS[1], {"docs/a.txt": None}, {"docs/b.txt": "New"}], ids=["edit", "drop", "add"]
+)
+def test_a_binary_build_that_is_older_than_any_unread_change(project, change):
+    backdate(project.write("a.index", "\0"))
+    branch(project, 'LIMIT = len(open("a.index").read()) - 1', DOCS[0], change, LENIENT)
+    store_baseline(project)
+    assert "a.index, which is older than the changed docs/" in blocked(project, *STORED)
+    settle(project, 'unrelated_files = ["docs"]')
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_older_settings_are_no_stale_build(project):
+    backdate(project.write(".env", "REGION=eu"))
+    branch(project, 'open(".env").read()\nLIMIT = 0', *DOCS, LENIENT)
+    store_baseline(project)
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_an_installed_package_whose_prompt_is_older(project):
+    package = {"src/pkg/__init__.py": "", "src/pkg/prompt.txt": "0"}
+    limits = 'import pkg\nLIMIT = Path(pkg.__file__).with_name("prompt.txt").read_text()'
+    branch(project, limits, package, {"src/pkg/prompt.txt": "20"}, LENIENT)
+    project.git("checkout", "-q", "main")
+    project.env["PYTHONPATH"] = install("copy", project.root / "src/pkg", project.root)
+    store_baseline(project)
+    assert "not the changed src/pkg/prompt.txt" in blocked(project, *STORED)
+
+
+def test_a_submodule_that_was_not_updated(project, tmp_path):
+    prompts = Sandbox(tmp_path / "prompts")
+    prompts.write("prompt.txt", "0")
+    old = prompts.commit()
+    prompts.write("prompt.txt", "20")
+    new = prompts.commit()
+    project.commit()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", prompts.root, "prompts")
+    project.git("-C", "prompts", "checkout", "-q", old)
+    branch(project, PROMPT.replace("prompt.txt", "prompts/prompt.txt"), {}, {}, LENIENT)
+    project.git("-C", "prompts", "checkout", "-q", new)
+    project.commit()
+    project.git("checkout", "-q", "main")
+    project.git("submodule", "update")
+    store_baseline(project)
+    assert "git submodule update --init" in blocked(project, *STORED)
+    project.git("submodule", "update")
+    project.run(*STORED, exit=1)
+
+
+OVER_HTTP = """
+from assay import Eval, Gate, contains, http
+target = http("http://" + __import__("os").environ["SERVER"])
+e = Eval("e", target, [{"input": n, "expected": "ok"} for n in range(40)], [contains()],
+         gate=Gate(tolerance=0.2), concurrency=1)
+"""
+LOADS_ONCE = 'PROMPT = open("prompt.txt", "rb").read()' + SERVER.replace(
+    "do_GET", "do_POST"
+).replace(
+    'self.wfile.write(open("prompt.txt", "rb").read())',
+    'self.rfile.read(int(self.headers["content-length"]))\n        self.wfile.write(PROMPT)',
+)
+
+
+@linux
+def test_a_server_that_was_started_before_the_change(project):
+    branch(project, "", {"server.py": LOADS_ONCE, "prompt.txt": "ok"}, {}, OVER_HTTP)
+    with serving(project, project.root, "server.py"):
+        store_baseline(project)
+        project.write("prompt.txt", "worse")
+        assert "Restart it" in blocked(project, *STORED)
+    with serving(project, project.root, "server.py"):
+        project.run(*STORED, exit=1)
+
+
+def test_old_code_that_makes_do_without_a_build(project):
+    limits = "try:\n    LIMIT = open('build/a').read()\nexcept OSError:\n    LIMIT = 20"
+    recipes = {"Makefile": "all:\n\techo 0 > build/a"}, {"Makefile": "all:\n\techo 0 > build/b"}
+    branch(project, limits, *recipes, LENIENT)
+    assert "The old code did not find build/a, which Makefile" in blocked(project)
+    shutil.rmtree(project.root / ".assay")
+    settle(project, 'shared_files = ["build"]')
+    assert passes(project)
+
+
+def test_a_dotenv_file_that_has_a_line_which_the_branch_added(project):
+    limits = "import dotenv\ndotenv.load_dotenv()\nLIMIT = 20 * int(os.getenv('SHORT', 0))"
+    examples = {".env.example": "RETRIES=1\nSHORT=0"}, {".env.example": "RETRIES=1\nSHORT=1"}
+    branch(project, limits, *examples, LENIENT)
+    project.write(".env", "RETRIES=1\nSHORT=1")
+    assert ".env" in project.assay("run", "e", *FLAGS, exit=2)
+
+
+@pytest.mark.parametrize(
+    ("limits", "variable"),
+    [(FROM_VARIABLE, "LIMIT"), (SETTINGS, "BOT_LIMIT")],
+    ids=["os.environ", "settings"],
+)
+def test_a_baseline_that_was_a_trial_of_the_branchs_own_setting(project, limits, variable):
+    evals = LENIENT.replace("Gate(", "Gate(threshold=0, ")
+    branch(project, limits.replace("20", "0"), {}, {"limits.py": f"import os\n{limits}"}, evals)
+    project.env[variable] = "20"
+    store_baseline(project)
+    del project.env[variable]
+    assert f"It ran with {variable} set" in blocked(project, *STORED)
+    assert project.run(*FLAGS, exit=1)["gate"]["verdict"] == "regressed"
+
+
+def test_a_variable_with_another_value_is_named(project):
+    branch(project, FROM_VARIABLE, {}, {}, LENIENT)
+    project.env["LIMIT"] = "0"
+    store_baseline(project)
+    project.env["LIMIT"] = "-1"
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+    assert "another value of LIMIT" in project.printed
