@@ -1,5 +1,6 @@
 """Ordinary ways in which the broken cases leave a comparison. None may end in exit 0."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from assay import Eval, Gate, classification, exact
 from assay.core.trials import skip
-from tests.support.projects import numbered
+from tests.support.projects import Sandbox, numbered
 
 CASES = numbered(150)
 UNNAMED = [{"input": str(n), "expected": n} for n in range(150)]
@@ -117,11 +118,13 @@ def test_latest_holds_a_clear_gain_from_an_uncommitted_edit(sandbox):
 
 def test_old_code_that_is_broken_here_cannot_clear_a_drop_with_extra_trials(project):
     project.cases(numbered(10))
-    project.write("app.py", "import os\nanswer = lambda n: n if os.getenv('INDEX') else None\n")
+    project.write("app.py", "import shutil\nanswer = lambda n: n if shutil.which('tool') else None")
     project.commit()
-    project.env["INDEX"] = "built"
+    tool = Sandbox(project.root.with_name("bin")).write("tool", "")
+    tool.chmod(0o755)
+    project.env["PATH"] += f"{os.pathsep}{tool.parent}"
     project.run()
-    del project.env["INDEX"]
+    tool.unlink()
     project.git("checkout", "-qb", "branch")
     project.write("app.py", "answer = lambda n: n if n >= 2 else None\n")
     report = project.run("--baseline", "main", "--run-baseline", exit=2)

@@ -75,8 +75,13 @@ def test_a_run_that_got_nothing_right_is_no_baseline(repo):
     assert repo.using("large").run("--run-baseline", exit=1)["gate"]["verdict"] == "regressed"
 
 
-def test_the_middle_of_several_runs_is_taken(repo):
+def test_the_run_that_had_todays_variables_is_taken(repo):
     runs = [repo.using("large", weak).run()["run_id"] for weak in (2, 0, 40)]
+    assert repo.branch().run("--baseline", "main", exit=1)["comparison"]["baseline"] == runs[1]
+
+
+def test_the_middle_of_several_runs_is_taken(repo):
+    runs = [repo.using("large", weak).run()["run_id"] for weak in (2, 1, 40)]
     assert repo.branch().run("--baseline", "main", exit=1)["comparison"]["baseline"] == runs[0]
 
 

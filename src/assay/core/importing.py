@@ -117,3 +117,8 @@ def load_object(reference: str, root: Path) -> Any:
             f"The module {module_name!r} has no {attribute!r}."
             + did_you_mean(attribute, vars(module))
         ) from None
+
+
+def outside_variables() -> dict[str, str]:
+    """The environment, less what the project's modules set, which is part of their code."""
+    return dict(os.environ.items() - variables_set_by_imports.items())

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from assay.core.credentials import MIN_SECRET_LENGTH, credentials_in
-from assay.core.importing import variables_set_by_imports
 from assay.core.redaction import is_secret_name
 
 # Other secret names, such as `X-Routing-Key` and `Cookie`, may just as well choose a model.
@@ -79,12 +78,7 @@ def read_envelope(
 def _marks(place: str, value: str, variables: Iterable[tuple[str, str]]) -> list[str]:
     """One for each variable that holds the secret, and one of too few bits to recover it from."""
     secret = value.rpartition(" ")[2]
-    holders = sorted(
-        name
-        for name, held in variables
-        # What the project's own code put in a variable is as much its own as a literal is.
-        if secret and held.strip() in (secret, value) and variables_set_by_imports.get(name) != held
-    )
+    holders = sorted(name for name, held in variables if secret and held.strip() in (secret, value))
     forms = [(f"{value.removesuffix(secret)}${name}", 3) for name in holders]
     forms.append((value, 2 if len(secret) >= _UNGUESSABLE_LENGTH else 1))
     return [short_hash(f"{place} {form}".encode(errors="replace"), size) for form, size in forms]

@@ -1,6 +1,5 @@
 """Tells one request from another, and decides which replies a record may keep."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 from hashlib import blake2b
@@ -9,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from assay.core.credentials import MIN_SECRET_LENGTH, credentials_in_data
+from assay.core.importing import outside_variables
 from assay.core.jsonform import canonical, decode, encode, nests_too_deeply
 from assay.core.masks import MASK, Mask
 from assay.core.recordings import Recording, pack
@@ -28,7 +28,7 @@ class Recorder:
         """The requests' settings that the record already has in full."""
         self.accepted: set[tuple[int, str]] = set()
         """In a replay, each `Envelope.access` and model for which a live call was answered."""
-        self.envelope = lru_cache(maxsize=64)(partial(read_envelope, os.environ.copy()))
+        self.envelope = lru_cache(maxsize=64)(partial(read_envelope, outside_variables()))
 
 
 class RequestIdentity:

@@ -1,7 +1,6 @@
 """Tells whether a stored run was made with settings that no longer hold, as an experiment is."""
 
 import linecache
-import os
 import re
 import sys
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from assay.core.experiments import Fingerprint
 from assay.core.git import GitError, git_names
 from assay.core.held_credentials import variables_in
-from assay.core.importing import variables_set_by_imports
+from assay.core.importing import outside_variables
 from assay.core.jsonform import digest
 from assay.core.redaction import is_secret_name, mask_secrets
 from assay.core.sources import is_project_file, project_modules
@@ -51,8 +50,7 @@ def unexplained_variables(then: Fingerprint, root: Path) -> dict[str, bool]:
 
 def _variables() -> dict[str, str]:
     """From the shell and `.env`. What a module sets is part of its code."""
-    shell = dict(os.environ.items() - variables_set_by_imports.items())
-    found = dict(variables_in(Path(".env"))) | shell
+    found = dict(variables_in(Path(".env"))) | outside_variables()
     return {valid_text(name): valid_text(value) for name, value in found.items()}
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from assay.core.errors import BaselineError
 from assay.core.git import GitError, git, git_names, outside_hooks
-from assay.core.importing import variables_set_by_imports
+from assay.core.importing import outside_variables, variables_set_by_imports
 from assay.core.redaction import mask_secrets, register_environment_secrets
 from assay.workflows.workers.watch.layout import Layout
 
@@ -89,7 +89,7 @@ def _original() -> dict[str, str]:
             "This system does not show which variables were set before Python started, so the "
             "old code might get this branch's. Use `assay run --run-baseline` instead."
         )
-    return dict(os.environ.items() - variables_set_by_imports.items())
+    return outside_variables()
 
 
 class VariableWatch:
