@@ -1,4 +1,4 @@
-"""Applications on common frameworks. Those not installed are skipped."""
+"""Applications on common frameworks. Those of frameworks.txt are skipped unless installed."""
 
 import json
 from pathlib import Path
