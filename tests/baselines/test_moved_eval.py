@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.baselines.test_hidden_changes import python
 from tests.support.model_server import ModelServer, verdict
+from tests.support.projects import numbered
 
 FLAGS = ("--baseline", "git:main", "--run-baseline")
 EVALS = """
@@ -236,7 +238,11 @@ def test_an_eval_that_the_systems_code_drops_is_refused(sandbox):
     start(sandbox, f"{EVALS}globals().update({{kind: {made} for kind in app.KINDS}})")
     sandbox.edit("app.py", ', "c"]', "]")
     printed = sandbox.assay("run", "--all", *FLAGS, exit=2)
-    assert "kind-c" in printed and "no module that defines evals has changed" in printed
+    assert "kind-c" in printed and "no edit to its module removes it" in printed
+    sandbox.edit("evals.py", "range(150)", "range(151)")
+    sandbox.assay("run", "--all", *FLAGS, exit=2)
+    sandbox.edit("evals.py", "cases = ", "# No kind-c any more.\ncases = ")
+    sandbox.assay("run", "--all", *FLAGS)
 
 
 def test_an_added_eval_is_compared_with_its_own_target(sandbox):
@@ -317,3 +323,124 @@ def test_an_eval_of_a_new_target_has_no_baseline_and_must_meet_its_own_bar(sandb
     assert "this run has no baseline" in sandbox.printed
     sandbox.edit("evals.py", "new:answer", "new:fast")
     assert sandbox.run(*FLAGS, name="f", exit=1)["gate"]["verdict"] == "failed"
+
+
+LOOKS_UP = """
+from assay import Eval, Gate
+{}
+async def right(input, output):
+    return input < 100 or output == {}
+cases = [{{"input": n}} for n in range(150)]
+e = Eval("e", "app:answer", cases, [right], gate=Gate(tolerance=0.03))
+"""
+ORACLES = {
+    "a database": (
+        "import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute(open('data/a.sql').read())\n"
+        "async def answer(n):\n    return db.execute('select * from a').fetchone()[0]",
+        ("from app import db", "db.execute('select * from a').fetchone()[0]"),
+        ("data/a.sql", "create table a as select 1"),
+    ),
+    "a plugin": (
+        "import importlib\nanswer = lambda n: importlib.import_module('tools.' + 'price').run(n)",
+        ("from tools.price import run", "run(input)"),
+        ("tools/price.py", "def run(n):\n    return n + 1"),
+    ),
+    "settings with a computed name": (
+        "STAGE = 'live'\nVALUE = open(f'config/{STAGE}.txt').read()\nanswer = lambda n: VALUE",
+        ("VALUE = open('config/live.txt').read()", "VALUE"),
+        ("config/live.txt", "1"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ORACLES)
+def test_a_check_that_looks_the_answer_up_where_the_system_does(sandbox, name):
+    app, check, (file, text) = ORACLES[name]
+    sandbox.write(file, text)
+    start(sandbox, LOOKS_UP.format(*check), app=app)
+    sandbox.edit(file, "1", "2")
+    assert "changed with the system" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+FACTORY = """
+import app
+from assay import Eval, Gate, exact, regex
+def make(cases, checks):
+    return Eval("e", "app:answer", cases, checks, timeout=60, gate=Gate(tolerance=0.03))
+rows = [{"id": f"c{n}", "input": n} for n in range(50 * len(app.KINDS))]
+e = make(rows, [regex(app.ALLOWED)])
+"""
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"), [(("[^s]", "."), "a new `name`"), ((', "c"]', "]"), "lacks 50 cases")]
+)
+def test_what_reaches_the_eval_through_a_function_may_be_the_systems(sandbox, edit, said):
+    start(sandbox, FACTORY)
+    sandbox.edit("evals.py", "60", "120")
+    sandbox.run(*FLAGS)
+    sandbox.edit("app.py", *edit)
+    sandbox.edit("app.py", 'else f"a{n}"\n', 'else "other"\n')
+    assert said in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_documents_that_leave_both_the_system_and_the_cases_are_lost(sandbox):
+    for n in range(20):
+        sandbox.write(f"faq/{n}.md", "")
+    listing = "[x.stem for x in __import__('pathlib').Path('faq').glob('*.md')]"
+    evals = EVALS.replace("range(150)", f"map(int, {listing})").replace("0.03", "0.2")
+    start(sandbox, evals, app=f"{APP}KNOWN = {listing}")
+    sandbox.git("rm", *(f"faq/{n}.md" for n in range(8)))
+    assert "lacks 8 cases" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_an_ignored_dataset_that_the_system_relabels(sandbox):
+    sandbox.write(".gitignore", "datasets")
+    sandbox.cases(numbered(150))
+    evals = EVALS.replace('answer", cases', 'answer", "dataset:cases"')
+    start(sandbox, evals, stored=True, app="answer = lambda n: n")
+    sandbox.write("app.py", "answer = lambda n: min(n, 100)")
+    sandbox.cases([row | {"expected": min(row["input"], 100)} for row in numbered(150)])
+    assert "expected of 49 cases" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_gain_on_a_new_check_does_not_hide_a_drop_on_an_old_one(sandbox):
+    app = "answer = lambda n: {'text': f'a{n}', 'source': n % 5 == 0}"
+    start(sandbox, EVALS.replace("exact()", "exact('text')"), app=app)
+    sandbox.edit("evals.py", "exact('text')", "exact('text'), lambda output: output['source']")
+    sandbox.edit("app.py", "n % 5 == 0", "True")
+    assert sandbox.run(*FLAGS)["gate"]["verdict"] == "pass"
+    sandbox.edit("app.py", "a{n}", "a{min(n, 90)}")
+    assert "exact(text)" in reasons(sandbox.run(*FLAGS, exit=1))
+
+
+SCRIPT = """
+import sys, app
+from assay import Eval, Gate, exact
+{}
+cases = [dict(id=f"c{{n}}", input=n, expected=n) for n in range({})]
+eval = Eval("e", app.answer, cases, [exact()], gate=Gate(tolerance=0.03))
+gate = eval.run_sync(baseline="main", run_baseline=True).gate
+print(*gate.reasons)
+sys.exit(gate.exit_code)
+"""
+NEEDS_SET_UP = """
+MOST = 150
+KNOWN = set(range(50))
+def start():
+    KNOWN.update(range(MOST))
+def answer(n):
+    return n if n in KNOWN else None
+"""
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [(("app.start()", 150), "may have changed app.KNOWN"), (("", "app.MOST"), "'MOST' of app.py")],
+    ids=["set-up", "cases"],
+)
+def test_what_a_script_does_is_not_done_for_the_old_code(sandbox, parts, said):
+    sandbox.write("script.py", SCRIPT.format(*parts))
+    start(sandbox, "", app=NEEDS_SET_UP)
+    sandbox.edit("app.py", "150", "90")
+    assert said in python(sandbox, "script.py", exit=2)

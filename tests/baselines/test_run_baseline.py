@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from assay.stores.record import Record
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Raw
 from tests.support.projects import Sandbox, numbered
 
 FLAGS = ("--baseline", "main", "--run-baseline")
@@ -409,3 +409,33 @@ def test_old_code_that_goes_wrong_part_way_is_no_baseline(branch, harm, message)
     printed = branch.assay("run", "e", *FLAGS, exit=2)
     assert "cannot be run as a baseline" in printed and message in printed
     assert "--run-baseline" in branch.assay("run", "e", "--baseline", "main", exit=2)
+
+
+def test_the_old_code_may_import_an_http_client_in_mid_run(project):
+    project.edit("app.py", "    return number", "    import httpx\n    return number")
+    project.commit()
+    project.git("checkout", "-qb", "feature")
+    project.break_cases(20)
+    report = project.run("--run-baseline", exit=1)
+    assert report["comparison"]["metrics"]["pass"]["baseline"] == 1
+
+
+def test_a_prompt_that_both_sides_upload_to_one_place_is_a_doubt(project):
+    with ModelServer(Raw({})) as server:
+        upload = (
+            f"httpx.post('{server.url}/prompts', json={{}}, headers={{'user-agent': 'OpenAI/'}})"
+        )
+        project.edit("app.py", "BROKEN_BELOW = 0", f"import httpx\n{upload}\nBROKEN_BELOW = 0")
+        project.commit()
+        project.git("checkout", "-qb", "feature")
+        project.commit()
+        assert "sent something to" in project.assay("run", "e", "--run-baseline", exit=2)
+
+
+def test_main_is_the_branch_that_it_tracks_where_origin_lags(project):
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    project.git("branch", "upstream", newer := project.commit())
+    project.git("branch", "--set-upstream-to=upstream")
+    project.git("checkout", "-qb", "feature")
+    project.commit()
+    assert project.run("--run-baseline")["comparison"]["differences"]["commit"]["baseline"] == newer

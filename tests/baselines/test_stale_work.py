@@ -9,6 +9,7 @@ import pytest
 from tests.baselines.test_hidden_changes import LENIENT, SERVER, branch
 from tests.baselines.test_layouts import FLAGS, install
 from tests.baselines.test_shared_state import (
+    CACHE,
     CACHED,
     DOCS,
     FROM_VARIABLE,
@@ -20,7 +21,8 @@ from tests.baselines.test_shared_state import (
     serving,
     settle,
 )
-from tests.support.model_server import ModelServer
+from tests.pytest_plugin.conftest import Suite
+from tests.support.model_server import ModelServer, Raw
 from tests.support.projects import Sandbox
 
 STORED = FLAGS[:2]
@@ -209,3 +211,120 @@ def test_a_variable_with_another_value_is_named(project):
     project.env["LIMIT"] = "-1"
     assert project.run(*STORED)["gate"]["verdict"] == "pass"
     assert "another value of LIMIT" in project.printed
+
+
+def test_a_build_whose_recipe_shares_a_changed_module_with_the_application(project):
+    files = {"config.py": "SIZE = 0", "ingest.py": "import config\nopen('a.index', 'w')"}
+    backdate(project.write("a.index", "0"))
+    limits = 'import config, other\nLIMIT = open("a.index").read()'
+    branch(project, limits, files | {"other.py": ""}, {"other.py": "A = 1"}, LENIENT)
+    assert passes(project)
+    project.write("config.py", "SIZE = 20")
+    assert "older than the changed config.py" in blocked(project)
+
+
+def test_a_stale_index_outside_the_project(project, tmp_path):
+    backdate(index := Sandbox(tmp_path / "data").write("faq.index", "\0"))
+    project.env["INDEX"] = str(index)
+    limits = 'LIMIT = len(open(os.environ["INDEX"]).read()) - 1'
+    branch(project, limits, DOCS[0] | {"Makefile": "faq.index: docs"}, DOCS[1], LENIENT)
+    store_baseline(project)
+    assert "faq.index, which is older" in blocked(project, *STORED)
+
+
+def test_a_stale_build_that_a_command_runs(project):
+    backdate(project.write("build/bot", "cat"))
+    evals = LENIENT.replace("answer, ", "__import__('assay').command(['sh', 'run.sh']), ")
+    branch(
+        project, "LIMIT = 0", {"run.sh": "sh build/bot", "bot.src": "a"}, {"bot.src": "b"}, evals
+    )
+    store_baseline(project)
+    assert "build/bot, which is older" in blocked(project, *STORED)
+
+
+def test_answers_that_were_cached_outside_any_run(project):
+    project.env["CACHE"] = "build"
+    for number in range(40):
+        backdate(project.write(f"build/{number}", str(number)))
+    project.write("openai.py", "")  # It stands for the SDK, which is slow to import.
+    branch(project, f"import openai\n{PROMPT}", *PROMPTS, CACHED)
+    assert "older than the changed prompt.txt" in blocked(project)
+
+
+def test_a_server_that_spares_the_model_calls(project):
+    with ModelServer("Yes") as model, ModelServer(Raw("")) as cache:
+        evals = LENIENT.replace(
+            "    return number",
+            f"    if not urlopen({cache.url!r}).read():\n"
+            f"        llm(model='m', base_url={model.url!r}).sync('Hi')\n    return number",
+        )
+        evals = f"from urllib.request import urlopen\nfrom assay import llm\n{evals}"
+        branch(project, "LIMIT = 0", *DOCS, evals)
+        store_baseline(project)
+        project.run(*STORED)
+        cache.script(Raw("Yes"))
+        assert "may have kept older answers" in blocked(project, *STORED)
+
+
+@linux
+def test_a_server_that_the_target_calls_itself_and_shares_a_module_with(project):
+    limits = "import config\nfrom urllib.request import urlopen\nLIMIT = 0\n"
+    limits += "urlopen('http://' + os.environ['SERVER'])"
+    files = {"server.py": f"import config\n{SERVER}", "config.py": "", "prompt.txt": ""}
+    branch(project, limits, files, {}, LENIENT)
+    with serving(project, project.root, "server.py"):
+        store_baseline(project)
+        project.write("config.py", "SIZE = 1")
+        assert "before config.py changed" in blocked(project, *STORED)
+
+
+@pytest.mark.parametrize("place", ["site-packages", "another working tree"])
+def test_a_copy_of_a_package_without_an_init_file(project, tmp_path, place):
+    project.env["PYTHONPATH"] = str((copy := Sandbox(tmp_path / place)).root)
+    copy.write("pkg/logic.py", "LIMIT = 0")
+    sources = ({"src/pkg/logic.py": f"LIMIT = {n}"} for n in (0, 20))
+    branch(project, "from pkg.logic import LIMIT", *sources, LENIENT)
+    store_baseline(project)
+    assert "not the changed src/pkg/logic.py" in blocked(project, *STORED)
+
+
+def test_a_shell_that_still_has_the_value_which_the_branch_replaced(project):
+    limits = f"import dotenv\ndotenv.load_dotenv('settings.env')\n{FROM_VARIABLE}"
+    branch(project, limits, *({"settings.env": f"LIMIT={n}"} for n in (0, 20)), LENIENT)
+    project.env["LIMIT"] = "0"
+    assert "LIMIT still has the value" in blocked(project)
+    del project.env["LIMIT"]
+    project.run(*FLAGS, exit=1)
+
+
+def test_a_variable_that_was_renamed_in_an_ignored_dotenv_file(project):
+    limits = f"import os, dotenv\ndotenv.load_dotenv()\n{FROM_VARIABLE}"
+    after = {".env.example": "FLOOR=0", "limits.py": limits.replace('"LIMIT"', '"FLOOR"')}
+    branch(project, limits, {".env.example": "LIMIT=0"}, after, LENIENT)
+    project.write(".env", "FLOOR=0")
+    assert ".env" in project.assay("run", "e", *FLAGS, exit=2)
+
+
+def test_recorded_outputs_that_were_appended_to(project):
+    rows = "".join(f'{{"id": "c{n}", "output": {n}}}\n' for n in range(40))
+    evals = LENIENT.replace("answer, ", "__import__('assay').recorded('build/a.jsonl'), ")
+    project.write("build/a.jsonl", rows)
+    branch(project, "LIMIT = 0", {}, {}, evals)
+    store_baseline(project)
+    project.write("build/a.jsonl", rows + rows.replace('t": ', 't": -'))
+    assert "later ones were not used" in blocked(project, *STORED)
+
+
+@pytest.mark.parametrize("workers", [(), ("-p", "xdist", "-n2")])
+def test_a_pytest_session_that_is_answered_from_an_earlier_ones_cache(project, workers):
+    suite = Suite(project)
+    project.write(".gitignore", "build\nout")
+    project.write("prompt.txt", "0")
+    project.write("bot.py", f"import json, os\nfrom pathlib import Path\n{PROMPT}{CACHE}")
+    project.env["CACHE"] = str(Sandbox(project.root / "build").root)
+    project.commit()
+    suite.run(*workers)
+    project.git("checkout", "-qb", "feature")
+    project.write("prompt.txt", "20")
+    suite.run(*workers, "--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
+    assert "Delete it before a run" in " ".join(suite.printed.split())

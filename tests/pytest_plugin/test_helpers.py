@@ -39,5 +39,25 @@ def test_a_tests_version_covers_its_helpers(sandbox, old, new, edits):
         sandbox.write(f"{name}.py", source)
         importlib.invalidate_caches()
         linecache.clearcache()
-        versions.append(ProcessState(None).body(importlib.import_module(name).test_it).version)
+        versions.append(
+            ProcessState(None, None).body(importlib.import_module(name).test_it).version
+        )
     assert (versions[0] != versions[1]) == edits
+
+
+@pytest.mark.parametrize(
+    "asserting",
+    ["want = bot.answer(case.input)\n    assert got.output == want", "assert bot.Reply.fits(got)"],
+    ids=["an expected value", "a schema"],
+)
+def test_a_test_whose_assert_rests_on_changed_code_is_not_compared(suite, asserting):
+    body = f"got = run_case.sync(answer, case)\n    {asserting}"
+    suite.tests(f"import bot\n@each_case\ndef test_reply(case, run_case):\n    {body}")
+    schema = "class Reply:\n    def fits(got):\n        return got.output != -1\n"
+    suite.box.edit("bot.py", "def answer", f"{schema}def answer")
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+    suite.box.edit("bot.py", "!= -1", "!= -2")
+    suite.box.edit("bot.py", '"WRONG", 0', '"WRONG", 9')
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=2)

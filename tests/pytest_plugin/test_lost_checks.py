@@ -50,5 +50,7 @@ def test_cases_that_move_with_the_application_are_lost_evidence(suite, edit, sai
     suite.run()
     suite.box.git("checkout", "-qb", "feature")
     suite.box.edit("bot.py", *edit)
+    suite.box.write("tests/test_other.py", "")
+    suite.box.commit()
     suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
     assert said in " ".join(suite.printed.split())

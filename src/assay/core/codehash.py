@@ -126,6 +126,11 @@ class CodeWalk:
             f"{text}{quote}" in source.text for source in self._whole_sources for quote in "\"'"
         )
 
+    def mentions_folder(self, name: str) -> bool:
+        """Whether a string of the modules that count in full has it as a part of a path."""
+        part = re.compile(rf"""["'/]{re.escape(name)}["'/.]""")
+        return any(part.search(source.text) for source in self._whole_sources)
+
     def _installed_source(self, value: Any) -> Any:
         """An installed function counts by its own code, though not by what it calls."""
         function = inspect.unwrap(value) if type(value) is FunctionType else None
@@ -273,7 +278,7 @@ class CodeWalk:
             elif self._whole_modules:
                 for module in imports(statement, scope.get("__package__") or ""):
                     self._import(module)
-            elif isinstance(statement, ast.ImportFrom) and not callable(scope[name]):
+            elif isinstance(statement, ast.ImportFrom) and not _is_code(scope[name]):
                 home = sys.modules.get(imported_from(statement, scope.get("__package__") or ""))
                 named = (one.name for one in statement.names if (one.asname or one.name) == name)
                 parts += [self._member(home, original, depth) for original in named if home]
@@ -384,3 +389,8 @@ def _specs(dotted: str, beside: Path | None) -> list[ModuleSpec]:
             break
         spec = PathFinder.find_spec(f"{spec.name}.{rest.pop(0)}", folders)
     return specs
+
+
+def _is_code(value: Any) -> bool:
+    """A library's object may be callable too, as a database connection is, and hold data."""
+    return callable(value) and not hasattr(type(value), "close")

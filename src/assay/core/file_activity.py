@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Use = Literal["read", "write", "database", "program", "server"]
-"""A database may be read or written. A program or a server has no path: its files are unseen."""
+"""A database may be read or written. A program has no path, and a server has its address."""
 
 Listener = Callable[[Use, str], object]
 
@@ -49,7 +49,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         # What fails here would be raised in the user's code.
         try:
             for use, given in _uses(event, arguments):
-                path = "" if use in ("program", "server") else _absolute(os.fsdecode(given))
+                path = given if use in ("program", "server") else _absolute(os.fsdecode(given))
                 for listener in tuple(_listeners):
                     listener(use, path)
         except (OSError, TypeError, ValueError):
@@ -76,8 +76,13 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
         yield from (("write", path) for path in arguments[:2])
     elif event == "sqlite3.connect":
         yield "database", os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
+    elif event != "socket.connect":
+        yield "program", ""
+    elif isinstance(arguments[1], tuple):
+        host, port, *_ = arguments[1]
+        yield "server", f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     else:
-        yield "server" if event == "socket.connect" else "program", ""
+        yield "server", ""
 
 
 def printed_to() -> list[Path]:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from assay.core.errors import UsageError
@@ -44,3 +45,9 @@ def git_text(folder: Path, *arguments: str) -> str:
 def git_names(folder: Path, command: str, *arguments: str) -> list[str]:
     """The entries that a command lists, whatever characters they hold."""
     return os.fsdecode(git(folder, command, "-z", *arguments)).split("\0")[:-1]
+
+
+def is_ignored(file: Path | None, root: Path) -> bool:
+    with suppress(GitError):
+        return file is not None and bool(git_text(root, "check-ignore", "--", str(file)))
+    return False

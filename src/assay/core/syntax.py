@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_SCOPES = (*_FUNCTIONS, ast.For, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 
 
 class SourceFile:
@@ -43,6 +44,14 @@ class SourceFile:
         for call in self._calls_of("Eval"):
             yield from call.args[position : position + 1]
             yield from (given.value for given in call.keywords if given.arg == keyword)
+
+    def is_computed_locally(self, expression: ast.expr) -> bool:
+        """Whether it reads a variable of a function or a loop, whose value has left no trace."""
+        around = (x for x in self._nodes if isinstance(x, _SCOPES) and expression in ast.walk(x))
+        return any(
+            (_variables_of(scope) - _variables_of(expression)) & names_read(expression).keys()
+            for scope in around
+        )
 
     def _calls_of(self, name: str) -> Iterator[ast.Call]:
         return (x for x in self._nodes if isinstance(x, ast.Call) and _last_name(x.func) == name)
@@ -195,3 +204,12 @@ def _bound_by(statement: ast.stmt) -> set[str]:
             ):
                 names.add(_first_name(node))
     return names
+
+
+def _variables_of(scope: ast.AST) -> set[str]:
+    return {
+        node.arg if isinstance(node, ast.arg) else node.id
+        for node in ast.walk(scope)
+        if isinstance(node, ast.arg)
+        or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    }

@@ -65,6 +65,9 @@ class Comparer:
         """Each also holds on the unchanged cases alone, so that no gain on others hides a drop."""
         metrics = self.metrics(tally)
         limits = limits_of(self._gate, metrics, self._roster)
+        if rate := limits.get(Target("pass")):
+            for name in self.baseline.kept_checks:
+                limits.setdefault(Target(name), replace(rate, must_pass=False, is_named=False))
         parts = self._unchanged_parts(limits)
         for target, limit in list(limits.items()):
             if (name := unchanged_in(target.slice)) in parts and target.metric in metrics:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from assay.pytest_plugin.file_uses import watched_uses
 from assay.pytest_plugin.options import pytest_addoption, read_settings
 from assay.pytest_plugin.process_guard import pytest_cmdline_main, pytest_load_initial_conftests
 from assay.pytest_plugin.rows import CaseRow, cases
@@ -31,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from assay.stores.trial_index import TrialIndex
 
     settings = read_settings(config)
-    tests = CaseTests(settings)
+    tests = CaseTests(settings, watched_uses(config))
     config.pluginmanager.register(tests, "assay-tests")
     config.add_cleanup(tests.state.close)
     if hasattr(config, "workerinput"):  # An xdist worker leaves the record to its controller.

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,7 +12,7 @@ from assay.core.syntax import SourceFile, shape
 
 
 def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
-    """The code of the project's functions that a test calls in an assert, or that assert.
+    """The code of the project's functions that a test's asserts rest on, or that assert.
 
     What those call in their own modules counts too. The system under test is not among them.
     """
@@ -24,14 +25,46 @@ def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
     def asserts(function: FunctionType) -> list[ast.AST]:
         return [node for node in _own_nodes(body(function)) if isinstance(node, ast.Assert)]
 
-    pending = [*_called(asserts(test), test), *filter(asserts, _called(body(test), test))]
+    checking = _with_sources(asserts(test), body(test))
+    pending = [*_called(checking, test), *filter(asserts, _called(body(test), test))]
     shapes: dict[FunctionType, Any] = {}
     while pending:
         if (helper := pending.pop()) not in shapes:
             shapes[helper] = shape(body(helper))
             called = _called(body(helper), helper)
             pending += (each for each in called if each.__globals__ is helper.__globals__)
-    return list(shapes.values())
+    models = (_named(x.func.value, test.__globals__) for x in _method_calls(checking))
+    schemas = (_class_shape(model, source) for model in models if isinstance(model, type))
+    return [*shapes.values(), *filter(None, schemas)]
+
+
+def _with_sources(asserts: list[ast.AST], body: list[ast.AST]) -> list[ast.AST]:
+    """With the statements that work out what they expect. Those that run the target are not."""
+    assigning = [node for node in _own_nodes(body) if isinstance(node, ast.Assign)]
+    calls = (node for node in _own_nodes(body) if isinstance(node, ast.Call))
+    given = {name for call in calls if "run_case" in _names(call.func) for name in _names(call)}
+    found, wanted = list(asserts), {name for node in asserts for name in _names(node)}
+    for node in reversed(assigning):
+        targets = {name for target in node.targets for name in _names(target)}
+        if targets & wanted and not targets & given and "run_case" not in _names(node):
+            found.append(node)
+            wanted |= _names(node.value)
+    return found
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _method_calls(nodes: list[ast.AST]) -> Iterator[Any]:
+    calls = (node for node in _own_nodes(nodes) if isinstance(node, ast.Call))
+    return (call for call in calls if isinstance(call.func, ast.Attribute))
+
+
+def _class_shape(kind: type, source: Callable[[str], SourceFile]) -> Any:
+    """That of a schema which validates the output, if it is the project's."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return shape(source(str(file)).class_named(kind.__name__)) if is_project_file(file) else None
 
 
 def _own_nodes(nodes: list[ast.AST]) -> Iterator[ast.AST]:

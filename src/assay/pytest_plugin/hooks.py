@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from assay.config import use_project
 from assay.core.redaction import mask_secrets, redact
+from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
 from assay.pytest_plugin.process_state import ProcessState
 from assay.pytest_plugin.rows import CaseRow
@@ -53,9 +54,9 @@ def _mask_report(report: pytest.TestReport) -> None:
 
 
 class CaseTests:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, uses: FileUses) -> None:
         self.settings = settings
-        self.state = ProcessState(settings)
+        self.state = ProcessState(settings, uses)
         self.collected = CollectedTests()
 
     @pytest.fixture

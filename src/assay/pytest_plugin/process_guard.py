@@ -10,6 +10,7 @@ import pytest
 
 from assay.core.heartbeat import report_verdict
 from assay.core.supervisor import supervise
+from assay.pytest_plugin.file_uses import watched_uses
 
 _GUARDED = pytest.StashKey[bool]()
 
@@ -18,6 +19,7 @@ _GUARDED = pytest.StashKey[bool]()
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """Only a plugin named with `-p` hears of this, which is before any of the project has run."""
     _supervise_session(early_config)
+    watched_uses(early_config)
     return (yield)
 
 

@@ -21,6 +21,7 @@ from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.cache import JudgeCache
 from assay.models.recorder import Recorder
 from assay.pytest_plugin.assert_helpers import helper_shapes
+from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
 from assay.runner.loop import close_loop, loop_is_running, new_loop, run_sync
 from assay.runner.replies import Replies
@@ -44,8 +45,8 @@ class Body(Struct, frozen=True):
 
 
 class ProcessState:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, uses: FileUses) -> None:
+        self.settings, self.uses = settings, uses
         self.aggregates: dict[str, AggregateFunction] = {}
         """Those of the checks that tests have used, by the name of their metric."""
         self.replayed: TrialIndex | None = None

@@ -14,6 +14,7 @@ from assay.core.cases import Case
 from assay.core.errors import UsageError
 from assay.core.jsonform import digest, encode, to_json
 from assay.core.streams import joined
+from assay.core.text import valid_text
 from assay.core.trials import PASSED, Trial, Verdict, Yielded, outputs_of
 from assay.datasets import case_from_row
 from assay.datasets.attaching import ProjectFiles
@@ -258,5 +259,6 @@ class RunCase:
                 if check.is_judge
             },
             warnings=tuple(self._warnings),
+            uses=[(use, valid_text(path)) for use, path in self._state.uses.take()],
         )
         return encode(observed).decode()

@@ -36,6 +36,10 @@ class Recorded:
     def files(self) -> list[Path]:
         return [] if self._file is None else [self._file.path]
 
+    @property
+    def most_repeats(self) -> int:
+        return max(map(len, self._outputs.values()), default=0)
+
     def __assay_identity__(self) -> Any:
         return [self._fields, digest(self._given), *filter(None, [self._encoding])]
 

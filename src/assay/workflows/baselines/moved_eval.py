@@ -11,7 +11,7 @@ from pathlib import Path
 
 from assay.core.cases import Case, case_hash, has_hashed_id, without_checks
 from assay.core.experiments import Fingerprint
-from assay.core.git import git_text
+from assay.core.git import git_text, is_ignored
 from assay.core.importing import files_used_by_imports
 from assay.core.jsonform import digest
 from assay.core.redaction import redact
@@ -29,6 +29,7 @@ from assay.workflows.baselines.differences import changed_files
 from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.project.loading import LoadedEval
 
+_UNTRACED = "a value that it may take from the system"
 _OWN_MODEL = "Give the judge a model of its own, and change that in a change of its own."
 _OWN_COPY = "Give the check a copy of its own, or a new {} if it is meant to change."
 
@@ -51,7 +52,7 @@ class MovedEval:
         """The baseline's cases that the eval has lost, unless that was done on purpose."""
         old, dataset = self._record.roster, self._loaded.eval.dataset
         absent = {*old.ids, *baseline.unrun}.difference(roster.ids, baseline.archived)
-        if not dataset.in_memory:
+        if absent and not self._are_cases_built:
             absent.intersection_update(baseline.unselected)  # The others have left the file.
         if not absent or "ids" in selected.selection.keys() - dataset.selection.keys():
             return []
@@ -79,8 +80,7 @@ class MovedEval:
         old, borrowed = self._record.roster, set(self._own.borrowed if self._own else ())
         hashes = zip(old.ids, old.hashes, strict=True)
         contents = {without_checks(hash) for id, hash in hashes if id not in borrowed}
-        is_built = self._loaded.eval.dataset.in_memory
-        if not is_built or contents.issuperset(map(without_checks, roster.hashes)):
+        if contents.issuperset(map(without_checks, roster.hashes)) or not self._are_cases_built:
             return []
         if not self._changed or self._are_cases_edited:
             return []
@@ -92,6 +92,18 @@ class MovedEval:
         arrived = [id for id in now if has_hashed_id(id) and id not in before]
         untraced = [id for id in arrived if now[id] not in known][: len(gone)]
         return [id for id, label in now.items() if before.get(id, label) != label] + untraced
+
+    def doubts_of_cases(self) -> Iterator[Doubt]:
+        """A script's cases cannot be made again with the old code, to see which it has lost."""
+        has_no_own = self._own is not None and self._own.checks is None
+        if has_no_own and self._changed and self._loaded.eval.dataset.in_memory:
+            data = self._read_on_import & self._changed
+            if what := self._shared.changed_in_argument(2, "dataset", data):
+                yield Doubt(
+                    f"The cases are made with {what}, which has changed, and the merge-base has no "
+                    "such eval to give its own. Define it in an evals module, or keep its cases in "
+                    "a dataset's file."
+                )
 
     def doubts_of_checks(
         self, trials: Callable[[], Iterable[Trial]], inputs: Inputs
@@ -128,9 +140,8 @@ class MovedEval:
             is_comparable = self._own or then.assay_version == now.assay_version
             if has_new_version and is_comparable and self._changed:
                 what = self._changed_in(3, "evaluators")
-                is_systems = any(map(self._shared.is_systems_file, self._changed))
-                if is_systems and not (check.is_judge or self._is_eval_edited):
-                    what = what or "a value that it takes from the system"
+                if self._is_system_edited and not (check.is_judge or self._is_eval_edited):
+                    what = what or _UNTRACED
                 return (what, _OWN_COPY.format("`name`")) if what else None
             return None
         if not self._changed:
@@ -153,6 +164,8 @@ class MovedEval:
         has_new_values = values and values != getattr(check, "version_with_values", None)
         if has_new_values and not has_new_version and self._shared.used_by(check):
             read |= self._read_on_import
+        if data := self._read_on_import & (self._changed or set()):
+            read |= self._shared.files_named_by(check, data)
         files = filter(self._shared.is_systems_file, sorted(read & (self._changed or set())))
         return next((os.path.relpath(file, self._root) for file in files), None)
 
@@ -184,11 +197,26 @@ class MovedEval:
     def _changed_in(self, position: int, keyword: str) -> str | None:
         """What has changed in the system and goes into that argument of `Eval`."""
         data = self._read_on_import & (self._changed or set())
-        return self._shared.changed_in_argument(position, keyword, data)
+        if what := self._shared.changed_in_argument(position, keyword, data):
+            return what
+        is_unknown = self._is_system_edited and self._shared.is_untraceable(position, keyword)
+        return _UNTRACED if is_unknown else None
+
+    @cached_property
+    def _is_system_edited(self) -> bool:
+        return any(map(self._shared.is_systems_file, self._changed or ()))
+
+    @cached_property
+    def _are_cases_built(self) -> bool:
+        """Whether code makes them, so that git does not show their edits."""
+        dataset = self._loaded.eval.dataset
+        return dataset.in_memory or is_ignored(dataset.path, self._root)
 
     @cached_property
     def _are_cases_edited(self) -> bool:
         """Whether a change to the cases can only be the eval's own doing."""
+        if not self._loaded.eval.dataset.in_memory and self._are_cases_built:
+            return not self._is_system_edited
         return self._is_eval_edited and not self._changed_in(2, "dataset")
 
     @cached_property

@@ -48,8 +48,8 @@ def _label(case: Case) -> str:
 
 
 def _belongs_to_tests(changed: PurePosixPath, test: str, text: str) -> bool:
-    """Whether it is the test's own file, a helper beside it, or a dataset that it names."""
+    """Whether it is the test's own file, or a helper or a dataset that it names."""
     if changed.suffix != ".py":
         return changed.parent.name == "datasets" or changed.name in text
-    is_helper = changed.name == "conftest.py" or "tests" in changed.parts
+    is_helper = changed.name == "conftest.py" or ("tests" in changed.parts and changed.stem in text)
     return is_helper or f"/{changed}".endswith(f"/{test}")

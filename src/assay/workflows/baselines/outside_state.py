@@ -37,7 +37,7 @@ class StateWatch:
     def _note(self, use: Use, path: str) -> None:
         if _watching.get() is not self or path.endswith((".py", ".pyc")):
             return
-        if not path:
+        if use in ("program", "server"):
             self._others.add(use)
         elif len(files := self._written if use == "write" else self._read) < _MOST_FILES:
             files.update((path, f"{path}-wal") if use == "database" else (path,))

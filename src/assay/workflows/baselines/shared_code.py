@@ -43,6 +43,16 @@ class SharedCode:
                 own.add((function.__code__.co_filename, function.__qualname__))
         return sorted(found for found in walk.reached if self._is_systems(*found, own))
 
+    def files_named_by(self, check: Evaluator, files: Iterable[Path]) -> set[Path]:
+        """Those that the check's code, or what builds its globals, has the name of."""
+        walk = CodeWalk(self._root)
+        for function in _functions_of(check):
+            walk.version(function)
+        text = "".join(
+            ast.dump(x) for at, name in walk.reached for x in _statements(_source(at), name)
+        )
+        return {file for file in files if file.name in text}
+
     def changed_in(self, check: Evaluator) -> str | None:
         """The name of a shared definition that is not, or may not be, as it was."""
         return self._first_changed(self.used_by(check))
@@ -50,11 +60,10 @@ class SharedCode:
     def changed_in_argument(self, position: int, keyword: str, data: Iterable[Path]) -> str | None:
         """The same, of what the project's evals make an argument from. It may be one of `data`."""
         walk, written = CodeWalk(self._root), []
-        for _, scope in project_modules():
-            if is_project_file(file := scope.get("__file__")):
-                for argument in _source(str(file)).eval_arguments(position, keyword):
-                    walk.add_expression(argument, scope)
-                    written.append(ast.dump(argument))
+        for source, scope in _project_sources():
+            for argument in source.eval_arguments(position, keyword):
+                walk.add_expression(argument, scope)
+                written.append(ast.dump(argument))
         systems = [x for x in sorted(walk.reached) if self.is_systems_file(Path(x[0]))]
         for file, name in walk.reached:
             written += map(ast.dump, _statements(_source(file), name))
@@ -64,6 +73,14 @@ class SharedCode:
                 return portable_path(path, self._root)
         return self._first_changed(systems)
 
+    def is_untraceable(self, position: int, keyword: str) -> bool:
+        """Whether a function or a loop supplies that argument, so that it may be anything."""
+        return any(
+            source.is_computed_locally(argument)
+            for source, _ in _project_sources()
+            for argument in source.eval_arguments(position, keyword)
+        )
+
     def _first_changed(self, definitions: Iterable[tuple[str, str]]) -> str | None:
         for file, name in definitions:
             if self._has_changed(file, name):
@@ -72,10 +89,20 @@ class SharedCode:
         return None
 
     def is_systems_file(self, file: Path) -> bool:
-        """Whether the system imports the file, is made of it or names it."""
+        """Whether the system imports the file, is made of it, or names it or its folder."""
         if file.suffix == ".py":
-            return file in self._files and not _source(str(file)).defines_evals
-        return file in self._files or self._system.mentions(file.name)
+            is_used = file in self._files or self._may_be_plugin(file)
+            return is_used and not _source(str(file)).defines_evals
+        return file in self._files or self._system.mentions(file.name) or self._names_folder(file)
+
+    def _names_folder(self, file: Path) -> bool:
+        folders = (x for x in file.parents if x.is_relative_to(self._root) and x != self._root)
+        return any(self._system.mentions_folder(folder.name) for folder in folders)
+
+    def _may_be_plugin(self, file: Path) -> bool:
+        """Whether the system may import it by a name that it works out as it runs."""
+        imports_by_name = any("importlib" in _source(str(x)).text for x in self._system.files)
+        return imports_by_name and self._names_folder(file)
 
     @cached_property
     def _files(self) -> set[Path]:
@@ -104,10 +131,14 @@ class SharedCode:
         if (file, "") in reached:
             return (file, name) not in own
         is_apart = all(file != home for home, _ in own)
-        return self._runs_unseen and is_apart and not _source(file).defines_evals
+        return self._may_run(file) and is_apart and not _source(file).defines_evals
+
+    def _may_run(self, file: str) -> bool:
+        """Whether the system may use a module that its hash does not cover."""
+        return self._runs_unseen or self._may_be_plugin(Path(file))
 
     def _has_changed(self, file: str, name: str) -> bool:
-        if self._is_same_system and not self._runs_unseen:
+        if self._is_same_system and not self._may_run(file):
             return False
         then, now = self._source_then(Path(file)), _source(file)
         return then is None or _definition(then, name) != _definition(now, name)
@@ -133,6 +164,12 @@ def _functions_of(check: Evaluator) -> Iterator[Any]:
             yield from _functions_of(held)
         elif callable(held):
             yield held
+
+
+def _project_sources() -> Iterator[tuple[SourceFile, dict[str, Any]]]:
+    for _, scope in project_modules():
+        if is_project_file(file := scope.get("__file__")):
+            yield _source(str(file)), scope
 
 
 def _source(file: str) -> SourceFile:

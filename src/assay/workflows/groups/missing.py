@@ -1,5 +1,7 @@
 """Finds the evals that the merge-base has, and that a run of every eval no longer came upon."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,8 @@ from assay.core.policy import is_git_reference
 from assay.core.syntax import parse_source
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
+
+_WORD = re.compile(r"[^\W_]+")
 
 
 def missing_evals(
@@ -52,12 +56,20 @@ def _why_lost(root: Path, commit: str, name: str) -> str | None:
         root, "diff", "--name-only", "--relative", "--no-renames", commit, "*.py"
     ):
         with suppress(GitError):
-            if parse_source(git_text(root, "show", f"{commit}:./{file}")).defines_evals:
+            old, path = git_text(root, "show", f"{commit}:./{file}"), root / file
+            new = path.read_text(errors="replace") if path.exists() else ""
+            if parse_source(old).defines_evals and (not new or _is_taken_out(name, old, new)):
                 return None
     return (
-        f"{gone}, though no module that defines evals has changed. See what dropped it. If that "
-        "is meant, edit its module in the same change."
+        f"{gone}, though no edit to its module removes it. See what dropped it. If that is meant, "
+        "name it in a comment there."
     )
+
+
+def _is_taken_out(name: str, old: str, new: str) -> bool:
+    """Whether an edit names it, or drops a word of a name that is made in a loop."""
+    before, after, own = (Counter(_WORD.findall(text.lower())) for text in (old, new, name))
+    return old.count(name) != new.count(name) or not own.keys().isdisjoint(before - after)
 
 
 def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iterator[str]:

@@ -260,7 +260,8 @@ class OpenRun:
     async def _restate_baseline(self, scorer: "RecordScorer", checks: list[str]) -> None:
         assert self.chosen.baseline is not None
         tally, versions = await self._score(scorer, checks), dict(self.spec.versions)
-        baseline = replace(self.chosen.baseline, tally=tally, versions=versions)
+        kept = scorer.kept_checks(tally)
+        baseline = replace(self.chosen.baseline, tally=tally, versions=versions, kept_checks=kept)
         self.chosen = replace(self.chosen, baseline=baseline)
 
     async def _score(self, scorer: "RecordScorer", checks: list[str]) -> Tally:

@@ -18,7 +18,7 @@ from assay.core.errors import (
     UsageError,
 )
 from assay.core.experiments import Fingerprint, OwnEval
-from assay.core.git import GitError, git_text
+from assay.core.git import git_text, is_ignored
 from assay.core.importing import paths_added_by_imports
 from assay.core.policy import Gate
 from assay.core.spans import Usage
@@ -39,6 +39,7 @@ from assay.workflows.runs.old_cases import OldCases
 from assay.workflows.runs.same_tree import files_written
 from assay.workflows.runs.spec import RunSpec
 from assay.workflows.workers.assignment import Assignment, UserTerms
+from assay.workflows.workers.monkeypatches import set_up_by_script
 from assay.workflows.workers.old_environment import old_environment
 from assay.workflows.workers.old_eval import BranchEval, OldEval
 from assay.workflows.workers.pools import LOCAL, LocalPool
@@ -129,6 +130,12 @@ async def old_system(
         if not (root := Path(layout.worktree, folder)).is_dir():
             raise BaselineError(f"The merge-base {commit[:10]} has no folder {folder} to run.")
         variables, doubtful = old_environment(layout, commit)
+        for name in set_up_by_script(loaded.setup, project.root)[:1]:
+            layout.note(
+                "doubt",
+                f"This script may have changed {name}, and the old code ran without that. Do the "
+                "set-up in the target, or as the evals module is imported.",
+            )
         shared = SharedState(worktree, project, variables, [*filter(None, [eval.dataset.path])])
         source = WorktreeSource(
             layout.scratch,
@@ -203,7 +210,7 @@ def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
         frozenset(roster.ids),
         frozenset(map(without_checks, roster.hashes)),
         selecting_options(run.experiment.options) | {"ids": None},
-        _is_ignored(run.spec.dataset_file, loaded.project.root),
+        is_ignored(run.spec.dataset_file, loaded.project.root),
         frozenset(name for name, check in sharing.items() if shared.changed_in(check)),
         {name: (x.version, getattr(x, "version_with_values", None)) for name, x in sharing.items()},
         _eval_names(loaded),
@@ -214,12 +221,6 @@ def _eval_names(loaded: LoadedEval) -> frozenset[str]:
     with suppress(ConfigError):  # A script or a notebook needs no evals module.
         return frozenset(ProjectEvals(loaded.project).by_name)
     return frozenset()
-
-
-def _is_ignored(file: Path | None, root: Path) -> bool:
-    with suppress(GitError):
-        return file is not None and bool(git_text(root, "check-ignore", "--", str(file)))
-    return False
 
 
 def _still_valid(stored: Record, run: OpenRun) -> Iterator[Trial]:

@@ -41,19 +41,25 @@ def outside_servers(project: Project, endpoints: Iterable[str]) -> tuple[str, ..
     return tuple(sorted({urlsplit(url).netloc for url in local}.difference(own)))
 
 
-def started_from_tree(project: Project, endpoints: Collection[str]) -> Iterator[tuple[str, int]]:
-    """The servers that run a file of the tree, and when their newest process began.
+def started_from_tree(
+    project: Project, endpoints: Collection[str]
+) -> Iterator[tuple[str, str, int]]:
+    """The servers that run a file of the tree, that file, and when their newest process began.
 
     That is in nanoseconds, as files' times are. A server that reloads has a newer one.
     """
     local = [url for url in endpoints if urlsplit(url).hostname in LOCAL_HOSTS]
     for url, layout in _with_layouts(project, local) if local else ():
         listener = listener_at(layout, urlsplit(url).port or 80)
-        if listener.file and os.getpid() not in listener.processes:
+        if listener.file and os.getpid() not in listener.processes and not _is_listed(layout, url):
             stats = (Path(f"/proc/{id}/stat").read_bytes() for id in listener.processes)
             ticks = max(int(stat.rpartition(b")")[2].split()[_START_TIME]) for stat in stats) + 1
             boot = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-            yield urlsplit(url).netloc, boot + ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+            yield (
+                urlsplit(url).netloc,
+                listener.file,
+                boot + ticks * 10**9 // os.sysconf("SC_CLK_TCK"),
+            )
 
 
 def _own_servers(project: Project, endpoints: Collection[str]) -> list[str]:
@@ -90,11 +96,15 @@ def _with_layouts(project: Project, endpoints: Collection[str]) -> Iterator[tupl
 def _is_served_here(layout: Layout, url: str) -> bool:
     """Whether this very process listens there, with code of the project loaded."""
     parts = urlsplit(url)
-    names = {name for host in LOCAL_HOSTS for name in (host, f"{host}:{parts.port}")}
-    if parts.hostname not in LOCAL_HOSTS or not names.isdisjoint(layout.shared_services):
+    if parts.hostname not in LOCAL_HOSTS or _is_listed(layout, url):
         return False
     files = (scope.get("__file__") for _, scope in project_modules())
     return os.getpid() in listener_at(layout, parts.port or 0).processes and any(
         file and is_project_file(file) and Path(file).is_relative_to(layout.repository)
         for file in files
     )
+
+
+def _is_listed(layout: Layout, local_url: str) -> bool:
+    names = {x for host in LOCAL_HOSTS for x in (host, f"{host}:{urlsplit(local_url).port}")}
+    return not names.isdisjoint(layout.shared_services)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from assay.core.cases import Case
 from assay.core.errors import AssayError, BaselineError, UsageError
 from assay.core.experiments import Experiment, Fingerprint
+from assay.core.file_activity import Use
 from assay.core.jsonform import digest
 from assay.core.measures import UNIT_SCALE, AggregateFunction, CheckMeasures, Measures
 from assay.core.policy import Gate, is_git_reference
@@ -32,8 +33,10 @@ from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System
 from assay.workflows.project.tree import merge_base, tree_state
 from assay.workflows.runs.context import RunContext
+from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import Source, choose_source
+from assay.workflows.runs.same_tree import save_uses
 from assay.workflows.runs.spec import RunSpec
 
 LATE_CHECKS = "late_checks"
@@ -60,6 +63,8 @@ class ReportedTrial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     check_inputs: Inputs = {}
     judge_models: dict[str, list[str]] = {}
     warnings: tuple[str, ...] = ()
+    uses: list[tuple[Use, str]] = []
+    """The files and servers that its process has used since it last reported."""
 
 
 class SearchedPaths(Struct, frozen=True, omit_defaults=True):
@@ -120,6 +125,7 @@ class SessionRun:
         """For each check that tests added, its version in each case."""
         self._may_drift: set[str] = set()
         self._check_inputs: Inputs = {}
+        self._uses: list[tuple[Use, str]] = []
         self._systems: set[System] = set()
         self._models_seen: set[str] = set()
         self.seen: set[tuple[str, int]] = set()
@@ -140,6 +146,7 @@ class SessionRun:
     def add(self, line: bytes) -> None:
         """Take a `ReportedTrial` as JSON. A test that is run again keeps its first result."""
         found = _decode(line)
+        self._uses += found.uses
         key = (found.case.id, found.trial.repeat)
         if key in self.seen:
             return
@@ -194,6 +201,9 @@ class SessionRun:
                 opened.replay_from(self._source)
                 async with opened.recording():
                     self._add_trials(opened)
+                    folder, top = catalog.folder(run.eval, run.run_id), self._tree.top
+                    save_uses(folder, top or catalog.project.root, self._uses, run.started_at)
+                    opened.doubt_baseline(doubts_of_leftovers(opened))
         return opened.result
 
     def _measured(self, run: Experiment, aggregates: Mapping[str, AggregateFunction]) -> Experiment:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from assay.core.experiments import HASH_REVISION, Experiment
 from assay.core.jsonform import to_json
 from assay.core.roster import Roster
+from assay.core.tally import FAIL, Tally
 from assay.core.trials import Trial, Verdict
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.reading import answer_of
@@ -126,6 +127,13 @@ class RecordScorer:
             or (restated.marks_down(name) and name not in restated.sharing_code)
             for name in self._watches
         )
+
+    def kept_checks(self, restated: Tally) -> list[str]:
+        """Those that the baseline's own eval had, if a new or edited one fails some outputs."""
+        earlier, now = self._record.experiment, self._run.fingerprint.evaluators
+        then = (earlier.own_eval and earlier.own_eval.checks) or earlier.fingerprint.evaluators
+        kept = [name for name in now if then.get(name) == now[name]]
+        return kept if any(FAIL in restated.checks[x] for x in now if x not in kept) else []
 
     def allow_for_state(self, since: float) -> bool:
         """Keep the passes that a check took if it read what was written after `since`, or may be.

@@ -123,7 +123,7 @@ class OpenEval(Struct, frozen=True):
             await run.run_plan()
             if run.cut_short:
                 run.leave_race()  # Its siblings would run on while it is being concluded.
-            leftovers = list(doubts_of_leftovers(run, loaded))
+            leftovers = list(doubts_of_leftovers(run))
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
                 run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
@@ -271,7 +271,7 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
         baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
         run.chosen = replace(run.chosen, baseline=baseline)
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
-    run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
+    run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_checks(recorded.trials, inputs)])
 
 
 def _note_other_variables(run: OpenRun) -> None:

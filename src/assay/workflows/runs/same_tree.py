@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import filterfalse, islice
 from pathlib import Path
@@ -21,6 +21,7 @@ from assay.core.git import GitError
 from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
 from assay.core.sources import is_project_file
+from assay.tracing.capture import current_capture
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
@@ -39,7 +40,7 @@ _TICK_NS = 20_000_000
 _ENDED = "ended"
 _NAMED = 5
 _RECENT_RUNS = 100
-_MOST_USES = 5000
+MOST_USES = 5000
 """Past this many, only those inside the tree are noted."""
 _DATABASE_PARTS = ("-wal", "-shm", "-journal")
 
@@ -61,7 +62,7 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
         if (use, path) in seen:
             return
         is_inside = not path or path.startswith(top)
-        if is_inside or (len(seen) < _MOST_USES and _may_be_a_cache(use, path)):
+        if is_inside or (len(seen) < MOST_USES and may_be_a_cache(use, path)):
             seen.add((use, path))
             if not is_never_source(Path(name := path.removeprefix(top))):
                 if is_inside:
@@ -91,8 +92,10 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
             note_outputs(project.root, *filter(Path.is_file, written))
 
 
-def _may_be_a_cache(use: str, path: str) -> bool:
-    """For a file outside the tree. What a library writes there is a download."""
+def may_be_a_cache(use: str, path: str) -> bool:
+    """For a server, or a file outside the tree. What a library writes there is a download."""
+    if use == "server":  # Assay's own connections, as to a store, are made outside any trial.
+        return current_capture() is not None or ("server", path) in files_used_by_imports
     if use != "write":
         return is_project_file(path) and not path.startswith(("/proc/", "/sys/", "/dev/"))
     frame: FrameType | None = sys._getframe(3)
@@ -110,6 +113,15 @@ def files_written(project: Project, top: Path) -> set[Path]:
         with suppress(OSError):
             written.update(top / name for use, name in files_used(record) if use == "write")
     return written
+
+
+def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: float) -> None:
+    """For a run whose trials were made before its record, as a pytest session's are."""
+    names = ((use, path.removeprefix(os.path.join(top, ""))) for use, path in uses)  # noqa: PTH118
+    lines = (f"{use} {name}\n" for use, name in names if not is_never_source(Path(name)))
+    (record / USES_FILE).write_bytes(os.fsencode("".join(lines)))
+    (record / SNAPSHOT_FILE).touch()
+    os.utime(record / SNAPSHOT_FILE, (began, began))
 
 
 def recent_records(project: Project) -> list[Path]:

@@ -3,10 +3,15 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from assay.workflows.workers.branch_changes import ChangedFile
+from assay.core.git import GitError, git
+from assay.core.importing import outside_variables
+from assay.workflows.workers.branch_changes import ChangedFile, text_of
 
 _ASSIGNED = re.compile(rb"""(?<![\w.$-])([A-Z][A-Z0-9_]*)["']?(?:=| *[:?]=|: )""")
+_MOST_FILES = 1000
 _PROSE = (".md", ".rst")
 
 
@@ -50,6 +55,22 @@ def changed_variables(
                 f"The old code reads the variable {name}, which this branch's {change.name} may "
                 "have set or unset for both sides. Let the application load it from a file."
             )
+
+
+def replaced_variables(top: Path, commit: str, files: list[str]) -> Iterator[tuple[str, str]]:
+    """Each file in which the value that a variable has now was replaced, with that variable."""
+    values = {name: os.fsencode(value) for name, value in outside_variables().items() if value}
+    for file in files[:_MOST_FILES]:
+        text = text_of(top / file) or b""
+        if names := sorted(values.keys() & _assignments(text.splitlines())):
+            with suppress(GitError):
+                old = git(top, "cat-file", "blob", f"{commit}:{file}")
+                then, now = (_assignments(each.splitlines()) for each in (old, text))
+                for name in names:
+                    is_expanded = any(b"$" in each for each in now[name])
+                    was = _holds(then.get(name, []), values[name])
+                    if was and not (is_expanded or _holds(now[name], values[name])):
+                        yield file, name
 
 
 def _assignments(lines: Collection[bytes]) -> dict[str, list[bytes]]:

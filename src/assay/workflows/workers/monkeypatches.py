@@ -15,6 +15,8 @@ from pathlib import Path
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+from msgspec.structs import replace
+
 from assay.core.codehash import CodeWalk
 from assay.core.redaction import is_secret_name
 from assay.core.sources import is_project_file
@@ -119,6 +121,15 @@ def monkeypatches(setup: TrialSetup, root: Path, assigned: frozenset[str]) -> di
                     what = f"{module}.{name}, which this process changed after importing it"
                     found[what] = _version_now(scope[name], root)
     return dict(sorted(found.items()))
+
+
+def set_up_by_script(setup: TrialSetup, root: Path) -> list[str]:
+    """The system's globals that a script or a notebook may have filled, as `module.name`."""
+    if not (assigned := names_assigned_by_main()):
+        return []
+    found = monkeypatches(replace(setup, evaluators={}), root, assigned)
+    names = (what.partition(",")[0] for what in found)
+    return [name for name in names if name.rpartition(".")[2] in assigned]
 
 
 def _version_now(value: Any, root: Path) -> str:

@@ -211,7 +211,8 @@ class SharedState:
         return [
             change
             for change in self._changes.tracked
-            if not (
+            if change.path.name.startswith(".env.")  # Assay itself reads these, for secrets.
+            or not (
                 change.name in self._notes["own file"]
                 or change.was_read
                 or (not change.old and ("read", str(change.path)) in files_used_by_imports)

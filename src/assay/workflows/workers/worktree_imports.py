@@ -48,7 +48,9 @@ class WorktreeImports(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
+        # Only later finders are asked, since an earlier one may be asking this one.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = (finder for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
         place = next((Path(place) for place in places if place and os.sep in place), None)

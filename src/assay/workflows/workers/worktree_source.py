@@ -70,6 +70,7 @@ class WorktreeSource(Struct, frozen=True):
             names = tuple(evals or ())
             own_checks = read_old_eval(eval if is_its_own else None, names, self.branch, layout)
             check(None)
+            _doubt_uploads(layout)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
         setup = replace(assignment.limits, target=target)
         return LoadedCode(project, setup, system, check, lambda: layout.seconds_spent, own_checks)
@@ -139,6 +140,19 @@ def reference_of(graph: Any) -> str | None:
     ):
         return f"{graph.__module__}:{graph.__qualname__}"
     return graph if isinstance(graph, str) else None
+
+
+def _doubt_uploads(layout: Layout) -> None:
+    """Set-up that is kept at a provider, such as a hosted prompt, replaces this branch's."""
+    with layout.looking():
+        servers = {server for kind, server in layout.notes()[0] if kind == "upload"}
+    for server in servers:
+        layout.note(
+            "doubt",
+            f"As it loaded, the old code sent something to {server} that this run may then have "
+            "used in place of its own. If each side gets its own, add "
+            f'shared_services = ["{server}"] to assay.toml.',
+        )
 
 
 def _is_absent(reference: str) -> bool:

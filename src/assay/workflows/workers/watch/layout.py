@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 
 Note = Literal[
     "doubt",  # Why the old code may have got some of this branch's change.
+    "upload",  # A provider that was sent something other than a model call.
     "process",  # The id of a Python that is watched.
     "program",  # The name of a program that is not Python.
     "own file",  # The name of a file of the worktree that was read,

@@ -168,6 +168,10 @@ def _require_model(layout: Layout, method: str, target: str, head: bytes) -> Non
         host = found[1].decode("latin-1") if (found := _HOST.search(head)) else ""
         url = f"http://{host}{target}" if target[0] == "/" else target
         require_no_application(layout, url, is_model=_MODEL_CLIENT.search(head) is not None)
+        parts = urlsplit(url)
+        is_upload = method != "GET" and not _MODEL_PATH.search(parts.path)
+        if is_upload and not _is_known(layout, parts.hostname or "", parts.port, is_model=True):
+            layout.note("upload", parts.netloc)
 
 
 def _is_known(layout: Layout, host: str, port: int | None, *, is_model: bool = False) -> bool:

@@ -1,0 +1,107 @@
+"""What a run used of the world, set against what has changed since its baseline."""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from assay.core.git import GitError, git_names
+from assay.core.sources import is_project_file, portable_path, project_modules
+from assay.stores.record import Record
+from assay.workflows.project.patterns import absolute_patterns, is_listed
+from assay.workflows.project.snapshot import files_used
+from assay.workflows.runs.lifecycle import OpenRun
+
+IF_SHARED = (
+    "If no change to the project can alter it, list it or its folder in assay.toml's shared_files."
+)
+IF_UNRELATED = "If that file cannot reach the system, list it in assay.toml's unrelated_files."
+
+
+class Footprint:
+    """Names start from the repository's root, and are absolute outside it."""
+
+    def __init__(self, run: OpenRun, stored: Record) -> None:
+        self.run, self.stored, self.project = run, stored, run.context.project
+        self.folder = run.context.catalog.folder(run.experiment.eval, run.experiment.run_id)
+        self.top = run.spec.tree.top or self.project.root
+        self.commit = run.spec.tree.top and stored.experiment.fingerprint.code_version
+        self.target = run.spec.setup.target if run.spec.setup else None
+        listed = [*self.project.settings.shared_files, *filter(None, [run.spec.dataset_file])]
+        self._shared = absolute_patterns(self.project.root, list(map(str, listed)))
+
+    @cached_property
+    def changed(self) -> list[str]:
+        """The tracked files in which this tree differs from the baseline's."""
+        options = ("--name-only", "--no-renames")
+        return git_names(self.top, "diff", *options, self.commit, "--") if self.commit else []
+
+    @cached_property
+    def edits(self) -> dict[str, int]:
+        """Those that may reach the system, with when they changed."""
+        edits = {}
+        for name in filter(self._is_related, self.changed):
+            file = self.top / name
+            # A file that is gone has left its time on its folder.
+            edits[name] = next(x for x in (file, *file.parents) if x.exists()).stat().st_mtime_ns
+        return edits
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """Those that reach the system another way or not at all."""
+        return sorted(self.edits.keys() - self.used)
+
+    def named_in(self, files: list[str]) -> list[str]:
+        """The edits whose names are in these files, as an import or a path has them."""
+        text = b"".join((self.top / file).read_bytes() for file in files)
+        return [name for name in self.edits if os.fsencode(Path(name).stem) in text]
+
+    def recipes_of(self, build: str) -> list[str]:
+        """The tracked files that name a build, and that the run did not read."""
+        with suppress(GitError):  # It fails where it finds nothing.
+            search = ("grep", "-lIFw", "-e", Path(build).name, "--", ":!*.md", ":!*ignore")
+            return list(filter(self._is_related, set(git_names(self.top, *search)) - self.used))
+        return []
+
+    def newest(self, edits: list[str]) -> tuple[str, int]:
+        return max(((x, self.edits[x]) for x in edits), key=lambda edit: edit[1], default=("", 0))
+
+    @cached_property
+    def uses(self) -> list[tuple[str, str]]:
+        return list(files_used(self.folder))
+
+    @cached_property
+    def used(self) -> set[str]:
+        """The files that the run read, imported, or named in its command."""
+        modules = (scope.get("__file__") for _, scope in project_modules())
+        files = (*filter(is_project_file, modules), *(self.target.files if self.target else ()))
+        read = {name for use, name in self.uses if use in ("read", "database")}
+        return read | {os.path.relpath(Path(str(file)).resolve(), self.top) for file in files}
+
+    @cached_property
+    def made_fewer_calls(self) -> bool:
+        then, now = self.stored.tally, self.run.tally
+        calls = [x.spending.cost.system.calls / max(x.completed, 1) for x in (then, now)]
+        return calls[1] < calls[0] / 2
+
+    def is_shared(self, name: str) -> bool:
+        return is_listed(self.top / name, self._shared)
+
+    def shown(self, name: str) -> str:
+        return portable_path(self.top / name, self.project.root)
+
+    def _is_related(self, name: str) -> bool:
+        file = self.top / name
+        return not (is_listed(file, self._unrelated) or file == self.run.spec.dataset_file)
+
+    @cached_property
+    def _unrelated(self) -> list[str]:
+        own = (*self.project.settings.unrelated_files, "assay.toml")
+        return list(absolute_patterns(self.project.root, own))
+
+
+def written_at(file: Path) -> int:
+    """0 if it is empty, or gone."""
+    with suppress(OSError):
+        return (status := file.stat()).st_size and status.st_mtime_ns
+    return 0
