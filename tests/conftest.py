@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import sys
+import tempfile
 
 import pytest
 
@@ -10,6 +11,11 @@ import pytest
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+# The tests make thousands of repositories and synced files, so those stay in memory if they fit.
+if "TMPDIR" not in os.environ and sys.platform == "linux" and os.access("/dev/shm", os.W_OK):
+    _memory = os.statvfs("/dev/shm")
+    if _memory.f_bavail * _memory.f_frsize > 8e9 and not _memory.f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
 
 from assay.core import redaction
 from assay.stores import open_store

@@ -97,7 +97,7 @@ def may_be_a_cache(use: str, path: str) -> bool:
     if use == "server":  # Assay's own connections, as to a store, are made outside any trial.
         return current_capture() is not None or ("server", path) in files_used_by_imports
     if use != "write":
-        return is_project_file(path) and not path.startswith(("/proc/", "/sys/", "/dev/"))
+        return is_project_file(path) and not path.startswith(("/proc/", "/sys/"))
     frame: FrameType | None = sys._getframe(3)
     while (
         frame and frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from .layout import Layout, Note
 
-_SYSTEMS = ("/dev/", "/etc/", "/proc/", "/sys/")
+_SYSTEMS = re.compile("/(dev/(?!shm/)|etc/|proc/|sys/)")
 _IN_PACKAGES = re.compile(r".*[/\\](?:site|dist)-packages[/\\](.+)")
 
 
@@ -21,7 +21,7 @@ def note_outside(layout: Layout, use: Note, path: str) -> bool:
         if installed := _IN_PACKAGES.match(real):
             if use == "read":
                 layout.note("package", re.split(r"[/\\.]", installed[1])[0])
-        elif not (layout.is_tools(real) or real.startswith(_SYSTEMS) or os.path.isdir(real)):
+        elif not (layout.is_tools(real) or _SYSTEMS.match(real) or os.path.isdir(real)):
             layout.note("missed" if use == "named" and not os.path.exists(real) else use, real)
     return True
 
