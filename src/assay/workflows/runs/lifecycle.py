@@ -36,6 +36,7 @@ from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.baselines.variables import named_variables
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.fingerprint import make_fingerprint
+from assay.workflows.runs.called_servers import CalledServers
 from assay.workflows.runs.concluding import conclude_run
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.same_tree import edits_since, noting_uses, save_snapshot
@@ -126,6 +127,7 @@ class OpenRun:
         self._early_stop: EarlyStop | None = None
         self._replayed: TrialIndex | None = None
         self._pacing: Pacing | None = None
+        self._servers = CalledServers(self.context.project, self.tally.spending)
         self._store_timeout = StoreTimeout(self.spec.scores_timeout)
 
     def cases(self) -> Iterator[Case]:
@@ -182,6 +184,8 @@ class OpenRun:
                     stack.enter_context(watch.watching(self.spec.setup.evaluators))
                     stack.callback(lambda: self.note_check_inputs(watch.inputs()))
                 await self._open_scheduler(stack)
+                if self.experiment.origin != "service":
+                    stack.callback(self._servers.look_ahead().cancel)
                 yield
         except BaseException:
             self.cut_short = "The run was interrupted."
@@ -370,12 +374,8 @@ class OpenRun:
 
                 own = Record(self._writer.folder)
                 run = replace(run, replay=with_changes(run.replay, own, self._replayed))
-            if (called := self.tally.spending.system_endpoints) and run.origin != "service":
-                from assay.workflows.runs.own_servers import outside_servers
-
-                with suppress(OSError):
-                    outside = outside_servers(self.context.project, called)
-                    run = replace(run, outside_servers=outside)
+            if run.origin != "service":
+                run = replace(run, outside_servers=self._servers.outside())
             self._writer.save(run)
         finally:
             if publisher is not None:
