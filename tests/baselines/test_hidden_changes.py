@@ -92,8 +92,6 @@ LIMIT = len(cache.read_text())
 
 def test_a_small_file_that_the_branchs_code_wrote_is_a_build(sandbox):
     branch(sandbox, CACHES, {"docs/a.txt": "Be kind."}, EDIT)
-    assert "built from" in sandbox.assay("run", "e", *FLAGS, exit=2)
-    (sandbox.root / "a.index").unlink()
     sandbox.assay("run", "e", exit=1)
     assert "built from" in sandbox.assay("run", "e", *FLAGS, exit=2), "an earlier run wrote it"
 

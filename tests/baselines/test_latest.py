@@ -199,7 +199,7 @@ def test_a_deleted_baseline_gives_way_to_what_is_left(app):
     assert app.run(range(100)).comparison.baseline == second.run_id
 
 
-def test_small_falls_of_a_mean_score_do_not_add_up():
+def test_small_falls_of_a_mean_score_do_not_add_up(sandbox):
     def helpful(output):
         return output
 

@@ -444,3 +444,44 @@ def test_what_a_script_does_is_not_done_for_the_old_code(sandbox, parts, said):
     start(sandbox, "", app=NEEDS_SET_UP)
     sandbox.edit("app.py", "150", "90")
     assert said in python(sandbox, "script.py", exit=2)
+
+
+ACTS = """
+from pathlib import Path
+MOST = 150
+DONE = set()
+def answer(n):
+    if n < MOST:
+        DONE.add(n)
+        Path(f"{n}.log").touch()
+"""
+EFFECTS = {"in memory": "input in app.DONE", "in a file": "open(f'{input}.log').read() == ''"}
+INSPECTS = """
+import os, app
+from assay import Eval, Gate
+def done(input, output):
+    return input < 30 or {}
+cases = [{{"id": f"c{{n}}", "input": n}} for n in range(150)]
+e = Eval("e", "app:answer", cases, [done], gate=Gate(tolerance=0.03, max_error_rate=0.9))
+"""
+
+
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_a_check_of_what_the_target_did_sees_what_the_old_one_did(sandbox, effect):
+    start(sandbox, INSPECTS.format(EFFECTS[effect]), app=ACTS)
+    sandbox.edit("app.py", "150", "140 + 10")
+    assert sandbox.run(*FLAGS)["comparison"]["metrics"]["pass"]["baseline"] == 1
+
+
+def test_an_edited_check_of_what_the_target_did_cannot_vouch_for_a_change(sandbox):
+    start(sandbox, INSPECTS.format(EFFECTS["in memory"]), app=ACTS)
+    sandbox.edit("app.py", "150", "90")
+    sandbox.edit("evals.py", "< 30", "< 31")
+    assert "reads DONE, which the old code wrote elsewhere" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_new_case_on_which_the_old_code_raises_is_one_that_it_fails(sandbox):
+    start(sandbox, EVALS, app="TABLE = [f'a{n}' for n in range(150)]\nanswer = lambda n: TABLE[n]")
+    sandbox.edit("app.py", "150", "180")
+    sandbox.edit("evals.py", "150", "180")
+    assert sandbox.run(*FLAGS)["comparison"]["metrics"]["pass"]["baseline"] == pytest.approx(5 / 6)

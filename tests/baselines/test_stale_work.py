@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.baselines.test_hidden_changes import LENIENT, SERVER, branch
-from tests.baselines.test_layouts import FLAGS, install
+from tests.baselines.test_layouts import FLAGS, PRELUDE, install
 from tests.baselines.test_shared_state import (
     CACHE,
     CACHED,
@@ -239,7 +239,7 @@ def test_a_stale_build_that_a_command_runs(project):
         project, "LIMIT = 0", {"run.sh": "sh build/bot", "bot.src": "a"}, {"bot.src": "b"}, evals
     )
     store_baseline(project)
-    assert "build/bot, which is older" in blocked(project, *STORED)
+    assert "build, which is older" in blocked(project, *STORED)
 
 
 def test_answers_that_were_cached_outside_any_run(project):
@@ -328,3 +328,79 @@ def test_a_pytest_session_that_is_answered_from_an_earlier_ones_cache(project, w
     project.write("prompt.txt", "20")
     suite.run(*workers, "--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
     assert "Delete it before a run" in " ".join(suite.printed.split())
+
+
+BUILDS_IF_MISSING = """
+SIZE = 0
+if not (index := Path("build/index")).exists():
+    index.parent.mkdir(exist_ok=True)
+    index.write_text(str(SIZE))
+LIMIT = index.read_text()
+"""
+
+
+def test_an_index_that_the_application_builds_when_it_is_missing(project):
+    worse = {"limits.py": PRELUDE + BUILDS_IF_MISSING.replace("= 0", "= 20")}
+    branch(project, BUILDS_IF_MISSING, {}, worse, LENIENT)
+    assert project.run(*FLAGS, exit=1)["gate"]["verdict"] == "regressed", "each builds its own"
+    project.run(*STORED, exit=1)
+    shutil.rmtree(project.root / "build")
+    store_baseline(project)
+    assert "build/index" in blocked(project, *STORED)
+    shutil.rmtree(project.root / ".assay")
+    assert "build/index" in project.assay("run", "e", *FLAGS, exit=2)
+
+
+def test_a_store_that_native_code_holds_open_and_writes_to(project):
+    backdate(project.write("build/segment", "\0"))
+    project.write("build/log", "")
+    limits = "import ctypes\nctypes.CDLL(None).open(b'build/log', os.O_RDWR)\nLIMIT = 0"
+    branch(project, limits, *DOCS, LENIENT)
+    store_baseline(project)
+    assert "build, which is older than the changed docs/a.txt" in blocked(project, *STORED)
+
+
+def test_a_seeded_database_that_the_application_adds_to(project):
+    limits = """
+import sqlite3
+with sqlite3.connect("a.index") as database:
+    database.execute("create table if not exists history (line)")
+    database.execute("insert into history values (1)")
+LIMIT = 0
+"""
+    branch(project, limits, DOCS[0] | {"seed.sh": "sqlite3 a.index < docs/a.txt"}, DOCS[1], LENIENT)
+    store_baseline(project)
+    project.write("docs/a.txt", "Edited again.")
+    for _ in range(2):
+        assert "a.index, which is older" in blocked(project, *STORED)
+
+
+def test_a_template_beside_an_ignored_dotenv_file(project):
+    project.write(".env", "LIMIT=0")
+    limits = f"import dotenv\ndotenv.load_dotenv()\n{FROM_VARIABLE}"
+    before = {".env.example": "LIMIT=0\n" + "# Words.\n" * 5000, "README.md": "Old"}
+    branch(project, limits, before, {"README.md": "New"}, LENIENT)
+    store_baseline(project)
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+    project.edit(".env.example", "LIMIT=0", "LIMIT=20")
+    assert "LIMIT still has the value" in blocked(project, *STORED)
+
+
+def test_recorded_outputs_that_were_not_made_again(project):
+    rows = {"a.jsonl": "".join(f'{{"id": "c{n}", "output": {n}}}\n' for n in range(40))}
+    evals = LENIENT.replace("answer, ", "__import__('assay').recorded('a.jsonl'), ")
+    branch(project, "LIMIT = 0", rows | PROMPTS[0], PROMPTS[1], evals)
+    backdate(project.root / "a.jsonl")
+    assert "recorded outputs are older than the changed prompt.txt" in blocked(project)
+
+
+def test_cassettes_that_are_older_than_the_change(project):
+    limits = "import assay, vcr\nopen('a.yaml').read()\nLIMIT = 0"
+    evals = LENIENT.replace(
+        "def answer(number):", "async def answer(number):\n    await model('Hi')"
+    )
+    evals = f"from assay import FakeModel\nmodel = FakeModel('Yes')\n{evals}"
+    before = {"vcr.py": "", "a.yaml": "interactions: []"} | PROMPTS[0]
+    branch(project, limits, before, PROMPTS[1], evals)
+    backdate(project.root / "a.yaml")
+    assert "answered from a.yaml" in blocked(project)

@@ -1,9 +1,11 @@
 """A system that is slower, or gives up sooner, does not exit 0 because its calls were replayed."""
 
+import socket
 import time
 from collections import Counter
 from contextlib import suppress
 
+import httpx
 import openai
 import pytest
 
@@ -97,3 +99,32 @@ def test_a_replayed_stream_does_not_meet_a_budget_that_the_live_one_missed(serve
     eval = Eval("app", target, CASES, [budget(first_token_ms=500)])
     again = eval.run_sync(replay=eval.run_sync())
     assert {trial.status for trial in again.trials()} == {"error" if yields else "fail"}
+
+
+def posting(server, **fields):
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], **fields}
+    return {"url": f"{server.url}/chat/completions", "json": body}
+
+
+def test_a_new_proxy_is_tried_live(server):
+    def through(proxy):
+        def answer(text):
+            with httpx.Client(proxy=proxy, verify=False) as client:
+                return client.post(**posting(server)).text
+
+        return answer
+
+    live = run(through(None))
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        dead = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        assert run(through(dead), replay=live).gate.exit_code == 3
+
+
+def test_a_replayed_stream_comes_in_parts(server):
+    def count_parts(text):
+        with httpx.stream("POST", **posting(server, stream=True), verify=False) as response:
+            return len(list(response.iter_text()))
+
+    again = run(count_parts, replay=run(count_parts))
+    assert again.cost.system.replayed == 3 and min(x.output for x in again.trials()) > 2

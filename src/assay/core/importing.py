@@ -27,6 +27,8 @@ variables_set_by_imports: dict[str, str] = {}
 paths_added_by_imports: set[str] = set()
 files_used_by_imports: dict[tuple[Use, str], int] = {}
 """With the time of each use, in nanoseconds."""
+written_before_imports: dict[Path, int] = {}
+"""When each file that they opened to write had last been written. It is 0 for a new one."""
 
 
 def import_project_module(name: str, root: Path) -> ModuleType:
@@ -54,6 +56,8 @@ def import_project_module(name: str, root: Path) -> ModuleType:
 def _noting_effects() -> Iterator[None]:
     def note(use: Use, path: str) -> None:
         files_used_by_imports[use, path] = time.time_ns()
+        if use in ("write", "database") and (file := Path(path)) not in written_before_imports:
+            written_before_imports[file] = file.stat().st_mtime_ns if file.exists() else 0
 
     variables, search_path = dict(os.environ), set(sys.path)
     with observing_files(note):

@@ -3,6 +3,7 @@
 Neither is imported here: each hook is given the module that the application loaded.
 """
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -34,15 +35,16 @@ def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: A
     else:
         exchange.pace_sync()
     call = ObservedCall(capture, exchange, prompt, id(request))
+    tee = httpx.SyncByteStream, _SyncTee
     if exchange.answer is not None:
-        return _answer(httpx, request, exchange.answer, call)
+        return _follow(httpx, _answer(httpx, request, exchange.answer), call, *tee)
     try:
         with Inside(call):
             response = send(client, request, **options)
     except BaseException as error:
         call.finish(error)
         raise
-    return _follow(httpx, response, call, httpx.SyncByteStream, _SyncTee)
+    return _follow(httpx, response, call, *tee)
 
 
 async def send_observed_async(
@@ -59,15 +61,16 @@ async def send_observed_async(
     else:
         await exchange.pace()
     call = ObservedCall(capture, exchange, prompt, id(request))
+    tee = httpx.AsyncByteStream, _AsyncTee
     if exchange.answer is not None:
-        return _answer(httpx, request, exchange.answer, call)
+        return _follow(httpx, _answer(httpx, request, exchange.answer), call, *tee)
     try:
         with Inside(call):
             response = await send(client, request, **options)
     except BaseException as error:
         call.finish(error)
         raise
-    return _follow(httpx, response, call, httpx.AsyncByteStream, _AsyncTee)
+    return _follow(httpx, response, call, *tee)
 
 
 def _intercept(
@@ -120,6 +123,11 @@ def _own_headers(client: Any, request: Any) -> Pairs:
                 if not (value := "; ".join(own)):
                     continue
             headers.append((name, value))
+    if getattr(client, "_mounts", None):
+        # As with a new key, only a live call shows whether a new proxy works.
+        pool = getattr(client._transport_for_url(request.url), "_pool", None)
+        if proxy := getattr(pool, "_proxy_url", None):
+            headers.append(("proxy-auth", repr(proxy).replace(" ", "")))
     return tuple(headers)
 
 
@@ -128,11 +136,29 @@ def _name_that_matters(header: bytes) -> str | None:
     return name if may_matter(name := header.decode(errors="replace").lower()) else None
 
 
-def _answer(httpx: Any, request: Any, raw: RawReply, call: ObservedCall) -> Any:
+def _answer(httpx: Any, request: Any, raw: RawReply) -> Any:
+    """A stream comes an event at a time, since the application may put the parts together."""
     headers = {"content-type": "text/event-stream" if raw.streamed else "application/json"}
-    response = httpx.Response(200, headers=headers, content=raw.body, request=request)
+    body = {"stream": _Events(raw.body)} if raw.streamed else {"content": raw.body}
+    response = httpx.Response(200, headers=headers, request=request, **body)
     response.elapsed = timedelta()
-    return _follow(httpx, response, call, httpx.SyncByteStream, _SyncTee)
+    return response
+
+
+class _Events:
+    def __init__(self, body: bytes) -> None:
+        self._parts = filter(None, re.split(rb"(?<=\n\n)", body))
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._parts
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for part in self._parts:
+            yield part
+
+    def close(self) -> None: ...
+
+    async def aclose(self) -> None: ...
 
 
 def _follow(httpx: Any, response: Any, call: ObservedCall, base: type, tee: type) -> Any:

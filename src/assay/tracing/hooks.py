@@ -103,7 +103,8 @@ _imports = _ImportHook(_OTEL_HOOKS)
 def _patch(owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
     """Replace a class's attribute with `wrap(attribute)` until the last run ends."""
     with _lock:
-        if _runs and (owner, name) not in _installed:
+        # A recording library may have put a stand-in in the class's place.
+        if _runs and (owner, name) not in _installed and name in vars(owner):
             original = vars(owner)[name]
             replacement = wrap(original)
             setattr(owner, name, replacement)

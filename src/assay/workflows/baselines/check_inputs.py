@@ -88,6 +88,14 @@ class InputWatch:
             yield from self._checks.get(id(frame.f_code), ())
             frame = frame.f_back
 
+    def state_read_by(self, check: str) -> str | None:
+        """A file of the project that it read, and that was written while this watch lasted."""
+        for file in sorted(self._read.get(check, ())):
+            with suppress(OSError):
+                if file in self._written or Path(file).stat().st_mtime_ns >= self._began:
+                    return os.path.relpath(file, self._root)
+        return None
+
     def inputs(self) -> Inputs:
         """What changed meanwhile is the application's state, and is left out."""
         found = {name: {_GLOBALS: version} for name, version in self._globals.items()}

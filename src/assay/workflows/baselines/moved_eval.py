@@ -18,13 +18,14 @@ from assay.core.redaction import redact
 from assay.core.results import Doubt
 from assay.core.roster import Roster
 from assay.core.sources import project_modules
+from assay.core.tally import ERROR, FAIL
 from assay.core.text import counted
 from assay.core.trials import Trial
 from assay.datasets import Dataset
 from assay.evaluators.evaluator import Evaluator
 from assay.gate import Baseline
 from assay.stores.record import Record
-from assay.workflows.baselines.check_inputs import Inputs
+from assay.workflows.baselines.check_inputs import Inputs, InputWatch
 from assay.workflows.baselines.differences import changed_files
 from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.project.loading import LoadedEval
@@ -104,6 +105,22 @@ class MovedEval:
                     "such eval to give its own. Define it in an evals module, or keep its cases in "
                     "a dataset's file."
                 )
+
+    def doubts_of_state(self, watch: InputWatch) -> Iterator[Doubt]:
+        """A new check runs here, and so cannot see what the old code did in its own process."""
+        if self._own is None or not (self._changed and self._is_system_edited):
+            return
+        for name, check in self._loaded.evaluators.items():
+            marks = self._record.tally.checks.get(name, b"")
+            is_new = (self._own.checks or {}).get(name) != check.version
+            if is_new and (FAIL in marks or ERROR in marks):
+                state = self._shared.state_shared_by(check) or watch.state_read_by(name)
+                if state:
+                    yield Doubt(
+                        f"The check {name!r} is new or edited, and reads {state}, which the old "
+                        "code wrote elsewhere. Add it in a change of its own, or have the target "
+                        "return what it checks."
+                    )
 
     def doubts_of_checks(
         self, trials: Callable[[], Iterable[Trial]], inputs: Inputs

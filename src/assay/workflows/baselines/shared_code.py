@@ -6,15 +6,18 @@ Such a change is the system's. A check that it broke would fail the baseline's o
 import ast
 import inspect
 import linecache
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from assay.core.codehash import CodeWalk
 from assay.core.experiments import Fingerprint
 from assay.core.git import GitError, git, git_text
+from assay.core.reflection import SCALARS
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.syntax import SourceFile, parse_source, shape
 from assay.evaluators.evaluator import Evaluator
@@ -42,6 +45,16 @@ class SharedCode:
             if inspect.isfunction(function := inspect.unwrap(function)):
                 own.add((function.__code__.co_filename, function.__qualname__))
         return sorted(found for found in walk.reached if self._is_systems(*found, own))
+
+    def state_shared_by(self, check: Evaluator) -> str | None:
+        """A global that both use and that can hold what the system did."""
+        scopes = {scope["__file__"]: scope for _, scope in _project_sources()}
+        for file, name in self.used_by(check):
+            value = scopes.get(file, {}).get(name)
+            is_code = inspect.isroutine(value) or isinstance(value, type | ModuleType)
+            if not (is_code or isinstance(value, (*SCALARS, tuple, frozenset, re.Pattern, Path))):
+                return name
+        return None
 
     def files_named_by(self, check: Evaluator, files: Iterable[Path]) -> set[Path]:
         """Those that the check's code, or what builds its globals, has the name of."""

@@ -23,7 +23,7 @@ def named_variables() -> dict[str, str]:
     has_fields = "pydantic_settings" in sys.modules
     return {
         name: digest(value)
-        for name, value in _variables().items()
+        for name, value in current_variables().items()
         if f'"{name}"' in source
         or f"'{name}'" in source
         or (has_fields and _is_field(name, source))
@@ -33,7 +33,7 @@ def named_variables() -> dict[str, str]:
 
 def other_variables(then: Fingerprint) -> list[str]:
     """Those of a stored run that have another value now, or none."""
-    now = _variables() if then.variables else {}
+    now = current_variables() if then.variables else {}
     return [x for x, was in then.variables.items() if x not in now or digest(now[x]) != was]
 
 
@@ -44,11 +44,11 @@ def unexplained_variables(then: Fingerprint, root: Path) -> dict[str, bool]:
         with suppress(GitError):
             options = ("--name-only", f"-G{re.escape(name)}", str(then.code_version))
             if not git_names(root, "diff", *options, "--", ":/", ":/!*.py", ":/!*.md"):
-                found[name] = name in _variables()
+                found[name] = name in current_variables()
     return found
 
 
-def _variables() -> dict[str, str]:
+def current_variables() -> dict[str, str]:
     """From the shell and `.env`. What a module sets is part of its code."""
     found = dict(variables_in(Path(".env"))) | outside_variables()
     return {valid_text(name): valid_text(value) for name, value in found.items()}

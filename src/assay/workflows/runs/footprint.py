@@ -1,15 +1,17 @@
 """What a run used of the world, set against what has changed since its baseline."""
 
 import os
+import sys
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from assay.core.git import GitError, git_names
+from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.stores.record import Record
 from assay.workflows.project.patterns import absolute_patterns, is_listed
-from assay.workflows.project.snapshot import files_used
+from assay.workflows.project.snapshot import SNAPSHOT_FILE, FileState, files_at_start, files_used
 from assay.workflows.runs.lifecycle import OpenRun
 
 IF_SHARED = (
@@ -56,10 +58,11 @@ class Footprint:
         text = b"".join((self.top / file).read_bytes() for file in files)
         return [name for name in self.edits if os.fsencode(Path(name).stem) in text]
 
-    def recipes_of(self, build: str) -> list[str]:
-        """The tracked files that name a build, and that the run did not read."""
+    def recipes_of(self, *names: str) -> list[str]:
+        """The tracked files that have one of a build's names, and that the run did not read."""
         with suppress(GitError):  # It fails where it finds nothing.
-            search = ("grep", "-lIFw", "-e", Path(build).name, "--", ":!*.md", ":!*ignore")
+            words = (f"-e{Path(name).name}" for name in names)
+            search = ("grep", "-lIFw", *words, "--", ":!*.md", ":!*ignore")
             return list(filter(self._is_related, set(git_names(self.top, *search)) - self.used))
         return []
 
@@ -82,7 +85,34 @@ class Footprint:
     def made_fewer_calls(self) -> bool:
         then, now = self.stored.tally, self.run.tally
         calls = [x.spending.cost.system.calls / max(x.completed, 1) for x in (then, now)]
-        return calls[1] < calls[0] / 2
+        return calls[1] < 0.75 * calls[0] or self.is_idle
+
+    @cached_property
+    def is_idle(self) -> bool:
+        """Whether an SDK is loaded and was never called, so that the answers came another way."""
+        is_loaded = any(map(sys.modules.get, ("openai", "anthropic")))
+        return is_loaded and not self.run.tally.spending.cost.system.calls
+
+    def written_before(self, name: str) -> int:
+        """When a file outside git had last been written as this command began, or else 0."""
+        file = self.top / name
+        if file in written_before_imports or written_at(file) < self.began:
+            return written_before_imports.get(file, written_at(file))
+        state = self._at_start.get(name)
+        return state.modified if state and state.size else 0
+
+    @cached_property
+    def began(self) -> int:
+        return (self.folder / SNAPSHOT_FILE).stat().st_mtime_ns
+
+    @cached_property
+    def _at_start(self) -> dict[str, FileState]:
+        return files_at_start(self.folder)
+
+    def ignored_as(self, name: str) -> str | None:
+        """The file or folder that git ignores, if it is that or in it."""
+        entries = self.run.spec.tree.ignored
+        return next((x for x in entries if f"{name}/".startswith(x.rstrip("/") + "/")), None)
 
     def is_shared(self, name: str) -> bool:
         return is_listed(self.top / name, self._shared)

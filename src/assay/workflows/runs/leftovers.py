@@ -4,6 +4,7 @@ That is a cache, or a build, a copy, a submodule, a server or a variable that is
 stored baseline may also have had a build of this branch.
 """
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +15,8 @@ from assay.core.git import GitError, git, git_names, git_text
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
-from assay.workflows.runs.footprint import IF_UNRELATED, Footprint
+from assay.workflows.baselines.variables import current_variables
+from assay.workflows.runs.footprint import IF_UNRELATED, Footprint, written_at
 from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stale_files import baselines_builds, builds, caches
 
@@ -25,7 +27,7 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
     """The first of each kind. Call it once the planned trials have run."""
     if (stored := run.chosen.record) is not None:
         seen = Footprint(run, stored)
-        files = (_copies, _submodules, caches, builds, baselines_builds, _older_outputs)
+        files = (_copies, _submodules, caches, builds, baselines_builds, _older_outputs, _cassettes)
         for kind in (*files, _old_servers, _cache_servers, _old_variables):
             with suppress(GitError, OSError, StopIteration):
                 yield Doubt(next(kind(seen)))
@@ -61,15 +63,37 @@ def _submodules(seen: Footprint) -> Iterator[str]:
 
 
 def _older_outputs(seen: Footprint) -> Iterator[str]:
-    """A file of recorded outputs that was appended to gives its older rows first."""
+    """Recorded outputs that were not made again, or that were appended to."""
     run, then, source = seen.run, seen.stored, seen.target and seen.target.function
-    if isinstance(source, Recorded) and source.most_repeats > run.tally.repeats:
-        is_other = run.experiment.fingerprint.graph_hash != then.experiment.fingerprint.graph_hash
-        if is_other and run.tally.statuses == then.tally.statuses:
+    if not isinstance(source, Recorded) or run.tally.statuses != then.tally.statuses:
+        return
+    files = [os.path.relpath(file.resolve(), seen.top) for file in source.files()]
+    if run.experiment.fingerprint.graph_hash != then.experiment.fingerprint.graph_hash:
+        if source.most_repeats > run.tally.repeats:
             yield (
                 "The first recorded output of each case did just as the baseline's, and later ones "
                 "were not used. Write the file afresh, or run as many repeats as it has."
             )
+    elif files:
+        edit, edited = seen.newest(seen.unread)
+        if written_at(seen.top / files[0]) < edited:
+            yield (
+                f"The recorded outputs are older than the changed {seen.shown(edit)}. Record them "
+                f"again. {IF_UNRELATED}"
+            )
+
+
+def _cassettes(seen: Footprint) -> Iterator[str]:
+    """vcrpy answers a model call from a file, by default whatever the request's body."""
+    if "vcr" in sys.modules and seen.edits and seen.run.tally.spending.cost.system.calls:
+        read = (seen.top / name for name in sorted(seen.used) if name.endswith((".yaml", ".json")))
+        edit, edited = seen.newest([*seen.edits])
+        for file in read:
+            if 0 < written_at(file) < edited and b"interactions" in file.read_bytes()[:100]:
+                yield (
+                    f"This run was answered from {seen.shown(str(file))}, which is older than the "
+                    f"changed {seen.shown(edit)}. Record it again, or use replay. {IF_UNRELATED}"
+                )
 
 
 def _old_servers(seen: Footprint) -> Iterator[str]:
@@ -88,14 +112,14 @@ def _old_servers(seen: Footprint) -> Iterator[str]:
 
 
 def _cache_servers(seen: Footprint) -> Iterator[str]:
-    if (servers := _servers_reached(seen)) and seen.made_fewer_calls:
+    if (servers := _servers_reached(seen)) and seen.made_fewer_calls and seen.edits:
         listed = (f"//{name}" for name in seen.project.settings.shared_services)
         known = {
             urlsplit(x).port or 443 for x in (*seen.run.tally.spending.system_endpoints, *listed)
         }
         for server in (found for found in map(urlsplit, servers) if found.port not in known):
             yield (
-                f"This run made under half of the baseline's model calls, and used "
+                f"This run made few of the expected model calls, and used "
                 f"{server.netloc}, which may have kept older answers. Empty that cache before a "
                 "run. If it is none, list it with its port in assay.toml's shared_services."
             )
@@ -106,7 +130,9 @@ def _old_variables(seen: Footprint) -> Iterator[str]:
     if files := [name for name in seen.edits if not name.endswith((".py", ".md"))]:
         from assay.workflows.workers.changed_variables import replaced_variables
 
-        for file, name in replaced_variables(seen.top, str(seen.commit), files):
+        for file, name in replaced_variables(
+            seen.top, str(seen.commit), files, current_variables()
+        ):
             yield (
                 f"The variable {name} still has the value that this branch changed in "
                 f"{seen.shown(file)}. Unset it, or give it the new one. {IF_UNRELATED}"

@@ -164,6 +164,7 @@ async def old_system(
             own = OldEval.load(layout)
             producer.suspect, producer.sends_whole_cases = branch.suspect, own.scores_too
             cases = OldCases(run, eval.dataset, own, stored)
+            producer.new_cases = frozenset(cases.borrowed if own.has_cases and own.kept else ())
             yield OldSystem(commit, system, producer.open, shared, cases, own)
         finally:
             watching.cancel()
@@ -212,7 +213,12 @@ def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
         selecting_options(run.experiment.options) | {"ids": None},
         is_ignored(run.spec.dataset_file, loaded.project.root),
         frozenset(name for name, check in sharing.items() if shared.changed_in(check)),
-        {name: (x.version, getattr(x, "version_with_values", None)) for name, x in sharing.items()},
+        frozenset(sharing),
+        {
+            name: check.version
+            for name, check in loaded.evaluators.items()
+            if name in sharing or not (check.versioning == "complete" or check.is_judge)
+        },
         _eval_names(loaded),
     )
 

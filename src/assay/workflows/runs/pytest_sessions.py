@@ -43,6 +43,9 @@ LATE_CHECKS = "late_checks"
 """The field of a case that holds the versions of the checks that its test added."""
 
 _MIXED = "mixed-"
+_IF_TESTS_CHANGED = (
+    "To land an edit to the tests, do so in a change of its own, and gate that with a threshold."
+)
 _NOTHING_DECLARED = CheckMeasures()
 _ABSENT = skip("This case's test does not have this check.")
 
@@ -258,7 +261,8 @@ class SessionRun:
             run.compare_with(chosen)
         except BaselineError as error:
             is_latest = self._run.rules.baseline == "latest"
-            self.problem = error if is_latest else BaselineError(search.objection or str(error))
+            objection = search.objection and f"{search.objection} {_IF_TESTS_CHANGED}"
+            self.problem = error if is_latest else BaselineError(objection or str(error))
             return f"The baseline cannot be used. {self.problem}"
         return None
 

@@ -271,7 +271,8 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
         baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
         run.chosen = replace(run.chosen, baseline=baseline)
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
-    run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_checks(recorded.trials, inputs)])
+    run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
+    run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
 
 
 def _note_other_variables(run: OpenRun) -> None:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -37,6 +38,8 @@ _HEARTBEAT_S = 0.5
 _AFTERLIFE_NS = 1_000_000_000
 _TICK_NS = 20_000_000
 """How far the clock that stamps files may lag."""
+BEGAN = "began"
+"""Its note has the time of the run's first import, in nanoseconds."""
 _ENDED = "ended"
 _NAMED = 5
 _RECENT_RUNS = 100
@@ -76,7 +79,8 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
                 os.utime(notes)
 
     with notes.open("ab", buffering=0) as file:
-        note("started", "")
+        began = min(files_used_by_imports.values(), default=time.time_ns()) - _TICK_NS
+        file.write(f"{BEGAN} {began}\n".encode())
         for use, path in files_used_by_imports:
             note(use, path)
         for stream in printed_to():

@@ -1,42 +1,49 @@
 """Finds the caches and builds that stood in for a run's own code."""
 
 import os
-import sys
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from assay.core.git import GitError, git
+from assay.targets.command import Command
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
-    files_at_start,
     files_only_read,
     files_used,
 )
-from assay.workflows.project.tree import is_tools_folder
+from assay.workflows.project.tree import is_never_source, is_tools_folder
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, written_at
-from assay.workflows.runs.same_tree import recent_records
+from assay.workflows.runs.same_tree import BEGAN, recent_records
 
-_SDKS = ("openai", "anthropic")
 _MOST_SEARCHES = 100
+_MOST_PARTS = 1000
+_WRITES = ("write", "database")
 
 
 def caches(seen: Footprint) -> Iterator[str]:
     """Files that an earlier run left. A database that grows is a log, unless it spared calls."""
-    first = {name: use for use, name in reversed(seen.uses)}
+    first = _first_uses(seen.uses)
     names = {x for x, use in first.items() if use in ("read", "database") and not seen.is_shared(x)}
-    if not names:
+    if not names or (seen.commit and not seen.edits):
         return
-    began = (seen.folder / SNAPSHOT_FILE).stat().st_mtime_ns
-    at_start = files_at_start(seen.folder)
-    for record in reversed(recent_records(seen.project)):
-        for name in sorted(names & _written_by(record)) if record != seen.folder else ():
-            written = written_at(seen.top / name)
-            may_be_log = first[name] == "database" and not seen.made_fewer_calls
-            if written >= began and not may_be_log and (state := at_start.get(name)):
-                written = state.modified if state.size else 0
-            if written < began and _was_running(record, written):
+    edited = max(seen.edits.values(), default=seen.began)
+    for record in (x for x in reversed(recent_records(seen.project)) if x != seen.folder):
+        uses = _uses_of(record)
+        if names.isdisjoint(name for _, name in uses):
+            continue
+        made = {name for name, use in _first_uses(uses).items() if use == "write"}
+        for name in sorted(names.intersection(x for use, x in uses if use in _WRITES)):
+            written = seen.written_before(name)
+            has_grown = first[name] == "database" and written != written_at(seen.top / name)
+            if has_grown and not seen.made_fewer_calls:
+                continue
+            # What a run made from nothing, after the last edit, is this code's own work.
+            is_older = 0 < written < (edited if name in made else seen.began)
+            if is_older and _was_running(record, written):
                 yield (
                     f"This run read {seen.shown(name)}, which run {record.name} wrote, so it may "
                     f"have used the work of older code. Delete it before a run. {IF_SHARED}"
@@ -45,34 +52,79 @@ def caches(seen: Footprint) -> Iterator[str]:
 
 def builds(seen: Footprint) -> Iterator[str]:
     """Files outside git that are older than a change which may go into them."""
-    if not seen.edits:
-        return
-    ignored = seen.run.spec.tree.ignored
-    read = seen.used.union(_read_by_programs(seen)) - {x for use, x in seen.uses if use == "write"}
-    # Where a loaded SDK was never called, the answers came from somewhere.
-    is_idle = not seen.run.tally.spending.cost.system.calls and any(map(sys.modules.get, _SDKS))
-    judged: set[Path] = set()
-    for build in sorted(x for x in read if x.startswith(ignored) or _is_users(x)):
-        file = seen.top / build
-        is_older = 0 < written_at(file) < max(seen.edits.values())
-        if not is_older or seen.is_shared(build) or _is_tools(seen.top, build):
+    searched: dict[Path, list[str]] = {}
+    found = dict(_builds_read(seen)) | dict(_builds_named(seen)) if seen.edits else {}
+    for build, built in sorted(found.items()):
+        file, entry = seen.top / build, seen.ignored_as(build)
+        is_older = 0 < built < max(seen.edits.values())
+        if not is_older or seen.is_shared(build) or _is_tools(seen.top, f"{build}/file"):
             continue
-        # A corpus has one recipe, and is searched for once.
-        recipes = (
-            [] if file.parent in judged and len(read) > _MOST_SEARCHES else seen.recipes_of(build)
+        if file.parent not in searched or len(found) < _MOST_SEARCHES:
+            searched[file.parent] = seen.recipes_of(build, entry or build)
+        recipes = searched[file.parent]
+        is_input = build in seen.used and (built == written_at(file) or seen.made_fewer_calls)
+        if not (recipes or (entry and (is_input or _is_used_unseen(seen, build)))):
+            continue
+        # With no recipe of its own, it may be the application that builds it, when it is missing.
+        is_apart = recipes and not seen.is_idle
+        source, edited = seen.newest(
+            [*seen.unread, *seen.named_in(recipes)] if is_apart else [*seen.edits]
         )
-        judged.add(file.parent)
-        if Path(build).is_absolute() and not recipes:
-            continue
-        sources = [*seen.edits] if is_idle else [*seen.unread, *seen.named_in(recipes)]
-        source, edited = seen.newest(sources)
-        if written_at(file) < edited and _may_be_built(seen, build, has_recipe=bool(recipes)):
+        if built < edited and _may_be_built(seen, build, has_recipe=bool(recipes)):
             yield (
-                f"This run read {seen.shown(build)}, which is older than the changed "
-                f"{seen.shown(source)}, so that change may have gone untested. Build it again. "
-                f"{IF_UNRELATED} If nothing in the repository goes into {seen.shown(build)}, list "
-                "it or its folder in shared_files."
+                f"This run uses {seen.shown(build)}, which is older than the changed "
+                f"{seen.shown(source)}, so that change may have gone untested. Delete it and build "
+                f"it again. {IF_UNRELATED} If nothing in the repository goes into "
+                f"{seen.shown(build)}, list it or its folder in shared_files."
             )
+
+
+def _builds_read(seen: Footprint) -> Iterator[tuple[str, int]]:
+    """With when each was last written by anything but a run. That is 1 if a run has hidden it."""
+    others = [x for x in recent_records(seen.project) if x != seen.folder]
+    databases = {name for use, name in seen.uses if use == "database"}
+    for name in seen.used - {name for use, name in seen.uses if use == "write"}:
+        if seen.ignored_as(name) or _is_users(name):
+            built = written_at(seen.top / name)
+            if name in databases and built != (before := seen.written_before(name)):
+                built = 1 if any(_was_running(x, before, grace=0) for x in others) else before
+            yield name, built
+
+
+def _builds_named(seen: Footprint) -> Iterator[tuple[str, int]]:
+    """Native code and other programs read unseen, so what the run's own files name counts.
+
+    Opening a vector store writes to it, so a folder is as old as its oldest part.
+    """
+    touched = {seen.ignored_as(name) for _, name in seen.uses}
+    paths = [x for x in seen.run.spec.tree.ignored if x not in touched]
+    paths = [x for x in paths if not (is_never_source(Path(x)) or _is_tools(seen.top, f"{x}/file"))]
+    own = (seen.top / x for x in seen.used if x.endswith((".py", ".sh")) and not seen.ignored_as(x))
+    text = b"".join(file.read_bytes() for file in own if file.is_file()) if paths else b""
+    for name in paths:
+        path = seen.top / name
+        if re.search(rb"""["'/]%b["'/]| %b/""" % ((re.escape(os.fsencode(path.name)),) * 2), text):
+            parts = list(islice(chain([path], path.rglob("*")), _MOST_PARTS))
+            # Python would have been seen to read a text.
+            if _is_command(seen) or any(map(_is_binary, filter(Path.is_file, parts))):
+                yield name.rstrip("/"), min(part.lstat().st_mtime_ns for part in parts)
+
+
+def _is_binary(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return b"\0" in opened.read(1024)
+
+
+def _is_command(seen: Footprint) -> bool:
+    return seen.target is not None and isinstance(seen.target.function, Command)
+
+
+def _is_used_unseen(seen: Footprint, name: str) -> bool:
+    """Whether native code has it open, or the target is a program that may have had."""
+    if name in seen.used:
+        return False
+    held = (link.readlink() for link in Path("/proc/self/fd").glob("*") if link.exists())
+    return _is_command(seen) or any(file.is_relative_to(seen.top / name) for file in held)
 
 
 def baselines_builds(seen: Footprint) -> Iterator[str]:
@@ -95,27 +147,13 @@ def baselines_builds(seen: Footprint) -> Iterator[str]:
             )
 
 
-def _read_by_programs(seen: Footprint) -> Iterator[str]:
-    """Their reads are unseen, so each ignored path that a command's script names counts."""
-    if seen.target is None or ("program", "") not in seen.uses:
-        return
-    scripts = b"".join(file.read_bytes() for file in seen.target.files if file.is_file())
-    for name in seen.run.spec.tree.ignored:
-        path = seen.top / name
-        if os.fsencode(path.name) in scripts and not _is_tools(seen.top, f"{name}/file"):
-            newest = max(
-                filter(Path.is_file, (path, *path.rglob("*"))), key=written_at, default=path
-            )
-            yield newest.relative_to(seen.top).as_posix()
-
-
 def _may_be_built(seen: Footprint, build: str, *, has_recipe: bool) -> bool:
     """A short text that is ignored by itself is settings, unless the repository shows more."""
     from assay.workflows.workers.branch_changes import content_of
     from assay.workflows.workers.built_files import is_like_build, is_list_of_variables, phrases_in
 
     file = seen.top / build
-    is_in_folder = build not in seen.run.spec.tree.ignored and not Path(build).is_absolute()
+    is_in_folder = (seen.ignored_as(build) or "").endswith("/")
     if is_in_folder or is_like_build(file):
         return True
     if is_list_of_variables(content := content_of(file) or b""):
@@ -134,10 +172,14 @@ def _is_users(name: str) -> bool:
     return Path(name).is_absolute() and not name.startswith(("/etc/", "/usr/"))
 
 
-def _written_by(record: Path) -> set[str]:
+def _uses_of(record: Path) -> list[tuple[str, str]]:
     with suppress(OSError):
-        return {name for use, name in files_used(record) if use in ("write", "database")}
-    return set()
+        return list(files_used(record))
+    return []
+
+
+def _first_uses(uses: list[tuple[str, str]]) -> dict[str, str]:
+    return {name: use for use, name in reversed(uses)}
 
 
 def _is_tools(top: Path, name: str) -> bool:
@@ -147,8 +189,10 @@ def _is_tools(top: Path, name: str) -> bool:
     )
 
 
-def _was_running(record: Path, at: int) -> bool:
+def _was_running(record: Path, at: int, grace: int = 10**9) -> bool:
+    """A file may be closed just after a run ends."""
     with suppress(OSError):
         first, last = ((record / name).stat().st_mtime_ns for name in (SNAPSHOT_FILE, USES_FILE))
-        return first <= at <= last + 10**9
+        imports = (int(time) for use, time in files_used(record) if use == BEGAN)
+        return at <= last + grace and min(first, next(imports, first)) <= at
     return False

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from assay.core.git import GitError, git
-from assay.core.importing import outside_variables
 from assay.workflows.workers.branch_changes import ChangedFile, text_of
 
 _ASSIGNED = re.compile(rb"""(?<![\w.$-])([A-Z][A-Z0-9_]*)["']?(?:=| *[:?]=|: )""")
@@ -57,9 +56,11 @@ def changed_variables(
             )
 
 
-def replaced_variables(top: Path, commit: str, files: list[str]) -> Iterator[tuple[str, str]]:
+def replaced_variables(
+    top: Path, commit: str, files: list[str], variables: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
     """Each file in which the value that a variable has now was replaced, with that variable."""
-    values = {name: os.fsencode(value) for name, value in outside_variables().items() if value}
+    values = {name: os.fsencode(value) for name, value in variables.items() if value}
     for file in files[:_MOST_FILES]:
         text = text_of(top / file) or b""
         if names := sorted(values.keys() & _assignments(text.splitlines())):

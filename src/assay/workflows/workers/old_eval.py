@@ -33,8 +33,10 @@ class BranchEval(Struct, frozen=True):
     """Whether git does, so that the checkout has only a copy of the branch's."""
     suspect: frozenset[str]
     """The checks that use code of the system which this branch has changed."""
-    sharing: dict[str, tuple[str, str | None]]
-    """Each check that uses code of the system: its version, and that with its globals' values."""
+    sharing: frozenset[str]
+    """Those that use any code of the system."""
+    own_checks: dict[str, str]
+    """The version of each check that is the user's code, other than judges that share none."""
     names: frozenset[str]
     """Those of all the branch's evals and variants."""
 
@@ -128,10 +130,8 @@ def has_same_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout) -> 
 
 
 def _is_needed(name: str, check: Evaluator, branch: BranchEval) -> bool:
-    if name in branch.suspect or name not in branch.sharing:
-        return name in branch.suspect
-    version, with_values = branch.sharing[name]
-    return check.version == version and getattr(check, "version_with_values", None) != with_values
+    """An unchanged check of the user's may read what the target did, which happened here."""
+    return name in branch.suspect or branch.own_checks.get(name) == check.version
 
 
 def _has_own_cases(eval: EvalDefinition, layout: Layout) -> bool:

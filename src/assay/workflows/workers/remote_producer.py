@@ -32,6 +32,8 @@ class RemoteProducer:
         self.failure: str | None = None
         self.suspect: Collection[str] = ()
         """Checks that can fail an output only if the process's own check of that name does too."""
+        self.new_cases: Collection[str] = ()
+        """Those that the old code was not written for. It fails one by raising an error."""
         self.sends_whole_cases = False
         self._process = process
         self._own_verdicts: dict[TrialKey, dict[str, Verdict]] = {}
@@ -88,7 +90,10 @@ class RemoteProducer:
                     with suppress(Exception):  # Its class may be gone, which leaves the JSON.
                         report.result.output = pickle.loads(report.pickled_output)
                         report.result.lossy = False
-                self.start(replace(self._process.in_flight.pop(report.key), result=report.result))
+                pending, result = self._process.in_flight.pop(report.key), report.result
+                if result.error and not result.infrastructure and pending.case.id in self.new_cases:
+                    result.failed = True
+                self.start(replace(pending, result=result))
             elif type(report) is Fault:
                 raise UsageError(report.reason)
             else:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from assay.config.settings import Settings
 from assay.core.errors import BaselineError
 from assay.core.git import GitError, git, git_names, git_text
+from assay.core.importing import written_before_imports
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.tree import has_modelfile, is_environment, is_never_source
 from assay.workflows.workers import watch
@@ -147,6 +148,7 @@ class _Checkout:
         self, changes: BranchChanges, shared: Collection[str], written: Collection[Path]
     ) -> None:
         """Copies, so that what the old code writes to a cache cannot reach this branch's run."""
+        made_now = {file for file, at in written_before_imports.items() if not at}
         waiting, listed = list(self._ignored), set(self._ignored)
         # Installed packages are the same for both sides, as those of an environment are.
         installed = ["*/node_modules", "*.egg-info"]
@@ -155,6 +157,8 @@ class _Checkout:
             new, old = self._repository / name, self._worktree / name
             if is_never_source(name) or (os.path.lexists(old) and not old.is_dir()):
                 continue
+            if _has_only(made_now, new):
+                continue  # It was not here when this command began, so the old code makes its own.
             with suppress(FileNotFoundError, PermissionError):
                 old.parent.mkdir(parents=True, exist_ok=True)
                 if is_environment(new):
@@ -219,6 +223,12 @@ class _Checkout:
         }
         options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
         git(old, *options, f"--work-tree={old}", "checkout", "--quiet", "--detach", commit)
+
+
+def _has_only(files: set[Path], path: Path) -> bool:
+    """Whether it is one of them, or a folder with no others."""
+    is_among = any(file.is_relative_to(path) for file in files)
+    return is_among and all(x in files for x in path.rglob("*") if x.is_file())
 
 
 def _node_packages(repository: Path) -> Iterator[str]:

@@ -96,7 +96,8 @@ def may_be_built(file: str, source: str) -> str:
     return (
         f"The old code read {file}, which may have been built from this branch's {source}. Have "
         "the application delete it and build it as it starts. If nothing in the "
-        "repository goes into it, list it or its folder in assay.toml's shared_files."
+        "repository goes into it, list it or its folder in assay.toml's shared_files. If only "
+        f"{source} does not, list that in unrelated_files."
     )
 
 
