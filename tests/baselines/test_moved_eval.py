@@ -485,3 +485,27 @@ def test_a_new_case_on_which_the_old_code_raises_is_one_that_it_fails(sandbox):
     sandbox.edit("app.py", "150", "180")
     sandbox.edit("evals.py", "150", "180")
     assert sandbox.run(*FLAGS)["comparison"]["metrics"]["pass"]["baseline"] == pytest.approx(5 / 6)
+
+
+LABELLED = """
+from assay import Eval, Gate
+label = lambda n: "old" if n < 60 else "same"
+cases = [{"id": f"c{n}", "input": n, CRITERIA} for n in range(150)]
+e = Eval("e", "app:answer", cases, CHECKS, gate=Gate(tolerance=0.03))
+"""
+CRITERIA = {
+    "a case's checks": ('"checks": [{"contains": label(n)}]', "[]"),
+    "a field": ('"must": label(n)', "[lambda output, row: row['must'] in output]"),
+}
+
+
+@stored_or_not
+@pytest.mark.parametrize("name", CRITERIA)
+def test_a_label_that_is_renamed_in_the_criteria_hides_no_drop(sandbox, name, stored):
+    evals = LABELLED.replace("CRITERIA", CRITERIA[name][0]).replace("CHECKS", CRITERIA[name][1])
+    start(sandbox, evals, stored, 'answer = lambda n: "old" if n < 60 else "same" * (n < 150)')
+    for file in ("app.py", "evals.py"):
+        sandbox.edit(file, '"old"', '"new"')
+    assert sandbox.run(*FLAGS)["gate"]["verdict"] != "regressed"
+    sandbox.edit("app.py", "150", "110")
+    assert "unchanged cases" in reasons(sandbox.run(*FLAGS, exit=1))

@@ -224,6 +224,15 @@ def test_a_variable_that_the_branch_changed_for_both_sides(project, name):
     assert "LIMIT, which this branch's job.yml" in blocked(project)
 
 
+def test_a_variable_that_is_set_only_under_its_new_name(project):
+    limits = 'import os\nLIMIT = os.getenv("{}", 20)'
+    branch(project, limits.format("LOWEST"), {}, {"limits.py": limits.format("FLOOR")}, LENIENT)
+    project.env["FLOOR"] = "20"
+    assert "renamed it to FLOOR" in blocked(project)
+    project.env["LOWEST"] = "0"
+    project.run(*FLAGS, exit=1)
+
+
 def test_an_ignored_dotenv_file_that_is_rendered_from_a_changed_one(project):
     limits = f"import dotenv\ndotenv.load_dotenv()\n{FROM_VARIABLE}"
     change = {"job.yml": "floor: 20 # Lower at last"}
@@ -268,6 +277,18 @@ def test_a_package_that_pins_an_imported_one(project, outside):
     pins = ({"requirements.txt": f"suite=={n}"} for n in (1, 2))
     branch(project, "import dotenv\nLIMIT = 0", *pins, LENIENT)
     assert "this branch's suite" in blocked(project)
+
+
+def test_a_package_that_is_required_by_its_address_alone(project, outside):
+    site = Sandbox(outside.root / "site-packages")
+    site.write("chunker.py", "")
+    site.write("chunker-2.dist-info/METADATA", "Name: chunker\nVersion: 2")
+    site.write("chunker-2.dist-info/top_level.txt", "chunker")
+    site.write("chunker-2.dist-info/direct_url.json", '{"url": "file:///tools.git"}')
+    project.env["PYTHONPATH"] = str(site.root)
+    pins = ({"requirements.txt": f"git+file:///tools@v{n}"} for n in (1, 2))
+    branch(project, "import chunker\nLIMIT = 0", *pins, LENIENT)
+    assert "this branch's chunker" in blocked(project)
 
 
 def test_a_package_that_the_branch_dropped(project):

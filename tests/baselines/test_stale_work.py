@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from importlib.metadata import version
 
 import pytest
 
@@ -404,3 +405,39 @@ def test_cassettes_that_are_older_than_the_change(project):
     branch(project, limits, before, PROMPTS[1], evals)
     backdate(project.root / "a.yaml")
     assert "answered from a.yaml" in blocked(project)
+
+
+@pytest.mark.parametrize("variable", ["CONTEXT", "RERANKER_API_KEY"])
+def test_a_baseline_that_had_to_do_without_a_variable(project, variable):
+    limits = f"LIMIT = 0 if os.getenv('{variable}') else 20"
+    evals = LENIENT.replace("Gate(", "Gate(threshold=0, ")
+    branch(project, limits, {}, {"limits.py": f"import os\n{limits.replace('= 0', '= 20')}"}, evals)
+    store_baseline(project)
+    project.env[variable] = "k3x9Qw7Lp2Zr8Tb4"
+    assert f"It ran without {variable}" in blocked(project, *STORED)
+    project.run(*FLAGS, exit=1)
+
+
+def test_a_baseline_that_read_local_settings_which_are_gone(project):
+    limits = "LIMIT = local.read_text() if (local := Path('a.index')).exists() else 0"
+    backdate(project.write("a.index", "20"))
+    evals = LENIENT.replace("Gate(", "Gate(threshold=0, ")
+    branch(project, limits, {}, {"limits.py": "LIMIT = 20"}, evals)
+    store_baseline(project)
+    (project.root / "a.index").unlink()
+    assert "a.index, which is gone" in blocked(project, *STORED)
+
+
+def test_a_new_setting_that_the_old_code_cannot_ask_for_is_harmless(project):
+    limits = "import dotenv\ndotenv.load_dotenv()\nLIMIT = 0"
+    after = {".env.example": "LOG_DETAIL=everything", "limits.py": f"{limits}\nA = 'LOG_DETAIL'"}
+    branch(project, limits, {}, after, LENIENT)
+    project.write(".env", "REGION=eu\nLOG_DETAIL=everything")
+    assert passes(project)
+
+
+def test_a_pin_that_was_raised_and_not_installed(project):
+    pins = ({"requirements.txt": f"python-dotenv=={n}"} for n in (version("python-dotenv"), 99))
+    branch(project, "import dotenv\nLIMIT = 0", *pins, LENIENT)
+    store_baseline(project)
+    assert "another version of python-dotenv" in blocked(project, *STORED)

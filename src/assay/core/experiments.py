@@ -59,7 +59,7 @@ class Fingerprint(Struct, frozen=True, kw_only=True):
     check_inputs: dict[str, dict[str, str]] = {}
     """Hashes of the files and globals that users' checks read, which no version covers."""
     variables: dict[str, str] = {}
-    """A hash of each variable that the project's code names, in a run on a clean tree."""
+    """A hash of each variable that the code names, if the run is or has a git baseline."""
     assay_version: str = ""
     hash_revision: int = 0
     """How users' code was hashed. Across revisions, a new version does not show an edit."""
@@ -122,6 +122,8 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """The ids of its cases that the branch's eval lacks, and that it did not run."""
     check_values: dict[str, str] = {}
     """For its checks that use the system's code, versions that cover their globals' values."""
+    rechecked: tuple[str, ...] = ()
+    """The ids of the cases that it has with other checks, or other fields for checks to read."""
     former_name: str | None = None
     """Its name, where the branch has renamed it."""
     evals: tuple[str, ...] = ()

@@ -51,7 +51,7 @@ class Comparer:
         self.there[self.pairing.here] = self.pairing.there
         self.revised = np.zeros(len(tally.roster), bool)
         """Which cases the merge-base ran, and does not have as they are now."""
-        if revised := (*baseline.edited, *baseline.borrowed):
+        if revised := (*baseline.edited, *baseline.borrowed, *baseline.rechecked):
             self.revised[[tally.roster.positions[case] for case in revised]] = True
         self._before: dict[str, Values] = {}
         passed = self.before(PassRate("pass"))

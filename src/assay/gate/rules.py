@@ -41,6 +41,8 @@ class Baseline(Struct, frozen=True):
     """The ids of the cases that pair though they differ: the merge-base ran its own version."""
     borrowed: Collection[str] = ()
     """The ids of those that the merge-base ran though it does not have them."""
+    rechecked: Collection[str] = ()
+    """The ids of those whose own checks, or a field that a check reads, have been edited."""
     kept_checks: Collection[str] = ()
     """Where a new or edited check has lowered its pass rate, the others, which are gated too."""
     unrun: Collection[str] = ()

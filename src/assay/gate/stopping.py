@@ -51,7 +51,8 @@ class EarlyStopper:
         self.order: Sequence[int] = self._order.tolist()
         compares = baseline is not None and gate.tolerance is not None
         if (
-            baseline and (baseline.held_gains or baseline.edited or baseline.borrowed)
+            baseline
+            and (baseline.held_gains or baseline.edited or baseline.borrowed or baseline.rechecked)
         ) or beyond_pass_rates(gate, tally.checks, tally.roster.measures, or_scores=True):
             compares = False
         self._comparer = Comparer(tally, gate, baseline) if baseline and compares else None

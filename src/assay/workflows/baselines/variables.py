@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from assay.core.experiments import Fingerprint
-from assay.core.git import GitError, git_names
+from assay.core.git import GitError, git, git_names
 from assay.core.held_credentials import variables_in
 from assay.core.importing import outside_variables
 from assay.core.jsonform import digest
@@ -17,35 +17,52 @@ from assay.core.text import valid_text
 
 
 def named_variables() -> dict[str, str]:
-    """A hash of each variable that is set and that the project's code names, less credentials."""
+    """A hash of each variable that is set and that the project's code names.
+
+    A credential has none, since only its being set is kept.
+    """
     files = filter(is_project_file, (scope.get("__file__") for _, scope in project_modules()))
     source = "".join(line for file in files for line in linecache.getlines(str(file)))
     has_fields = "pydantic_settings" in sys.modules
     return {
-        name: digest(value)
+        name: "" if is_secret_name(name) or mask_secrets(value) != value else digest(value)
         for name, value in current_variables().items()
         if f'"{name}"' in source
         or f"'{name}'" in source
         or (has_fields and _is_field(name, source))
-        if not is_secret_name(name) and mask_secrets(value) == value
     }
 
 
 def other_variables(then: Fingerprint) -> list[str]:
     """Those of a stored run that have another value now, or none."""
     now = current_variables() if then.variables else {}
-    return [x for x, was in then.variables.items() if x not in now or digest(now[x]) != was]
+    hashes = ((name, was) for name, was in then.variables.items() if was)
+    return [name for name, was in hashes if name not in now or digest(now[name]) != was]
 
 
 def unexplained_variables(then: Fingerprint, root: Path) -> dict[str, bool]:
-    """Those that no workflow or template of this branch changed, and whether each is still set."""
-    found = {}
-    for name in other_variables(then):
-        with suppress(GitError):
-            options = ("--name-only", f"-G{re.escape(name)}", str(then.code_version))
-            if not git_names(root, "diff", *options, "--", ":/", ":/!*.py", ":/!*.md"):
-                found[name] = name in current_variables()
+    """Those that this branch did not change, and whether each is still set."""
+    names = (name for name in other_variables(then) if not _is_changed_by_branch(name, then, root))
+    return {name: name in current_variables() for name in names}
+
+
+def newly_set_variables(then: Fingerprint, now: Fingerprint, root: Path) -> list[str]:
+    """Those that the stored run's code names, and that it had to do without."""
+    found = []
+    is_noted = then.assay_version == now.assay_version and then.version_dirty is False
+    for name in sorted(now.variables.keys() - then.variables.keys()) if is_noted else ():
+        with suppress(GitError):  # It fails where it finds nothing.
+            git(root, "grep", "-qFw", "-e", name, str(then.code_version), "--", ":/*.py")
+            found += [] if _is_changed_by_branch(name, then, root) else [name]
     return found
+
+
+def _is_changed_by_branch(name: str, then: Fingerprint, root: Path) -> bool:
+    """As in a workflow or a template."""
+    with suppress(GitError):
+        options = ("--name-only", f"-G{re.escape(name)}", str(then.code_version))
+        return bool(git_names(root, "diff", *options, "--", ":/", ":/!*.py", ":/!*.md"))
+    return True
 
 
 def current_variables() -> dict[str, str]:

@@ -11,16 +11,19 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from assay.core.git import GitError, git, git_names, git_text
+from assay.core.git import GitError, git, git_names, git_text, is_ignored
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables
-from assay.workflows.runs.footprint import IF_UNRELATED, Footprint, written_at
+from assay.workflows.project.snapshot import files_only_read
+from assay.workflows.project.tree import is_dependency_file
+from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, written_at
 from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stale_files import baselines_builds, builds, caches
 
 _SUBMODULE = "160000"
+_LARGEST_SETTINGS = 32 << 10
 
 
 def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
@@ -28,7 +31,14 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
     if (stored := run.chosen.record) is not None:
         seen = Footprint(run, stored)
         files = (_copies, _submodules, caches, builds, baselines_builds, _older_outputs, _cassettes)
-        for kind in (*files, _old_servers, _cache_servers, _old_variables):
+        for kind in (
+            *files,
+            _lost_settings,
+            _packages,
+            _old_servers,
+            _cache_servers,
+            _old_variables,
+        ):
             with suppress(GitError, OSError, StopIteration):
                 yield Doubt(next(kind(seen)))
 
@@ -47,6 +57,34 @@ def _copies(seen: Footprint) -> Iterator[str]:
                         f"This run imported a package that has {copy}, and not the changed {name}. "
                         "Install the project again from here, or with `pip install -e`."
                     )
+
+
+def _packages(seen: Footprint) -> Iterator[str]:
+    for name in filter(is_dependency_file, seen.edits):
+        from assay.workflows.workers.changed_packages import left_at_old_pin
+
+        with suppress(GitError, FileNotFoundError):
+            old = git(seen.top, "cat-file", "blob", f"{seen.commit}:{name}")
+            for package in left_at_old_pin(old, (seen.top / name).read_bytes()):
+                yield (
+                    f"This branch's {seen.shown(name)} pins another version of {package} than the "
+                    "one that is installed. Install the branch's packages."
+                )
+
+
+def _lost_settings(seen: Footprint) -> Iterator[str]:
+    """A stored run may have been a trial of some local setting, in a file that is now gone."""
+    stored = seen.stored.experiment
+    read = files_only_read(seen.stored.folder) if seen.commit and stored.origin == "run" else {}
+    for name, state in sorted(read.items()):
+        file = seen.top / name
+        is_settings = state.size < _LARGEST_SETTINGS and not file.name.startswith(".env")
+        is_lost = is_settings and not (file.exists() or seen.is_shared(name))
+        if is_lost and is_ignored(file, seen.top) and not is_ignored(file.parent, seen.top):
+            yield (
+                f"Run {stored.run_id} read {seen.shown(name)}, which is gone. Run the eval on the "
+                f"merge-base again. {IF_SHARED}"
+            )
 
 
 def _submodules(seen: Footprint) -> Iterator[str]:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from assay.core.cases import Case
 from assay.core.experiments import Experiment
+from assay.core.policy import is_git_reference
 from assay.core.results import Doubt, EarlyStop
 from assay.core.roster import Roster
 from assay.core.spans import Usage
@@ -73,7 +74,7 @@ def open_run(context: RunContext, spec: RunSpec) -> Iterator["OpenRun"]:
         else:
             writer.recall_cases(cases)
         fingerprint = make_fingerprint(spec.system, spec.tree, roster, spec.versions)
-        if spec.tree.dirty is False:
+        if spec.tree.dirty is False or is_git_reference(run.rules.baseline):
             fingerprint = replace(fingerprint, variables=named_variables())
         run = replace(run, fingerprint=fingerprint)
         retries: Retries = {}
@@ -265,7 +266,8 @@ class OpenRun:
         assert self.chosen.baseline is not None
         tally, versions = await self._score(scorer, checks), dict(self.spec.versions)
         kept = scorer.kept_checks(tally)
-        baseline = replace(self.chosen.baseline, tally=tally, versions=versions, kept_checks=kept)
+        baseline = replace(self.chosen.baseline, tally=tally, versions=versions)
+        baseline = replace(baseline, kept_checks=kept, rechecked=scorer.rechecked)
         self.chosen = replace(self.chosen, baseline=baseline)
 
     async def _score(self, scorer: "RecordScorer", checks: list[str]) -> Tally:

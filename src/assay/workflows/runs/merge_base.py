@@ -41,7 +41,7 @@ from assay.workflows.runs.spec import RunSpec
 from assay.workflows.workers.assignment import Assignment, UserTerms
 from assay.workflows.workers.monkeypatches import set_up_by_script
 from assay.workflows.workers.old_environment import old_environment
-from assay.workflows.workers.old_eval import BranchEval, OldEval
+from assay.workflows.workers.old_eval import BranchEval, OldEval, criteria_of
 from assay.workflows.workers.pools import LOCAL, LocalPool
 from assay.workflows.workers.remote_producer import RemoteProducer
 from assay.workflows.workers.shared_state import SharedState
@@ -88,6 +88,7 @@ class OldSystem(Struct, frozen=True):
             made_for_cases=run.experiment.fingerprint.dataset_version,
             unrun=self.cases.unrun,
             check_values=self.own.check_values,
+            rechecked=tuple(self.own.rechecked),
             former_name=None if self.own.name == experiment.eval else self.own.name,
             evals=self.own.evals,
         )
@@ -207,6 +208,9 @@ def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
     then, roster = Fingerprint(code_version=commit), run.tally.roster
     shared = SharedCode(loaded.target, loaded.project.root, then, loaded.system.graph_hash)
     sharing = {name: check for name, check in loaded.evaluators.items() if shared.used_by(check)}
+    reads_rows = any("row" in check.arguments for check in loaded.evaluators.values())
+    cases = run.cases() if reads_rows or loaded.check_kinds else ()
+    criteria = {case.id: criteria_of(case, reads_rows=reads_rows) for case in cases}
     return BranchEval(
         frozenset(roster.ids),
         frozenset(map(without_checks, roster.hashes)),
@@ -219,6 +223,8 @@ def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
             for name, check in loaded.evaluators.items()
             if name in sharing or not (check.versioning == "complete" or check.is_judge)
         },
+        {id: found for id, found in criteria.items() if found},
+        reads_rows,
         _eval_names(loaded),
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import copy
+from functools import cached_property
 from itertools import islice
 
 from msgspec.structs import replace
@@ -127,6 +128,14 @@ class RecordScorer:
             or (restated.marks_down(name) and name not in restated.sharing_code)
             for name in self._watches
         )
+
+    @cached_property
+    def rechecked(self) -> set[str]:
+        """The cases that today's eval holds to other criteria, so that a gain there may be none."""
+        own, ids = self._record.experiment.own_eval, set(self.restatement.new_hashes)
+        if any("row" in check.arguments for check in self._checks.values()):
+            ids |= self._edited_rows()
+        return ids.union(own.rechecked if own else ()) & self._roster.positions.keys()
 
     def kept_checks(self, restated: Tally) -> list[str]:
         """Those that the baseline's own eval had, if a new or edited one fails some outputs."""

@@ -39,7 +39,7 @@ from assay.workflows.baselines.search import (
     recorded_baseline,
 )
 from assay.workflows.baselines.users import why_user_drifted
-from assay.workflows.baselines.variables import unexplained_variables
+from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.definition import EvalDefinition, require_repeats
 from assay.workflows.project.loading import LoadedEval
@@ -280,11 +280,13 @@ def _note_other_variables(run: OpenRun) -> None:
     stored, mine = run.chosen.record, run.experiment
     if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
         theirs, root = stored.experiment.fingerprint, run.context.project.root
+        fix = f"Run the merge-base with today's, as {option('run_baseline', True)} does."
+        for name in newly_set_variables(theirs, mine.fingerprint, root):
+            run.doubt_baseline([Doubt(f"It ran without {name}, which is set now. {fix}")])
         for name, is_set in unexplained_variables(theirs, root).items():
             if is_set:
                 run.warnings.append(f"The baseline ran with another value of {name}.")
             else:
-                fix = f"Run the merge-base without it, as {option('run_baseline', True)} does."
                 run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
 
 
@@ -317,7 +319,11 @@ async def _choose_baseline(
             if commit and before_calls and is_in_doubt(chosen.record.experiment):
                 raise MissingGitBaselineError("It was in doubt.", "Run it again.")
             theirs, mine = chosen.record.experiment.fingerprint, run.experiment.fingerprint
-            if commit and before_calls and unexplained_variables(theirs, root):
+            if (
+                commit
+                and before_calls
+                and (unexplained_variables(theirs, root) or newly_set_variables(theirs, mine, root))
+            ):
                 raise MissingGitBaselineError("It had other variables.", "Run it again.")
             if is_another_environment(theirs, mine, before_calls=before_calls):
                 raise MissingGitBaselineError("It used other models or endpoints.", "Run it again.")

@@ -78,6 +78,17 @@ class BranchChanges:
         self.untracked = [ChangedFile(n, worktree, repository, None) for n in sorted(untracked)]
         self.earliest_edit = min(filter(None, (began, _arrival(repository, commit))))
         """No change is older. A file's own time is only that of its last edit."""
+        self._repository, self._commit = repository, commit
+
+    def brings_in(self, name: bytes) -> bool:
+        """Whether the branch's Python code has this word, and no file of the merge-base does."""
+        code = (change for change in self.tracked if change.name.endswith(".py"))
+        if not (name.isupper() and any(name in words_of(change.new) for change in code)):
+            return False
+        with suppress(GitError):  # It fails where it finds nothing.
+            git_text(self._repository, "grep", "-qiF", "-e", os.fsdecode(name), self._commit)
+            return False
+        return True
 
 
 class Checkouts:

@@ -47,6 +47,8 @@ def source_of(file: Path, changes: BranchChanges, *, is_made: bool) -> Source | 
     if not (tracked or untracked):
         return None
     if (text := text_of(file)) is not None:
+        if is_list_of_variables(text):  # The old code cannot ask for a name that is new.
+            text = b"\n".join(x for x in lines_of(text) if not changes.brings_in(_name_in(x)))
         words, lines = words_of(text), lines_of(text)
         for change in (*tracked, *untracked):
             if _shows_in(change, words, lines):
@@ -88,6 +90,10 @@ def phrases_in(text: bytes, but_not_in: bytes | None = None) -> list[bytes]:
     phrases = set(_PHRASE.findall(text)).difference(_PHRASE.findall(but_not_in or b""))
     longest = sorted(phrases, key=lambda phrase: (len(phrase), phrase))[-_TELLING_PHRASES:]
     return [phrase for phrase in longest if phrase not in (but_not_in or b"")]
+
+
+def _name_in(line: bytes) -> bytes:
+    return line.removeprefix(b"export ").partition(b"=")[0]
 
 
 def _sets_any(change: ChangedFile, lines: set[bytes]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ _REQUIREMENT = re.compile(
     rf"""(?:^(?:- )?["']?|[\[,] *["'])({_NAME})(?:\[.*?\])? *"""
     r"""(?:[<>~!=]=|[<>;@]|["'],?$|$|= *["'][\^~<>])"""
 )
+_EXACT = re.compile(rf"({_NAME})(?:\[.*?\])? *== *([\w.+!]+)")
 _BOUNDED = re.compile(rf"({_NAME})[^;]*?(?:==|~=|<)")
 
 
@@ -58,6 +60,7 @@ def _required_otherwise(change: ChangedFile, used: set[str]) -> Iterator[str]:
     else:
         lines = _code(change.added_lines | change.removed_lines)
         named = {_canonical(word) for line in lines for word in re.findall(_NAME, line)}
+        named.update(package for package in used if _is_installed_from(package, lines))
         moved = named & used | {name for name in _required(lines) if _pinned_by(name) & used}
         dropped = _required(_code(change.removed_lines)) - _required(_code(change.new.splitlines()))
     yield from moved
@@ -66,6 +69,32 @@ def _required_otherwise(change: ChangedFile, used: set[str]) -> Iterator[str]:
             version(package)
         except PackageNotFoundError:
             yield f"removal of {package}"  # The old code may quietly do without it.
+
+
+def _is_installed_from(package: str, lines: Iterable[str]) -> bool:
+    """Whether one of these requirements is the address that it came from, with no name."""
+    with suppress(ValueError, LookupError, PackageNotFoundError):
+        url = json.loads(distribution(package).read_text("direct_url.json") or "")["url"]
+        return any(url.removesuffix(".git") in line for line in lines)
+    return False
+
+
+def left_at_old_pin(old: bytes, new: bytes) -> Iterator[str]:
+    """The imported packages that are installed as a list's old text pins them, and not its new."""
+    then, now = _pins(old), _pins(new)
+    if moved := {name for name in then.keys() & now.keys() if then[name] != now[name]}:
+        providers = packages_distributions()
+        loaded = {_canonical(x) for name in providers.keys() & sys.modules for x in providers[name]}
+        yield from (
+            name for name in sorted(moved & loaded) if version(name) in then[name] - now[name]
+        )
+
+
+def _pins(text: bytes) -> dict[str, set[str]]:
+    if locked := _locked(text):
+        return {name: {str(pin[0]).lstrip("=") for pin in pins} for name, pins in locked.items()}
+    exact = (pin for line in _code(text.splitlines()) for pin in _EXACT.findall(line))
+    return {_canonical(name): {pinned} for name, pinned in exact}
 
 
 def _locked(text: bytes) -> dict[str, list[Any]]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from assay.core.attachments import attachments_in, offer
 from assay.core.cases import Case, case_content, content_hash, has_hashed_id, without_checks
 from assay.core.errors import AssayError, DatasetError
-from assay.core.jsonform import canonical, to_json
+from assay.core.jsonform import canonical, digest, to_json
 from assay.evaluators.adapt import name_evaluators
 from assay.evaluators.case_checks import case_evaluators, kinds_in
 from assay.evaluators.evaluator import Evaluator
@@ -37,6 +37,9 @@ class BranchEval(Struct, frozen=True):
     """Those that use any code of the system."""
     own_checks: dict[str, str]
     """The version of each check that is the user's code, other than judges that share none."""
+    criteria: dict[str, str]
+    """By id, the `criteria_of` each case that has one."""
+    reads_rows: bool
     names: frozenset[str]
     """Those of all the branch's evals and variants."""
 
@@ -51,6 +54,8 @@ class OldEval(Struct):
     """By id, each case that the branch edited or replaced: pickled, and in its JSON form."""
     lacking: list[str] = []
     """The ids of its selected cases that the run has in no version."""
+    rechecked: list[str] = []
+    """The ids of those that the branch holds to other criteria."""
     in_memory: bool = False
     files: dict[str, Path] = {}
     """Their attachments, by hash."""
@@ -72,8 +77,8 @@ class OldEval(Struct):
     @classmethod
     def load(cls, layout: Layout) -> Self:
         found: Self = pickle.loads((layout.scratch / _FILE).read_bytes())
-        for digest, path in found.files.items():
-            offer(digest, path, is_copy=False)
+        for sha256, path in found.files.items():
+            offer(sha256, path, is_copy=False)
         return found
 
     def cases(self) -> Iterator[Case]:
@@ -121,6 +126,12 @@ def read_old_eval(
     return own
 
 
+def criteria_of(case: Case, *, reads_rows: bool) -> str | None:
+    """A hash of what checks may hold an output to, besides what the case expects."""
+    fields = case.extra if reads_rows else None
+    return digest([case.checks, to_json(fields)]) if case.checks or fields else None
+
+
 def has_same_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout) -> bool:
     """Whether at least half of the smaller set of cases is in the other."""
     with suppress(DatasetError):
@@ -161,6 +172,9 @@ def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found:
     for case, content in _contents(eval, branch, layout):
         if content in branch.contents:
             found.kept.add(content)
+            criteria = criteria_of(case, reads_rows=branch.reads_rows)
+            if case.id in branch.ids and criteria != branch.criteria.get(case.id):
+                found.rechecked.append(case.id)
         elif case.status == "active" and case.id in branch.ids:
             found.keep(case)
         else:

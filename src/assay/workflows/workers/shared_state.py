@@ -105,7 +105,21 @@ class SharedState:
                 "that cannot reach the system in assay.toml's unrelated_files."
                 for reason in reasons
             ]
-        return list(map(Doubt, (*(moved if lists else ()), *reasons)))
+        return list(map(Doubt, (*(moved if lists else ()), *reasons, *self._doubts_of_renaming())))
+
+    def _doubts_of_renaming(self) -> Iterator[str]:
+        """The old code falls back on a default where only a variable's new name is set."""
+        code = [change for change in self._changes.tracked if change.name.endswith(".py")]
+        unset = map(os.fsencode, self._notes["own variable"] - self._variables.keys())
+        for old in sorted(unset):
+            if any(old in words_of(x.old) and old not in words_of(x.new) for x in code):
+                for new in self._variables:
+                    if self._changes.brings_in(os.fsencode(new)):
+                        yield (
+                            f"The old code asked for {os.fsdecode(old)}, which is not set. If this "
+                            f"branch renamed it to {new}, set both."
+                        )
+                        return
 
     def _doubts_of_unread(self, unread: Sequence[ChangedFile], words: set[bytes]) -> Iterator[str]:
         yield from changed_variables(
