@@ -509,3 +509,9 @@ def test_a_label_that_is_renamed_in_the_criteria_hides_no_drop(sandbox, name, st
     assert sandbox.run(*FLAGS)["gate"]["verdict"] != "regressed"
     sandbox.edit("app.py", "150", "110")
     assert "unchanged cases" in reasons(sandbox.run(*FLAGS, exit=1))
+
+
+def test_an_eval_that_gains_variants_keeps_its_baseline(sandbox):
+    start(sandbox, EVALS, app="answer = lambda n, most=150: f'a{min(n, most)}'")
+    sandbox.edit("evals.py", "gate=", 'variants={"most": [150, 90]}, gate=')
+    assert "1 passed, 1 regressed" in sandbox.assay("run", "--all", *FLAGS, exit=1)

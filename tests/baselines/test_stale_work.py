@@ -69,16 +69,14 @@ cache.write_text(str(LIMIT))
 IN_A_DATABASE = """
 import sqlite3
 from contextlib import closing
-from assay import Eval, Gate, exact, llm
+from assay import Eval, Gate, exact
 from limits import LIMIT
 
 def answer(number):
     with closing(sqlite3.connect("a.index", timeout=60)) as database, database:
         database.execute("create table if not exists seen (number, answer)")
         kept = database.execute("select answer from seen where number = ?", [number]).fetchone()
-        if not (IS_CACHE and kept):
-            llm(model="m", base_url=URL).sync("Hi")
-            kept = [number if number >= LIMIT else None]
+        kept = kept or [number if number >= LIMIT else None]
         database.execute("insert into seen values (?, ?)", [number, *kept])
     return kept[0]
 
@@ -86,16 +84,60 @@ e = Eval("e", answer, "dataset:cases", [exact()], gate=Gate(tolerance=0.2), conc
 """
 
 
-@pytest.mark.parametrize("is_cache", [True, False])
-def test_a_growing_database_is_a_log_unless_it_spared_calls(project, is_cache):
-    with ModelServer("Yes") as server:
-        evals = f"IS_CACHE, URL = {is_cache}, {server.url!r}\n{IN_A_DATABASE}"
-        branch(project, PROMPT, PROMPTS[0], {"prompt.txt": "20" if is_cache else "00"}, evals)
-        store_baseline(project)
-        if is_cache:
-            assert "a.index" in blocked(project, *STORED)
-        else:
-            assert project.run(*STORED)["gate"]["verdict"] == "pass"
+def test_a_growing_database_may_be_a_cache_unless_it_is_listed(project):
+    branch(project, PROMPT, *PROMPTS, IN_A_DATABASE)
+    store_baseline(project)
+    assert "a.index, which run" in blocked(project, *STORED)
+    settle(project, 'shared_files = ["a.index"]')
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_the_projects_own_sqlite_store_is_no_cache(project):
+    store = {
+        "assay.toml": 'scores = "score_store:own"\n[score_store.own]\nbackend = "sqlite"\npath = "a.index"'
+    }
+    branch(project, "LIMIT = 0", store | DOCS[0], DOCS[1], LENIENT.replace(", scores=False", ""))
+    store_baseline(project)
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+    assert (project.root / "a.index").stat().st_size
+
+
+ACTS = """
+import os
+from assay import Eval, Gate
+from limits import LIMIT
+
+def act(number):
+    if number >= LIMIT:
+        with open({0}, "a") as file:
+            print(number, file=file)
+
+def done(input, output):
+    return {1}
+
+e = Eval("e", act, "dataset:cases", [done], gate=Gate(tolerance=0.2))
+"""
+EFFECTS = {
+    "an outbox": ("'build/sent'", "str(input) in open('build/sent').read().split()"),
+    "a file each": ("f'build/{number}'", "os.path.exists(f'build/{input}')"),
+}
+
+
+@pytest.mark.parametrize("name", EFFECTS)
+def test_a_check_that_finds_what_the_baseline_did(project, name):
+    branch(project, PROMPT, *PROMPTS, ACTS.format(*EFFECTS[name]))
+    (project.root / "build").mkdir()
+    store_baseline(project)
+    assert "before a run" in blocked(project, *STORED)
+
+
+@pytest.mark.parametrize(
+    "limits", [FROM_VARIABLE.replace("20", "0"), SETTINGS.replace("BOT_", "").replace("20", "0")]
+)
+def test_a_variable_that_still_has_the_default_which_the_branch_replaced(project, limits):
+    branch(project, limits, {}, {"limits.py": PRELUDE + limits.replace("0", "20")}, LENIENT)
+    project.env["LIMIT"] = "0"
+    assert "LIMIT still has the value" in blocked(project)
 
 
 @pytest.mark.parametrize(
@@ -441,3 +483,17 @@ def test_a_pin_that_was_raised_and_not_installed(project):
     branch(project, "import dotenv\nLIMIT = 0", *pins, LENIENT)
     store_baseline(project)
     assert "another version of python-dotenv" in blocked(project, *STORED)
+
+
+def test_a_pytest_session_that_opens_an_earlier_ones_database(project):
+    suite = Suite(project)
+    project.write(".gitignore", "*.db\nout")
+    opening = (
+        "import sqlite3\nsqlite3.connect('a.db').execute(f'pragma user_version={os.getpid()}')"
+    )
+    project.edit("bot.py", "import os", f"import os\n{opening}")
+    project.commit()
+    suite.run()
+    project.edit("bot.py", "return -1", "return -2")
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
+    assert "a.db, which run" in " ".join(suite.printed.split())

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from assay.core.file_activity import Use, observing_files
+from assay.core.importing import written_before_imports
+from assay.workflows.runs.footprint import written_at
 from assay.workflows.runs.same_tree import MOST_USES, may_be_a_cache
 
 
@@ -28,6 +30,8 @@ class FileUses:
         is_inside = path.startswith(self._top)
         if is_inside or (len(self._seen) < MOST_USES and may_be_a_cache(use, path)):
             self._seen.add((use, path))
+            if use == "database" and (written := written_at(Path(path))):
+                written_before_imports.setdefault(Path(path), written)  # Opening it may write.
             # An xdist worker's modules are known to the controller only by this.
             if use == "read" and (file := Path(path)).parent.name == "__pycache__":
                 path = str(file.parent.with_name(f"{file.name.partition('.')[0]}.py"))

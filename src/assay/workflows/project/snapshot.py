@@ -103,6 +103,12 @@ def files_only_read(record: Path) -> dict[str, FileState]:
     return {name: state for name, state in files_at_start(record).items() if name in read}
 
 
+def has_only_grown(name: str, file: Path, before: FileState) -> bool:
+    with file.open("rb") as opened:
+        start, more = opened.read(before.size), opened.read(1)
+    return bool(start and more) and _state(name, start).digest == before.digest
+
+
 def changes_since(then: Snapshot, taken_at: int, top: Path, tree: TreeState) -> Iterator[Change]:
     """Raises GitError if the snapshot's commit is gone."""
     listed = {os.fsdecode(name): state for name, state in then.files.items()}

@@ -1,8 +1,10 @@
 """Runs the trials beyond a run's plan: to confirm a drop, to settle, or for later branches."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import cache
+from itertools import count
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -132,7 +134,10 @@ async def _open_extension(run: OpenRun, system: "OldSystem", stack: AsyncExitSta
 async def _run_round(
     run: OpenRun, trials: Sequence[tuple[int, int]], counterpart: "FindTrial | None" = None
 ) -> None:
-    pending = (PendingTrial(run.read_case(at), repeat, at, extra=True) for at, repeat in trials)
+    # Trials of one case are kept apart, since they may write to the same place.
+    turns: defaultdict[int, Iterator[int]] = defaultdict(count)
+    ordered = sorted(trials, key=lambda trial: next(turns[trial[0]]))
+    pending = (PendingTrial(run.read_case(at), repeat, at, extra=True) for at, repeat in ordered)
     await run.run(Round(run.tally, pending, len(trials)), counterpart)
     tally = run.tally
     errored = tally.extra.statuses.count(ERROR)

@@ -98,7 +98,7 @@ class Footprint:
         file = self.top / name
         if file in written_before_imports or written_at(file) < self.began:
             return written_before_imports.get(file, written_at(file))
-        state = self._at_start.get(name)
+        state = self.at_start.get(name)
         return state.modified if state and state.size else 0
 
     @cached_property
@@ -106,7 +106,7 @@ class Footprint:
         return (self.folder / SNAPSHOT_FILE).stat().st_mtime_ns
 
     @cached_property
-    def _at_start(self) -> dict[str, FileState]:
+    def at_start(self) -> dict[str, FileState]:
         return files_at_start(self.folder)
 
     def ignored_as(self, name: str) -> str | None:

@@ -20,7 +20,7 @@ from assay.workflows.project.snapshot import files_only_read
 from assay.workflows.project.tree import is_dependency_file
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, written_at
 from assay.workflows.runs.lifecycle import OpenRun
-from assay.workflows.runs.stale_files import baselines_builds, builds, caches
+from assay.workflows.runs.stale_files import baselines_builds, baselines_outputs, builds, caches
 
 _SUBMODULE = "160000"
 _LARGEST_SETTINGS = 32 << 10
@@ -30,15 +30,12 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
     """The first of each kind. Call it once the planned trials have run."""
     if (stored := run.chosen.record) is not None:
         seen = Footprint(run, stored)
-        files = (_copies, _submodules, caches, builds, baselines_builds, _older_outputs, _cassettes)
-        for kind in (
-            *files,
-            _lost_settings,
-            _packages,
-            _old_servers,
-            _cache_servers,
-            _old_variables,
-        ):
+        kinds = (
+            *(_copies, _submodules, _packages),
+            *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
+            *(_old_servers, _cache_servers, _old_variables, _lost_settings),
+        )
+        for kind in kinds:
             with suppress(GitError, OSError, StopIteration):
                 yield Doubt(next(kind(seen)))
 
@@ -165,7 +162,7 @@ def _cache_servers(seen: Footprint) -> Iterator[str]:
 
 def _old_variables(seen: Footprint) -> Iterator[str]:
     """The shell still has a value that the branch replaced in a file, and the shell's wins."""
-    if files := [name for name in seen.edits if not name.endswith((".py", ".md"))]:
+    if files := [name for name in seen.edits if not name.endswith(".md")]:
         from assay.workflows.workers.changed_variables import replaced_variables
 
         for file, name in replaced_variables(

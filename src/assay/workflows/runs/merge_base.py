@@ -146,6 +146,7 @@ async def old_system(
             paths_added_by_imports,
             branch,
             bool(eval.arguments),
+            eval.variant.of if eval.variant else None,
         )
         assignment = Assignment(source, replace(loaded.setup, target=None, evaluators={}), max_cost)
         if talk is not None:

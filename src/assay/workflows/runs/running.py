@@ -260,8 +260,10 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
 
     if (own := record.experiment.own_eval) and own.former_name:
         run.warnings.append(
-            f"The merge-base's eval {own.former_name!r} is gone. It had the same cases, so its "
-            "target is the baseline."
+            f"The merge-base has no such variant, so its eval {own.former_name!r} is the baseline."
+            if mine.variant and mine.variant.of == own.former_name
+            else f"The merge-base's eval {own.former_name!r} is gone. It had the same cases, so "
+            "its target is the baseline."
         )
     moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
     recorded = Record(run.context.catalog.folder(mine.eval, mine.run_id))

@@ -4,16 +4,18 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 
 from assay.core.git import GitError, git
+from assay.core.outputs import noted_outputs
 from assay.targets.command import Command
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
     files_only_read,
     files_used,
+    has_only_grown,
 )
 from assay.workflows.project.tree import is_never_source, is_tools_folder
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, written_at
@@ -25,10 +27,16 @@ _WRITES = ("write", "database")
 
 
 def caches(seen: Footprint) -> Iterator[str]:
-    """Files that an earlier run left. A database that grows is a log, unless it spared calls."""
-    first = _first_uses(seen.uses)
-    names = {x for x, use in first.items() if use in ("read", "database") and not seen.is_shared(x)}
-    if not names or (seen.commit and not seen.edits):
+    """Files that an earlier run left, and that this one read before it replaced them."""
+    if seen.commit and not seen.edits:
+        return
+    first, stores = _first_uses(seen.uses), noted_outputs(seen.project.root)
+    names = {x for x, use in first.items() if use == "read"}
+    names.update(x for x, use in first.items() if use == "database" and seen.top / x not in stores)
+    names.update(
+        x for use, x in seen.uses if use == "read" and x not in names and _was_added_to(seen, x)
+    )
+    if not (names := set(filterfalse(seen.is_shared, names))):
         return
     edited = max(seen.edits.values(), default=seen.began)
     for record in (x for x in reversed(recent_records(seen.project)) if x != seen.folder):
@@ -38,16 +46,40 @@ def caches(seen: Footprint) -> Iterator[str]:
         made = {name for name, use in _first_uses(uses).items() if use == "write"}
         for name in sorted(names.intersection(x for use, x in uses if use in _WRITES)):
             written = seen.written_before(name)
-            has_grown = first[name] == "database" and written != written_at(seen.top / name)
-            if has_grown and not seen.made_fewer_calls:
-                continue
             # What a run made from nothing, after the last edit, is this code's own work.
             is_older = 0 < written < (edited if name in made else seen.began)
             if is_older and _was_running(record, written):
                 yield (
                     f"This run read {seen.shown(name)}, which run {record.name} wrote, so it may "
-                    f"have used the work of older code. Delete it before a run. {IF_SHARED}"
+                    f"have used the work of older code. Delete it before a run. If it is only a "
+                    "log, or no change can alter it, list it or its folder in assay.toml's "
+                    "shared_files."
                 )
+
+
+def baselines_outputs(seen: Footprint) -> Iterator[str]:
+    """Files of a stored baseline beside those that this run wrote again. A check may find them."""
+    then, now = (
+        {x for use, x in uses if use == "write"}
+        for uses in (_uses_of(seen.stored.folder), seen.uses)
+    )
+    folders = {Path(name).parent for name in then & now if seen.ignored_as(name)} - {Path()}
+    setup = seen.run.spec.setup
+    if setup is None or any(x.versioning != "complete" for x in setup.evaluators.values()):
+        left = sorted(x for x in then - now if Path(x).parent in folders and not seen.is_shared(x))
+        left = [name for name in left if (seen.top / name).exists()]
+        for name in left[:1] if seen.edits and len(left) > 1 else ():
+            yield (
+                f"The baseline wrote {seen.shown(name)} and {len(left) - 1:,} more, which this run "
+                f"did not, and a check may have found them. Delete them before a run. {IF_SHARED}"
+            )
+
+
+def _was_added_to(seen: Footprint, name: str) -> bool:
+    before = seen.at_start.get(name)
+    with suppress(OSError):
+        return before is not None and has_only_grown(name, seen.top / name, before)
+    return False
 
 
 def builds(seen: Footprint) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from assay.core.git import GitError, git
@@ -11,6 +12,7 @@ from assay.workflows.workers.branch_changes import ChangedFile, text_of
 
 _ASSIGNED = re.compile(rb"""(?<![\w.$-])([A-Z][A-Z0-9_]*)["']?(?:=| *[:?]=|: )""")
 _MOST_FILES = 1000
+_DEFAULT = re.compile(rb"""\(["']([A-Z0-9_]+)["'],|^ +(\w+): [^=]+=(?: Field\((?:default=)?)?""")
 _PROSE = (".md", ".rst")
 
 
@@ -63,15 +65,24 @@ def replaced_variables(
     values = {name: os.fsencode(value) for name, value in variables.items() if value}
     for file in files[:_MOST_FILES]:
         text = text_of(top / file) or b""
-        if names := sorted(values.keys() & _assignments(text.splitlines())):
+        read = partial(_defaults, values) if file.endswith(".py") else _assignments
+        if names := sorted(values.keys() & (now := read(text.splitlines()))):
             with suppress(GitError):
-                old = git(top, "cat-file", "blob", f"{commit}:{file}")
-                then, now = (_assignments(each.splitlines()) for each in (old, text))
+                then = read(git(top, "cat-file", "blob", f"{commit}:{file}").splitlines())
                 for name in names:
                     is_expanded = any(b"$" in each for each in now[name])
                     was = _holds(then.get(name, []), values[name])
                     if was and not (is_expanded or _holds(now[name], values[name])):
                         yield file, name
+
+
+def _defaults(names: Collection[str], lines: Collection[bytes]) -> dict[str, list[bytes]]:
+    """What follows a variable's name in `getenv("NAME", ...)`, or in a field of settings."""
+    found: dict[str, list[bytes]] = {}
+    for match in filter(None, map(_DEFAULT.search, lines)):
+        if (name := (match[1] or match[2]).decode().upper()) in names:
+            found.setdefault(name, []).append(match.string[match.end() :])
+    return found
 
 
 def _assignments(lines: Collection[bytes]) -> dict[str, list[bytes]]:

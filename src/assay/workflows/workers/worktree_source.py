@@ -50,6 +50,7 @@ class WorktreeSource(Struct, frozen=True):
     branch: BranchEval
     has_arguments: bool = False
     """Whether the eval is a variant whose target takes values."""
+    variant_of: str | None = None
 
     def load(self, assignment: Assignment, search_path: list[str]) -> LoadedCode:
         layout = Layout(self.scratch)
@@ -96,6 +97,8 @@ class WorktreeSource(Struct, frozen=True):
         evals = evals or {}
         if (eval := evals.get(self.eval)) is not None and not eval.grid:
             return eval, True
+        if (plain := evals.get(self.variant_of or "")) is not None and not plain.grid:
+            return plain, True  # The branch gave it variants.
         takes_a_place = not self.branch.names.issuperset(evals)
         if self.has_arguments:
             OldEval(is_new=not takes_a_place).save(layout)
