@@ -93,9 +93,8 @@ def test_a_growing_database_may_be_a_cache_unless_it_is_listed(project):
 
 
 def test_the_projects_own_sqlite_store_is_no_cache(project):
-    store = {
-        "assay.toml": 'scores = "score_store:own"\n[score_store.own]\nbackend = "sqlite"\npath = "a.index"'
-    }
+    table = '[score_store.own]\nbackend = "sqlite"\npath = "a.index"'
+    store = {"assay.toml": f'scores = "score_store:own"\n{table}'}
     branch(project, "LIMIT = 0", store | DOCS[0], DOCS[1], LENIENT.replace(", scores=False", ""))
     store_baseline(project)
     assert project.run(*STORED)["gate"]["verdict"] == "pass"

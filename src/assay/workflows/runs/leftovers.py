@@ -1,7 +1,7 @@
 """Finds other work that a run used in place of its own code's, which then went untested.
 
-That is a cache, or a build, a copy, a submodule, a server or a variable that is out of date. A
-stored baseline may also have had a build of this branch.
+That is a cache, or a build, a copy, a package, a server or a variable that is out of date. A
+stored baseline may also have had a build of this branch, or settings that are gone.
 """
 
 import os
