@@ -75,6 +75,11 @@ def case_hash(input: Any, expected: Any = UNSET, trajectory: Any = None, checks:
     return content_hash(content, checks)
 
 
+def label_hash(case: Case) -> str:
+    """A hash of what the case expects, whatever its input."""
+    return case_hash(None, case.expected, case.trajectory)
+
+
 def without_checks(case_hash: str) -> str:
     """Where this much of the hash is unchanged, a recorded output can be scored again."""
     return case_hash.partition("+")[0]

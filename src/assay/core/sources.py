@@ -48,6 +48,11 @@ def portable_text(text: str, root: Path) -> str:
     return text
 
 
+def checkout_of(root: Path) -> Path:
+    """The top of the repository that has this folder, or else the folder."""
+    return _folders_to_checkout(root)[-1]
+
+
 @cache
 def _folders_to_checkout(root: Path) -> tuple[Path, ...]:
     folders = (root, *root.parents[:-1])

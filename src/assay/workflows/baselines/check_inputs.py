@@ -19,7 +19,7 @@ from assay.core.experiments import Experiment
 from assay.core.file_activity import Use, observing_files
 from assay.core.jsonform import digest
 from assay.core.redaction import mask_secrets
-from assay.core.sources import is_project_file
+from assay.core.sources import checkout_of, is_project_file
 from assay.core.text import valid_text
 from assay.core.variable_activity import observing_variables
 from assay.evaluators.adapt import FunctionEvaluator
@@ -41,8 +41,7 @@ class InputWatch:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        top = next((up for up in (root, *root.parents) if (up / ".git").exists()), root)
-        self._top = f"{top}{os.sep}"
+        self._top = f"{checkout_of(root)}{os.sep}"
         self._began = time.time_ns()
         self._checks: dict[int, set[str]] = {}
         """The names of checks, by the id of their code."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from assay.core.cases import Case, case_hash, has_hashed_id, without_checks
+from assay.core.cases import has_hashed_id, label_hash, without_checks
 from assay.core.experiments import Fingerprint
 from assay.core.git import git_text, is_ignored
 from assay.core.importing import files_used_by_imports
@@ -33,11 +33,6 @@ from assay.workflows.project.loading import LoadedEval
 _UNTRACED = "a value that it may take from the system"
 _OWN_MODEL = "Give the judge a model of its own, and change that in a change of its own."
 _OWN_COPY = "Give the check a copy of its own, or a new {} if it is meant to change."
-
-
-def _label(case: Case) -> str:
-    """A hash of what the case expects, whatever its input."""
-    return case_hash(None, case.expected, case.trajectory)
 
 
 class MovedEval:
@@ -85,8 +80,10 @@ class MovedEval:
             return []
         if not self._changed or self._are_cases_edited:
             return []
-        before = {x.id: _label(x) for x in self._record.cases() if x.id not in borrowed}
-        now = {x.id: _label(x) for x in run.cases() if without_checks(x.case_hash) not in contents}
+        before = {x.id: label_hash(x) for x in self._record.cases() if x.id not in borrowed}
+        now = {
+            x.id: label_hash(x) for x in run.cases() if without_checks(x.case_hash) not in contents
+        }
         # A case that has no id gets another with its input, so only its label can trace it.
         gone = [x for id, x in before.items() if has_hashed_id(id) and id not in roster.positions]
         known = set(gone)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from assay.core.cases import Case, case_hash
+from assay.core.cases import Case, label_hash
 from assay.core.experiments import Experiment
 from assay.gate import Baseline
 from assay.stores.record import Record
@@ -29,22 +29,18 @@ def with_moved_cases(
             return not any(_belongs_to_tests(PurePosixPath(name), file, text) for name in changed)
         return False
 
-    now = {case.id: _label(case) for case in cases}
+    now = {case.id: label_hash(case) for case in cases}
     tests = {id.partition("[")[0] for id in now}
     vanished: list[str] = []
     relabelled: list[str] = []
     for case in record.cases():
         label = now.get(case.id)
         is_run = case.id.partition("[")[0] in tests
-        if is_run and label != _label(case) and is_unedited(case.id.partition("::")[0]):
+        if is_run and label != label_hash(case) and is_unedited(case.id.partition("::")[0]):
             (vanished if label is None else relabelled).append(case.id)
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
-
-
-def _label(case: Case) -> str:
-    return case_hash(None, case.expected, case.trajectory)
 
 
 def _belongs_to_tests(changed: PurePosixPath, test: str, text: str) -> bool:

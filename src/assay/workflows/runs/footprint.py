@@ -6,13 +6,20 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from assay.core.git import GitError, git_names
+from assay.core.git import GitError, git, git_names
 from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.stores.record import Record
 from assay.workflows.project.patterns import absolute_patterns, is_listed
-from assay.workflows.project.snapshot import SNAPSHOT_FILE, FileState, files_at_start, files_used
+from assay.workflows.project.snapshot import (
+    SNAPSHOT_FILE,
+    FileState,
+    files_at_start,
+    files_only_read,
+    files_used,
+)
 from assay.workflows.runs.lifecycle import OpenRun
+from assay.workflows.runs.uses import recent_records, written_at
 
 IF_SHARED = (
     "If no change to the project can alter it, list it or its folder in assay.toml's shared_files."
@@ -66,6 +73,12 @@ class Footprint:
             return list(filter(self._is_related, set(git_names(self.top, *search)) - self.used))
         return []
 
+    def old_content(self, name: str) -> bytes:
+        """What a file held for the baseline, which is nothing if it is new."""
+        with suppress(GitError):
+            return git(self.top, "cat-file", "blob", f"{self.commit}:{name}")
+        return b""
+
     def newest(self, edits: list[str]) -> tuple[str, int]:
         return max(((x, self.edits[x]) for x in edits), key=lambda edit: edit[1], default=("", 0))
 
@@ -82,7 +95,20 @@ class Footprint:
         return read | {os.path.relpath(Path(str(file)).resolve(), self.top) for file in files}
 
     @cached_property
+    def read_by_baseline(self) -> dict[str, FileState]:
+        """The files outside git that it read and did not write, if it was run here."""
+        return files_only_read(self.stored.folder)
+
+    @cached_property
+    def other_records(self) -> list[Path]:
+        """The folders of the project's other recent runs, the newest first."""
+        return [
+            record for record in reversed(recent_records(self.project)) if record != self.folder
+        ]
+
+    @cached_property
     def made_fewer_calls(self) -> bool:
+        """Whether a cache may have answered for the model."""
         then, now = self.stored.tally, self.run.tally
         calls = [x.spending.cost.system.calls / max(x.completed, 1) for x in (then, now)]
         return calls[1] < 0.75 * calls[0] or self.is_idle
@@ -128,10 +154,3 @@ class Footprint:
     def _unrelated(self) -> list[str]:
         own = (*self.project.settings.unrelated_files, "assay.toml")
         return list(absolute_patterns(self.project.root, own))
-
-
-def written_at(file: Path) -> int:
-    """0 if it is empty, or gone."""
-    with suppress(OSError):
-        return (status := file.stat()).st_size and status.st_mtime_ns
-    return 0

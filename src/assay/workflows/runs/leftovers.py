@@ -16,14 +16,13 @@ from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables
-from assay.workflows.project.snapshot import files_only_read
-from assay.workflows.project.tree import is_dependency_file
-from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, written_at
+from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
+from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stale_files import baselines_builds, baselines_outputs, builds, caches
+from assay.workflows.runs.uses import written_at
 
 _SUBMODULE = "160000"
-_LARGEST_SETTINGS = 32 << 10
 
 
 def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
@@ -60,9 +59,8 @@ def _packages(seen: Footprint) -> Iterator[str]:
     for name in filter(is_dependency_file, seen.edits):
         from assay.workflows.workers.changed_packages import left_at_old_pin
 
-        with suppress(GitError, FileNotFoundError):
-            old = git(seen.top, "cat-file", "blob", f"{seen.commit}:{name}")
-            for package in left_at_old_pin(old, (seen.top / name).read_bytes()):
+        with suppress(FileNotFoundError):
+            for package in left_at_old_pin(seen.old_content(name), (seen.top / name).read_bytes()):
                 yield (
                     f"This branch's {seen.shown(name)} pins another version of {package} than the "
                     "one that is installed. Install the branch's packages."
@@ -72,10 +70,10 @@ def _packages(seen: Footprint) -> Iterator[str]:
 def _lost_settings(seen: Footprint) -> Iterator[str]:
     """A stored run may have been a trial of some local setting, in a file that is now gone."""
     stored = seen.stored.experiment
-    read = files_only_read(seen.stored.folder) if seen.commit and stored.origin == "run" else {}
+    read = seen.read_by_baseline if seen.commit and stored.origin == "run" else {}
     for name, state in sorted(read.items()):
         file = seen.top / name
-        is_settings = state.size < _LARGEST_SETTINGS and not file.name.startswith(".env")
+        is_settings = state.size < LARGEST_SETTINGS and not file.name.startswith(".env")
         is_lost = is_settings and not (file.exists() or seen.is_shared(name))
         if is_lost and is_ignored(file, seen.top) and not is_ignored(file.parent, seen.top):
             yield (
@@ -165,9 +163,8 @@ def _old_variables(seen: Footprint) -> Iterator[str]:
     if files := [name for name in seen.edits if not name.endswith(".md")]:
         from assay.workflows.workers.changed_variables import replaced_variables
 
-        for file, name in replaced_variables(
-            seen.top, str(seen.commit), files, current_variables()
-        ):
+        variables = current_variables()
+        for file, name in replaced_variables(seen.top, files, seen.old_content, variables):
             yield (
                 f"The variable {name} still has the value that this branch changed in "
                 f"{seen.shown(file)}. Unset it, or give it the new one. {IF_UNRELATED}"

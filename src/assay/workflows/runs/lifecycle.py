@@ -40,8 +40,9 @@ from assay.workflows.project.fingerprint import make_fingerprint
 from assay.workflows.runs.called_servers import CalledServers
 from assay.workflows.runs.concluding import conclude_run
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.same_tree import edits_since, noting_uses, save_snapshot
+from assay.workflows.runs.same_tree import edits_since, save_snapshot
 from assay.workflows.runs.spec import RunSpec
+from assay.workflows.runs.uses import noting_uses
 
 if TYPE_CHECKING:
     from assay.gate.race import Race

@@ -36,8 +36,8 @@ from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import Source, choose_source
-from assay.workflows.runs.same_tree import save_uses
 from assay.workflows.runs.spec import RunSpec
+from assay.workflows.runs.uses import save_uses
 
 LATE_CHECKS = "late_checks"
 """The field of a case that holds the versions of the checks that its test added."""

@@ -134,7 +134,7 @@ class RecordScorer:
         """The cases that today's eval holds to other criteria, so that a gain there may be none."""
         own, ids = self._record.experiment.own_eval, set(self.restatement.new_hashes)
         if any("row" in check.arguments for check in self._checks.values()):
-            ids |= self._edited_rows()
+            ids |= self._edited_rows
         return ids.union(own.rechecked if own else ()) & self._roster.positions.keys()
 
     def kept_checks(self, restated: Tally) -> list[str]:
@@ -192,7 +192,7 @@ class RecordScorer:
         record, roster = self._record, self._roster
         only_if_edited = self._settled.intersection(checks)
         reads_rows = any("row" in checks[name].arguments for name in only_if_edited)
-        edited = self._edited_rows() if reads_rows else set()
+        edited = set(self._edited_rows if reads_rows else ())
         if only_if_edited and not self._marks_masking:
             # The judges of Assay 0.1 were shown a model's thinking with its answer.
             edited |= {t.case for t in record.trials() if answer_of(t.output) != t.output}
@@ -223,6 +223,7 @@ class RecordScorer:
                         pending.replies = Replies.of_trial(trial)
                     yield pending
 
+    @cached_property
     def _edited_rows(self) -> set[str]:
         """The cases that differ in any field, since a check may read one that no hash covers."""
         positions = self._roster.positions

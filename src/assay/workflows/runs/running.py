@@ -318,15 +318,12 @@ async def _choose_baseline(
         if chosen.record is not None and loaded.options.get("run_baseline"):
             if _has_opaque_user(loaded):
                 raise MissingGitBaselineError("Its user may have changed unseen.", "Run it again.")
-            if commit and before_calls and is_in_doubt(chosen.record.experiment):
-                raise MissingGitBaselineError("It was in doubt.", "Run it again.")
             theirs, mine = chosen.record.experiment.fingerprint, run.experiment.fingerprint
-            if (
-                commit
-                and before_calls
-                and (unexplained_variables(theirs, root) or newly_set_variables(theirs, mine, root))
-            ):
-                raise MissingGitBaselineError("It had other variables.", "Run it again.")
+            if commit and before_calls:
+                if is_in_doubt(chosen.record.experiment):
+                    raise MissingGitBaselineError("It was in doubt.", "Run it again.")
+                if unexplained_variables(theirs, root) or newly_set_variables(theirs, mine, root):
+                    raise MissingGitBaselineError("It had other variables.", "Run it again.")
             if is_another_environment(theirs, mine, before_calls=before_calls):
                 raise MissingGitBaselineError("It used other models or endpoints.", "Run it again.")
     except MissingGitBaselineError as missing:

@@ -7,19 +7,17 @@ from contextlib import suppress
 from itertools import chain, filterfalse, islice
 from pathlib import Path
 
-from assay.core.git import GitError, git
 from assay.core.outputs import noted_outputs
 from assay.targets.command import Command
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
-    files_only_read,
     files_used,
     has_only_grown,
 )
 from assay.workflows.project.tree import is_never_source, is_tools_folder
-from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, written_at
-from assay.workflows.runs.same_tree import BEGAN, recent_records
+from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
+from assay.workflows.runs.uses import BEGAN, written_at
 
 _MOST_SEARCHES = 100
 _MOST_PARTS = 1000
@@ -39,7 +37,7 @@ def caches(seen: Footprint) -> Iterator[str]:
     if not (names := set(filterfalse(seen.is_shared, names))):
         return
     edited = max(seen.edits.values(), default=seen.began)
-    for record in (x for x in reversed(recent_records(seen.project)) if x != seen.folder):
+    for record in seen.other_records:
         uses = _uses_of(record)
         if names.isdisjoint(name for _, name in uses):
             continue
@@ -89,7 +87,7 @@ def builds(seen: Footprint) -> Iterator[str]:
     for build, built in sorted(found.items()):
         file, entry = seen.top / build, seen.ignored_as(build)
         is_older = 0 < built < max(seen.edits.values())
-        if not is_older or seen.is_shared(build) or _is_tools(seen.top, f"{build}/file"):
+        if not is_older or seen.is_shared(build) or _is_tools(seen.top, build):
             continue
         if file.parent not in searched or len(found) < _MOST_SEARCHES:
             searched[file.parent] = seen.recipes_of(build, entry or build)
@@ -113,13 +111,13 @@ def builds(seen: Footprint) -> Iterator[str]:
 
 def _builds_read(seen: Footprint) -> Iterator[tuple[str, int]]:
     """With when each was last written by anything but a run. That is 1 if a run has hidden it."""
-    others = [x for x in recent_records(seen.project) if x != seen.folder]
     databases = {name for use, name in seen.uses if use == "database"}
     for name in seen.used - {name for use, name in seen.uses if use == "write"}:
         if seen.ignored_as(name) or _is_users(name):
             built = written_at(seen.top / name)
             if name in databases and built != (before := seen.written_before(name)):
-                built = 1 if any(_was_running(x, before, grace=0) for x in others) else before
+                is_hidden = any(_was_running(x, before, grace=0) for x in seen.other_records)
+                built = 1 if is_hidden else before
             yield name, built
 
 
@@ -130,7 +128,7 @@ def _builds_named(seen: Footprint) -> Iterator[tuple[str, int]]:
     """
     touched = {seen.ignored_as(name) for _, name in seen.uses}
     paths = [x for x in seen.run.spec.tree.ignored if x not in touched]
-    paths = [x for x in paths if not (is_never_source(Path(x)) or _is_tools(seen.top, f"{x}/file"))]
+    paths = [x for x in paths if not (is_never_source(Path(x)) or _is_tools(seen.top, x))]
     own = (seen.top / x for x in seen.used if x.endswith((".py", ".sh")) and not seen.ignored_as(x))
     text = b"".join(file.read_bytes() for file in own if file.is_file()) if paths else b""
     for name in paths:
@@ -162,7 +160,7 @@ def _is_used_unseen(seen: Footprint, name: str) -> bool:
 def baselines_builds(seen: Footprint) -> Iterator[str]:
     """What a baseline that was stored here read, and was written with this branch out."""
     stored = seen.stored.experiment
-    read = files_only_read(seen.stored.folder) if seen.changed else {}
+    read = seen.read_by_baseline if seen.changed else {}
     if not read or stored.origin == "run-baseline":
         return
     from assay.workflows.workers.branch_changes import Checkouts, text_of
@@ -191,9 +189,7 @@ def _may_be_built(seen: Footprint, build: str, *, has_recipe: bool) -> bool:
     if is_list_of_variables(content := content_of(file) or b""):
         return False
     for name in seen.unread:
-        new, old = content_of(seen.top / name) or b"", b""
-        with suppress(GitError):
-            old = git(seen.top, "cat-file", "blob", f"{seen.commit}:{name}")
+        new, old = content_of(seen.top / name) or b"", seen.old_content(name)
         if any(map(content.__contains__, phrases_in(old, new))):
             return True
     return has_recipe
@@ -216,9 +212,8 @@ def _first_uses(uses: list[tuple[str, str]]) -> dict[str, str]:
 
 def _is_tools(top: Path, name: str) -> bool:
     """Installed packages are no build of the project."""
-    return any(
-        x.name == "node_modules" or is_tools_folder(top / x) for x in Path(name).parents[:-1]
-    )
+    folders = (Path(name), *Path(name).parents[:-1])
+    return any(x.name == "node_modules" or is_tools_folder(top / x) for x in folders)
 
 
 def _was_running(record: Path, at: int, grace: int = 10**9) -> bool:

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from assay.workflows.project.tree import LARGEST_SETTINGS
 from assay.workflows.workers.branch_changes import (
     BranchChanges,
     ChangedFile,
@@ -22,7 +23,6 @@ from assay.workflows.workers.branch_changes import (
     words_of,
 )
 
-_LARGEST_SETTINGS = 32 << 10
 _TELLING_LINE = 16
 _TELLING_PHRASES = 10
 _PHRASE = re.compile(rb"[A-Za-z]+(?: [A-Za-z]+){3,}")
@@ -53,7 +53,7 @@ def source_of(file: Path, changes: BranchChanges, *, is_made: bool) -> Source | 
         for change in (*tracked, *untracked):
             if _shows_in(change, words, lines):
                 return Source(change.name, is_likely=True)
-        if status.st_size <= _LARGEST_SETTINGS and not is_made:
+        if status.st_size <= LARGEST_SETTINGS and not is_made:
             if is_list_of_variables(text):
                 tracked = [change for change in tracked if _sets_any(change, lines)]
             return Source(tracked[0].name, is_likely=False) if tracked else None
@@ -78,7 +78,7 @@ def earlier_source_of(
 
 def is_like_build(file: Path) -> bool:
     """Settings are a short text."""
-    return file.stat().st_size > _LARGEST_SETTINGS or b"\0" in file.read_bytes()
+    return file.stat().st_size > LARGEST_SETTINGS or b"\0" in file.read_bytes()
 
 
 def is_list_of_variables(text: bytes | None) -> bool:

@@ -2,12 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from assay.core.git import GitError, git
 from assay.workflows.workers.branch_changes import ChangedFile, text_of
 
 _ASSIGNED = re.compile(rb"""(?<![\w.$-])([A-Z][A-Z0-9_]*)["']?(?:=| *[:?]=|: )""")
@@ -59,7 +57,7 @@ def changed_variables(
 
 
 def replaced_variables(
-    top: Path, commit: str, files: list[str], variables: Mapping[str, str]
+    top: Path, files: list[str], old_content: Callable[[str], bytes], variables: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
     """Each file in which the value that a variable has now was replaced, with that variable."""
     values = {name: os.fsencode(value) for name, value in variables.items() if value}
@@ -67,13 +65,12 @@ def replaced_variables(
         text = text_of(top / file) or b""
         read = partial(_defaults, values) if file.endswith(".py") else _assignments
         if names := sorted(values.keys() & (now := read(text.splitlines()))):
-            with suppress(GitError):
-                then = read(git(top, "cat-file", "blob", f"{commit}:{file}").splitlines())
-                for name in names:
-                    is_expanded = any(b"$" in each for each in now[name])
-                    was = _holds(then.get(name, []), values[name])
-                    if was and not (is_expanded or _holds(now[name], values[name])):
-                        yield file, name
+            then = read(old_content(file).splitlines())
+            for name in names:
+                is_expanded = any(b"$" in each for each in now[name])
+                was = _holds(then.get(name, []), values[name])
+                if was and not (is_expanded or _holds(now[name], values[name])):
+                    yield file, name
 
 
 def _defaults(names: Collection[str], lines: Collection[bytes]) -> dict[str, list[bytes]]:

@@ -1,0 +1,133 @@
+"""Keeps with a record the files, programs and servers that its run used."""
+
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+
+from assay.config import Project
+from assay.core.file_activity import Listener, Use, observing_files, printed_to
+from assay.core.importing import files_used_by_imports
+from assay.core.outputs import note_outputs
+from assay.core.sources import is_project_file
+from assay.tracing.capture import current_capture
+from assay.workflows.project.snapshot import SNAPSHOT_FILE, USES_FILE, files_used
+from assay.workflows.project.tree import TreeState, is_never_source
+
+TICK_NS = 20_000_000
+"""How far the clock that stamps files may lag."""
+BEGAN = "began"
+"""Its note has the time of the run's first import, in nanoseconds."""
+ENDED = "ended"
+_HEARTBEAT_S = 0.5
+_RECENT_RUNS = 100
+_MOST_USES = 5000
+"""Past this many, only those inside the tree are noted."""
+
+
+def first_uses(top: Path, listener: Listener) -> Listener:
+    """Passes each use on once, unless it is outside the tree and can be no cache."""
+    inside = os.path.join(top, "")  # noqa: PTH118
+    seen: set[tuple[Use, str]] = set()
+
+    def note(use: Use, path: str) -> None:
+        if (use, path) in seen:
+            return
+        is_inside = not path or path.startswith(inside)
+        if is_inside or (len(seen) < _MOST_USES and _may_be_a_cache(use, path)):
+            seen.add((use, path))
+            listener(use, path)
+
+    return note
+
+
+@contextmanager
+def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[None]:
+    """Note the files that the run uses as it goes, so that the notes outlast a kill."""
+    top, notes = tree.top or project.root, record / USES_FILE
+    uses: defaultdict[str, set[Use]] = defaultdict(set)
+    ended = threading.Event()
+
+    def write(use: Use, path: str) -> None:
+        if line := _line(top, use, path):
+            uses[path].add(use)
+            with suppress(OSError):
+                file.write(line)
+
+    def beat() -> None:
+        while not ended.wait(_HEARTBEAT_S):
+            with suppress(OSError):
+                os.utime(notes)
+
+    note = first_uses(top, write)
+    with notes.open("ab", buffering=0) as file:
+        began = min(files_used_by_imports.values(), default=time.time_ns()) - TICK_NS
+        file.write(f"{BEGAN} {began}\n".encode())
+        for use, path in files_used_by_imports:
+            note(use, path)
+        for stream in printed_to():
+            note("write", str(stream))
+        threading.Thread(target=beat, name="assay-heartbeat", daemon=True).start()
+        try:
+            with observing_files(note):
+                yield
+        finally:
+            ended.set()
+            with suppress(OSError):
+                file.write(f"{ENDED} \n".encode())
+            written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
+            outputs = (path for path in written if path.is_relative_to(top) and path.is_file())
+            note_outputs(project.root, *outputs)
+
+
+def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: float) -> None:
+    """For a run whose trials were made before its record, as a pytest session's are."""
+    (record / USES_FILE).write_bytes(b"".join(_line(top, use, path) for use, path in uses))
+    (record / SNAPSHOT_FILE).touch()
+    os.utime(record / SNAPSHOT_FILE, (began, began))
+
+
+def _line(top: Path, use: Use, path: str) -> bytes:
+    name = path.removeprefix(os.path.join(top, ""))  # noqa: PTH118
+    return b"" if is_never_source(Path(name)) else os.fsencode(f"{use} {name}\n")
+
+
+def _may_be_a_cache(use: str, path: str) -> bool:
+    """For a server, or a file outside the tree. What a library writes there is a download."""
+    if use == "server":  # Assay's own connections, as to a store, are made outside any trial.
+        return current_capture() is not None or ("server", path) in files_used_by_imports
+    if use != "write":
+        return is_project_file(path) and not path.startswith(("/proc/", "/sys/"))
+    frame: FrameType | None = sys._getframe(3)
+    while (
+        frame and frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
+    ):
+        frame = frame.f_back
+    return frame is not None and is_project_file(frame.f_code.co_filename)
+
+
+def files_written(project: Project, top: Path) -> set[Path]:
+    """Those that the project's code wrote as it was imported, or in one of its recent runs."""
+    written = {Path(path) for use, path in files_used_by_imports if use == "write"}
+    for record in recent_records(project):
+        with suppress(OSError):
+            written.update(top / name for use, name in files_used(record) if use == "write")
+    return written
+
+
+def recent_records(project: Project) -> list[Path]:
+    """The folders of the last runs whose use of files was noted, the oldest first."""
+    noted = (notes.parent for notes in project.runs_dir.glob(f"*/*/{USES_FILE}"))
+    return sorted(noted, key=lambda record: record.name)[-_RECENT_RUNS:]
+
+
+def written_at(file: Path) -> int:
+    """0 if it is empty, or gone."""
+    with suppress(OSError):
+        return (status := file.stat()).st_size and status.st_mtime_ns
+    return 0
