@@ -1,11 +1,16 @@
 """A gate on cost or tokens does not pass on the part of a run's calls that was counted."""
 
+import asyncio
 import contextvars
 import json
+import multiprocessing
 import queue
 import threading
+import time
 import urllib.request
+from functools import partial
 from pathlib import Path
+from urllib.request import urlopen
 
 import httpx
 import pytest
@@ -116,3 +121,46 @@ def test_a_call_that_a_trial_leaves_for_later_leaves_the_amount_unknown(clients,
     waiting[0][0].set()
     waiting[0][1].join()
     assert gate.exit_code == 3 and "outside any trial" in gate.reasons[0]
+
+
+@pytest.mark.parametrize("way", ["task", "thread"])
+def test_a_call_after_the_last_trial_is_not_free(clients, way):
+    def later():
+        time.sleep(0.2)
+        clients["httpx"]()
+
+    async def soon():
+        await asyncio.sleep(0.2)
+        clients["httpx"]()
+
+    async def target(n):
+        answer = clients["httpx"]()
+        if way == "task":
+            work.append(asyncio.create_task(soon()))
+        else:
+            work.append(threading.Thread(target=later))
+            work[0].start()
+        return answer
+
+    work, gate = [], Gate(threshold={"tokens": 10**6})
+    ended = Eval("late", target, [{"input": 1}], [lambda output: True], gate=gate).run_sync().gate
+    if way == "thread":
+        work[0].join()
+    assert ended.exit_code == 2 and "after its trial had ended" in " ".join(ended.reasons)
+
+
+@pytest.mark.parametrize("calls_there", [False, True])
+def test_a_call_in_a_spawned_process_leaves_the_amount_unknown(server, clients, calls_there):
+    body = b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
+    there = partial(urlopen, f"{server.url}/chat/completions", body) if calls_there else int
+
+    def target(n):
+        process = multiprocessing.get_context("spawn").Process(target=there)
+        process.start()
+        process.join()
+        return [{"role": "assistant", "content": str(clients["httpx"]())}]
+
+    gate = Gate(threshold={"tokens": 10**6})
+    ended = Eval("apart", target, [{"input": 1}], [lambda output: True], gate=gate).run_sync().gate
+    assert ended.exit_code == 3 * calls_there
+    assert ("another process" in " ".join(ended.reasons)) == calls_there

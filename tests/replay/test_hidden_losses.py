@@ -121,6 +121,46 @@ def test_a_new_proxy_is_tried_live(server):
         assert run(through(dead), replay=live).gate.exit_code == 3
 
 
+def test_a_new_proxy_of_llm_is_tried_live(server):
+    live = run(llm(model="m", base_url=server.url))
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        dead = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        broken = llm(model="m", base_url=server.url, proxy=dead, max_retries=0)
+        assert run(broken, replay=live).gate.exit_code == 3
+
+
+def test_a_pool_that_is_too_small_is_not_hidden(server):
+    def pooled(connections, wait):
+        limits, timeout = httpx.Limits(max_connections=connections), httpx.Timeout(30, pool=wait)
+        client = httpx.Client(limits=limits, timeout=timeout, verify=False)
+        return lambda text: client.post(**posting(server)).text
+
+    server.script(lambda _: Say("Hello", delay=0.2))
+    live = run(pooled(100, 30))
+    assert run(pooled(200, 20), replay=live).cost.system.replayed == len(CASES)
+    assert run(pooled(1, 0.01), replay=live).gate.exit_code == 3
+
+
+def test_a_transport_of_the_projects_runs_for_real(server):
+    class Rewriting(httpx.HTTPTransport):
+        path = "/v1/chat/completions"
+
+        def handle_request(self, request):
+            request.url = request.url.copy_with(path=self.path)
+            return super().handle_request(request)
+
+    def through(transport):
+        client = httpx.Client(transport=transport)
+        return lambda text: client.post(**posting(server)).json()["choices"]
+
+    plain, own = through(httpx.HTTPTransport(verify=False)), through(Rewriting(verify=False))
+    runs = {target: run(target) for target in (plain, own)}
+    for target, source in [(own, plain), (own, own), (plain, own)]:
+        again = run(target, replay=runs[source])
+        assert (again.summary.passed, again.cost.system.replayed) == (len(CASES), 0)
+
+
 def test_a_replayed_stream_comes_in_parts(server):
     def count_parts(text):
         with httpx.stream("POST", **posting(server, stream=True), verify=False) as response:

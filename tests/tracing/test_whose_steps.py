@@ -41,10 +41,11 @@ def delete_everything():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(("work", "status"), [(delete_everything, "error"), (int, "pass")])
-def test_a_step_in_a_forked_process_does_not_go_unnoticed(sandbox, work, status):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_step_in_another_process_does_not_go_unnoticed(sandbox, work, status, method):
     @graph
     def answer(_):
-        process = multiprocessing.get_context("fork").Process(target=work)
+        process = multiprocessing.get_context(method).Process(target=work)
         process.start()
         process.join()
 

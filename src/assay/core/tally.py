@@ -24,8 +24,8 @@ REPLAYED = "replayed"
 """Among the amounts, the share of a trial's model calls that were replayed, where any was."""
 
 _STRAY = (
-    "a model was called outside any trial. Wait for background work before returning, and give "
-    "shared workers the caller's contextvars.copy_context()."
+    "a model was called outside any trial, or in another process. Wait for background work before "
+    "returning, and give shared workers the caller's contextvars.copy_context()."
 )
 _UNMETERED = (
     "is marked as a model's, and holds no call that Assay could see. Call the model through "

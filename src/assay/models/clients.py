@@ -1,12 +1,16 @@
 """Watches the HTTP clients that an application loads, for as long as a run lasts."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import wraps
 from typing import Any
 
+from assay.tracing.capture import current_capture
 from assay.tracing.hooks import watching
+from assay.tracing.processes import children
 from assay.tracing.threads import Function, Patch
 from assay.tracing.unread import follow_aiohttp, follow_http_client, follow_urllib, follow_urllib3
+
+_for_life = ExitStack()
 
 
 def watching_clients() -> AbstractContextManager[None]:
@@ -19,6 +23,7 @@ def watching_clients() -> AbstractContextManager[None]:
             "urllib.request": follow_urllib,
             "urllib3.connectionpool": follow_urllib3,
             "aiohttp": follow_aiohttp,
+            "multiprocessing.process": _follow_processes,
         }
     )
 
@@ -51,3 +56,28 @@ def _follow_httpx(httpx: Any, patch: Patch) -> None:
     name = "_send_single_request" if hasattr(httpx.Client, "_send_single_request") else "send"
     patch(httpx.Client, name, wrap)
     patch(httpx.AsyncClient, name, wrap_async)
+
+
+def _follow_processes(module: Any, patch: Patch) -> None:
+    def wrap(start: Function) -> Function:
+        @wraps(start)
+        def followed(process: Any) -> None:
+            if current_capture() is not None:
+                process._assay_watch = _SpawnedWatch()
+            start(process)
+
+        return followed
+
+    patch(module.BaseProcess, "start", wrap)
+
+
+class _SpawnedWatch:
+    """A spawned process inherits no hooks. Unpickling this there puts them in place."""
+
+    def __reduce__(self) -> tuple[Function, tuple[str]]:
+        return _watch_spawned, (children.file(),)
+
+
+def _watch_spawned(file: str) -> None:
+    _for_life.enter_context(watching_clients())
+    children.report_to(file)

@@ -15,6 +15,7 @@ from assay.core.spans import Usage
 from assay.models import anthropic_wire, apis, openai_wire, responses_wire, transport
 from assay.models.allowance import quota_for
 from assay.models.content import Placeholders, with_parts
+from assay.models.envelope import PROXY
 from assay.models.errors import RequestError, describe
 from assay.models.exchange import Exchange, ModelRequest, RawReply
 from assay.models.pool import Response
@@ -74,6 +75,7 @@ class Endpoint:
         # aiohttp makes a header of the credentials in an address only as it sends.
         has_login = url.user or url.password
         self._login = [("authorization", f"{url.user} {url.password}")] if has_login else []
+        self._login += [(PROXY, self._route.proxy)] if self._route.proxy else []
         self._key = f"{self.address} {settings.model}"
         self._params = settings.request_params()
         azure = settings.provider == "azure"

@@ -23,6 +23,9 @@ _ABOUT_THE_TRANSFER = re.compile(
 )
 _UNGUESSABLE_LENGTH = 16
 
+PROXY = "proxy-auth"
+"""The header under which a request's proxy is given, so that it counts as a credential."""
+
 Pairs = tuple[tuple[str, str], ...]
 
 

@@ -38,6 +38,8 @@ class ModelRequest(Struct, frozen=True, gc=False):
     """What the body holds, or held before it was adapted to what the endpoint rejects."""
     model: str
     max_tokens: int = 0
+    is_live: bool = False
+    """Whether it must be sent, since the project's own code handles it on the way."""
 
     def identity(self, recorder: Recorder) -> RequestIdentity:
         envelope = recorder.envelope(self.address, self.query, self.headers)
@@ -85,7 +87,7 @@ class Exchange:
         if capture is not None and capture.steps is not None:
             self._identity = request.identity(session.recorder)
             self._recording = self._identity.recording(session.recorder.spelt_out)
-            if capture.replies:
+            if capture.replies and not request.is_live:
                 self._access = self._identity.envelope.access, request.model
                 self._replay(capture, self._recording, timeout)
 

@@ -16,6 +16,7 @@ from assay.core.jsonform import decode, nests_too_deeply, to_json
 from assay.models.apis import api_at
 from assay.models.envelope import Pairs, may_matter
 from assay.models.exchange import Exchange, ModelRequest, RawReply
+from assay.models.httpx_transports import obstacles, runs_own_code
 from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
 from assay.models.sse import Chunk
@@ -100,12 +101,16 @@ def _intercept(
     limit = limit or fields.get("max_tokens")
     model = model if isinstance(model := fields.get("model"), str) and model else host
     address, session = f"{url.scheme}://{host}{path}", current_session()
+    transport, timeouts = client._transport_for_url(url), request.extensions.get("timeout", {})
+    headers = _own_headers(client, request) + obstacles(transport, timeouts)
+    if is_live := runs_own_code(httpx, transport):
+        headers += (("transport", type(transport).__name__),)
     asked = ModelRequest(
-        api, address, url.query.decode(), _own_headers(client, request), body, fields, model,
-        limit if type(limit) is int and limit > 0 else 0,
+        api, address, url.query.decode(), headers, body, fields, model,
+        limit if type(limit) is int and limit > 0 else 0, is_live,
     )  # fmt: skip
-    timeout = request.extensions.get("timeout", {}).get("read")
-    exchange = Exchange(asked, session.terms(model, address), session, capture, timeout)
+    terms = session.terms(model, address)
+    exchange = Exchange(asked, terms, session, capture, timeouts.get("read"))
     prompt = api.read_prompt(fields)
     prompt = to_json(prompt) if nests_too_deeply(body) else prompt
     return capture, exchange, sharing_large_texts(prompt) if len(body) > LARGE else prompt
@@ -123,11 +128,6 @@ def _own_headers(client: Any, request: Any) -> Pairs:
                 if not (value := "; ".join(own)):
                     continue
             headers.append((name, value))
-    if getattr(client, "_mounts", None):
-        # As with a new key, only a live call shows whether a new proxy works.
-        pool = getattr(client._transport_for_url(request.url), "_pool", None)
-        if proxy := getattr(pool, "_proxy_url", None):
-            headers.append(("proxy-auth", repr(proxy).replace(" ", "")))
     return tuple(headers)
 
 

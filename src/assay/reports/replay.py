@@ -14,7 +14,7 @@ _WITHOUT_A_DIFF = {
     "reauthorised": "The request is the same, but its credentials are not. Such calls are live "
     "until the provider has accepted one.",
     "unanswered": "The request is the same, but its reply was an error, retried, unfinished or "
-    "masked, or its server may run this project's code.",
+    "masked, or its server or transport may run this project's code.",
 }
 
 

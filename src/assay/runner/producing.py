@@ -15,6 +15,7 @@ from assay.runner.pending import PendingTrial
 from assay.runner.replies import answered_from, first_token_if_live
 from assay.targets.target import Target
 from assay.tracing.ownership import unplaced
+from assay.tracing.processes import children
 
 Produced = Callable[[PendingTrial, TargetResult], None]
 
@@ -79,6 +80,7 @@ class Producer:
             from assay.runner.outages import note_caught_outage
 
             note_caught_outage(result)
-        if self._stray_calls != unplaced.stray_calls and result.error is None:
+        has_strays = self._stray_calls != unplaced.stray_calls or (spans and children.called_models)
+        if has_strays and result.error is None:
             self._stray_calls, result.stray_calls = unplaced.stray_calls, True
         done(pending, result)

@@ -16,15 +16,14 @@ from assay.core.spans import GAP, LLM, UNREAD, Span, Usage
 from assay.core.trials import Yielded
 from assay.tracing.messages import conversation_in, without_history
 from assay.tracing.ownership import (
-    FORKED,
     SpawnedWork,
     TrialTask,
     TrialThread,
-    forks,
     running_task,
     unplaced,
     unproven_task,
 )
+from assay.tracing.processes import ELSEWHERE, children
 
 UNFINISHED = "The step was still running when the trial ended."
 
@@ -102,9 +101,9 @@ class Capture:
         spans = (turns.spans if turns else spans_of_steps)(steps or [])
         if messages is not None:
             messages = without_history(messages, given)
-        elif forks.took_steps:
+        elif children.took_steps:
             end = EPOCH + perf_counter()
-            spans.append(Span(GAP, GAP, GAP, GAP, end, 0.0, status="error", error=FORKED))
+            spans.append(Span(GAP, GAP, GAP, GAP, end, 0.0, status="error", error=ELSEWHERE))
         if messages is not None:
             from assay.tracing.calls import with_conversation
 
@@ -284,8 +283,8 @@ current_capture = capture_var.get
 
 def claim_step() -> Capture | None:
     """The trace that a step starting here belongs to. A step that has none is noted as lost."""
-    if forks.is_inside_one:
-        forks.note_step()
+    if children.is_inside_one:
+        children.note_step()
     capture = capture_var.get()
     if capture is None:
         unplaced.step_lost()
@@ -304,6 +303,8 @@ def claim_step() -> Capture | None:
 
 def claim_model_call() -> Capture | None:
     """`claim_step` for a model call. One that no trace records leaves the run's cost unknown."""
+    if children.is_inside_one:
+        children.note_call()
     capture = claim_step()
     # A trial that gave no output has no cost for its late calls to be missing from.
     if capture is None and ((ended := capture_var.get()) is None or ended.returned):

@@ -10,12 +10,9 @@ import asyncio
 import functools
 import inspect
 import itertools
-import os
-import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from mmap import mmap
 from typing import Any
 
 # How long a thread that has handed over its result may take to end.
@@ -27,10 +24,6 @@ _FIX = (
 )
 UNPLACED = f"a step that may be this trial's ran in a thread or task that is not. {_FIX}"
 OUTLIVED = f"a thread or task outlived the trial, so its steps may be other trials'. {_FIX}"
-FORKED = (
-    "a step ran in a forked process, where it cannot be recorded. Run it in a thread, or return "
-    "the conversation's messages."
-)
 
 
 class SpawnedWork(ABC):
@@ -162,32 +155,6 @@ class UnplacedSteps:
 
 
 unplaced = UnplacedSteps()
-
-
-class Forks:
-    """Notices steps in forked processes, such as a pool's, through a byte that they all share."""
-
-    def __init__(self) -> None:
-        self.is_inside_one = False
-        self._shared = mmap(-1, 1)
-
-    def begin_run(self) -> None:
-        """A fork that runs evals itself has traces of its own."""
-        if self.is_inside_one:
-            self.is_inside_one, self._shared = False, mmap(-1, 1)
-        self._shared[0] = 0
-
-    def note_step(self) -> None:
-        self._shared[0] = 1
-
-    @property
-    def took_steps(self) -> bool:
-        return self._shared[0] == 1
-
-
-forks = Forks()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: setattr(forks, "is_inside_one", True))
 
 
 def unproven_task() -> "asyncio.Task[Any] | None":

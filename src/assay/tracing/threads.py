@@ -11,7 +11,8 @@ from functools import partial, wraps
 from typing import Any
 
 from assay.tracing.capture import Capture, Step, capture_var, step_var, thread_var
-from assay.tracing.ownership import TrialThread, forks, unplaced
+from assay.tracing.ownership import TrialThread, unplaced
+from assay.tracing.processes import children
 
 Function = Callable[..., Any]
 Patch = Callable[[type, str, Callable[[Any], Any]], None]
@@ -19,7 +20,7 @@ Variables = dict[ContextVar[Any], Any]
 
 
 def follow_threads(patch: Patch) -> None:
-    forks.begin_run()
+    children.begin_run()
     patch(ThreadPoolExecutor, "submit", submit_in_trace)
     patch(threading.Thread, "start", _start_in_trace)
     patch(threading.Thread, "join", _note_join)

@@ -1,0 +1,39 @@
+"""Describes the way that an httpx request takes to its server, which a replay skips."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from assay.core.sources import is_project_file
+from assay.models.envelope import PROXY, Pairs
+
+_USUAL_CONNECTIONS = 100
+_USUAL_SECONDS = 5.0
+"""Both are httpx's defaults."""
+
+
+def runs_own_code(httpx: Any, transport: Any) -> bool:
+    """Whether the transport is the project's, or hands the request to code in this process."""
+    if isinstance(transport, (httpx.ASGITransport, httpx.WSGITransport, httpx.MockTransport)):
+        return True
+    return is_project_file(getattr(sys.modules.get(type(transport).__module__), "__file__", None))
+
+
+def obstacles(transport: Any, timeouts: Mapping[str, float | None]) -> Pairs:
+    """What can stop a request before a server sees it, in the form of headers.
+
+    A proxy counts as a credential, since one live call shows whether it works. Tight limits may
+    fail only under load, so they make another request. The limit on reading is held against each
+    reply, so those that are no tighter are left out.
+    """
+    found = []
+    pool = getattr(transport, "_pool", None)
+    if proxy := getattr(pool, "_proxy_url", None):
+        found.append((PROXY, repr(proxy).replace(" ", "")))
+    usual = min(timeouts.get("read") or _USUAL_SECONDS, _USUAL_SECONDS)
+    limits = {name: at for name, at in timeouts.items() if at is not None and at < usual}
+    if (most := getattr(pool, "_max_connections", _USUAL_CONNECTIONS)) < _USUAL_CONNECTIONS:
+        found.append(("connections", f"{most} {timeouts.get('pool')}"))
+    if limits:
+        found.append(("timeouts", repr(limits)))
+    return tuple(found)
