@@ -13,6 +13,9 @@ Use = Literal["read", "write", "database", "program", "server"]
 
 Listener = Callable[[Use, str], object]
 
+TICK_NS = 20_000_000
+"""How far the clock that stamps files may lag."""
+
 _EVENTS = frozenset(
     {
         "open",

@@ -1,6 +1,9 @@
 """`assay ui`: one project's pages, for the user who started it."""
 
 import os
+import socket
+import sys
+from itertools import islice
 from pathlib import Path
 
 from starlette.requests import Request
@@ -27,7 +30,7 @@ class ProjectSite(Site):
         name, _, port = host.rpartition(":")
         if (name if port.isdecimal() else host) not in _LOOPBACK:
             raise ProblemError(403, "These pages answer only at 127.0.0.1 and localhost.")
-        if request.client and _is_another_user(request.client.port, request.scope["server"][1]):
+        if request.client and _is_another_user(request.client, request.scope["server"]):
             raise ProblemError(403, "These pages answer only the user who ran `assay ui`.")
         return self._viewer
 
@@ -37,13 +40,19 @@ class ProjectSite(Site):
         return as_problem(error)
 
 
-def _is_another_user(client_port: int, port: int) -> bool:
-    """Whether Linux, which names the owner of each end of a connection, has a stranger at one."""
-    tables = [table.read_text().splitlines()[1:] for table in _CONNECTIONS if table.exists()]
-    ports = {f":{client_port:04X}", f":{port:04X}"}
-    rows = (line.split() for table in tables for line in table)
-    ends = [row for row in rows if {row[1][-5:], row[2][-5:]} == ports and row[3] != _TIME_WAIT]
-    if not ends:
-        return any(tables)  # It has hung up, so no one knows who it was.
-    # An end that was closed has no inode, and is listed as root's.
-    return any(int(row[7]) not in (0, os.geteuid()) or row[9] == "0" for row in ends)
+def _is_another_user(client: tuple[str, int], server: tuple[str, int]) -> bool:
+    """Whether Linux, which names the owner of each socket, has a stranger at the client's end."""
+    near, far, has_rows = _as_listed(*client), _as_listed(*server), False
+    for table in filter(Path.exists, _CONNECTIONS):
+        with table.open() as lines:
+            for row in map(str.split, islice(lines, 1, None)):
+                has_rows = True
+                if row[1].endswith(near) and row[2].endswith(far) and row[3] != _TIME_WAIT:
+                    # An end that was closed has no inode, and is listed as root's.
+                    return int(row[7]) not in (0, os.geteuid()) or row[9] == "0"
+    return has_rows  # It has hung up, so no one knows who it was.
+
+
+def _as_listed(host: str, port: int) -> str:
+    """An IPv4 address in those tables. Mapped into IPv6, it ends in the same way."""
+    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"

@@ -10,7 +10,7 @@ import msgspec
 from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import RecordError
-from assay.core.file_activity import Use
+from assay.core.file_activity import TICK_NS, Use
 from assay.core.files import replace_file
 from assay.core.git import GitError
 from assay.core.importing import files_used_by_imports
@@ -24,7 +24,7 @@ from assay.workflows.project.snapshot import (
     take_snapshot,
 )
 from assay.workflows.project.tree import TreeState, outputs_of
-from assay.workflows.runs.uses import ENDED, TICK_NS
+from assay.workflows.runs.uses import ENDED
 
 _AFTERLIFE_NS = 1_000_000_000
 _NAMED = 5

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 
 from assay.config import Project
-from assay.core.file_activity import Listener, Use, observing_files, printed_to
+from assay.core.file_activity import TICK_NS, Listener, Use, observing_files, printed_to
 from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
 from assay.core.sources import is_project_file
@@ -19,8 +19,6 @@ from assay.tracing.capture import current_capture
 from assay.workflows.project.snapshot import SNAPSHOT_FILE, USES_FILE, files_used
 from assay.workflows.project.tree import TreeState, is_never_source
 
-TICK_NS = 20_000_000
-"""How far the clock that stamps files may lag."""
 BEGAN = "began"
 """Its note has the time of the run's first import, in nanoseconds."""
 ENDED = "ended"

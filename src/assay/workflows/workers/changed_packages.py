@@ -6,6 +6,7 @@ import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions, version
 from pathlib import PurePosixPath
 from typing import Any
@@ -20,6 +21,7 @@ _REQUIREMENT = re.compile(
     r"""(?:[<>~!=]=|[<>;@]|["'],?$|$|= *["'][\^~<>])"""
 )
 _EXACT = re.compile(rf"({_NAME})(?:\[.*?\])? *== *([\w.+!]+)")
+_ANY_PIN = re.compile(rb"[\w\]][=~]=\d")
 _BOUNDED = re.compile(rf"({_NAME})[^;]*?(?:==|~=|<)")
 
 
@@ -27,15 +29,19 @@ def changed_packages(
     changes: Iterable[ChangedFile], imported: Collection[str], *, had_program: bool
 ) -> Iterator[str]:
     """`imported` has the top-level names that the old code loaded from installed packages."""
-    providers = packages_distributions()
-    used = {_canonical(package) for name in imported for package in providers.get(name, ())}
+
+    @cache  # It reads the list of files of every installed package.
+    def used() -> set[str]:
+        providers = packages_distributions()
+        return {_canonical(package) for name in imported for package in providers.get(name, ())}
+
     for change in changes:
         if OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
             moved = ["packages"] if had_program and change.removed_lines else []
         elif is_dependency_file(change.name):
-            moved = sorted(set(_required_otherwise(change, used)))
+            moved = sorted(set(_required_otherwise(change, used())))
         else:
-            moved = sorted(_pinned_anew(change, used))
+            moved = sorted(_pinned_anew(change, used())) if _ANY_PIN.search(change.new) else []
         if moved:
             yield (
                 f"The old code ran with this branch's {', '.join(moved)}, from {change.name}. Run "

@@ -35,16 +35,17 @@ class NativeActivity:
 
     def sample(self, watched: Iterable[int]) -> list[tuple[str, str]]:
         """The path and mode of each file that is open now. Connections are kept for later."""
-        files = []
+        files, everyones = [], _all_connections()
         for process in _with_descendants(watched):
             with suppress(psutil.Error):
-                for connection in process.net_connections("tcp"):
+                own = [each for each in everyones if each.pid == process.pid]
+                for connection in own if everyones else process.net_connections("tcp"):
                     if connection.status == psutil.CONN_LISTEN:
                         self._own_ports.add(connection.laddr.port)
                     elif connection.raddr and connection.laddr.port not in self._own_ports:
                         self._called.add((connection.raddr.ip, connection.raddr.port))
                 files += [(file.path, getattr(file, "mode", "r")) for file in process.open_files()]
-        for each in _all_connections():
+        for each in everyones:
             if each.raddr and each.pid == os.getpid():
                 self._assays_ports.add(each.raddr.port)
             elif each.raddr and (each.laddr, each.raddr) not in self._before:

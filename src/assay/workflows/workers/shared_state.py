@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from assay.config import Project
+from assay.core.file_activity import TICK_NS
 from assay.core.git import GitError, git_names, git_text
 from assay.core.importing import files_used_by_imports
 from assay.core.results import Doubt
@@ -37,8 +38,6 @@ from assay.workflows.workers.worktree import Worktree
 
 _FILE_USES = ("read", "missed", "named", "written")
 _PAUSE_S = 0.05
-_TICK_NS = 20_000_000
-"""How far the clock that stamps files may lag."""
 _NAMED = 3
 _MOST_ABSENT = 200
 
@@ -61,8 +60,10 @@ class SharedState:
         self._shared = absolute_patterns(
             project.root, [*project.settings.shared_files, *map(str, own)]
         )
+        began = time.monotonic()
         self._native = NativeActivity(self._layout, variables)
-        self._began = time.time_ns() - _TICK_NS
+        self._look_s = time.monotonic() - began
+        self._began = time.time_ns() - TICK_NS
         self._offset = 0
         self._notes: defaultdict[Note, set[str]] = defaultdict(set)
         self._first_uses: dict[str, Note] = {}
@@ -72,9 +73,10 @@ class SharedState:
         """Refuse as early as can be, in at most a fiftieth of the time. It runs until cancelled."""
         with suppress(RefusedError):  # The old code's process reports it after its next trial.
             while True:
+                await asyncio.sleep(max(_PAUSE_S, 50 * self._look_s))
                 began = time.monotonic()
                 self._look()
-                await asyncio.sleep(max(_PAUSE_S, 50 * (time.monotonic() - began)))
+                self._look_s = time.monotonic() - began
 
     def doubts(self) -> list[Doubt]:
         """Call it after the last trial. Raises RefusedError where it is more than a doubt."""

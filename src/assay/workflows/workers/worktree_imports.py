@@ -93,7 +93,8 @@ class WorktreeImports(MetaPathFinder):
             return []
         files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
         changed, locate = self._layout.changed, self._layout.locate
-        found = [file for file in files if isinstance(file, str) and locate(file)[0] in changed]
+        own = (file for file in files if isinstance(file, str) and is_project_file(file))
+        found = [file for file in own if locate(file)[0] in changed]
         self._modules_when_clean = 0 if found else len(modules)
         return found
 
