@@ -496,3 +496,47 @@ def test_a_pytest_session_that_opens_an_earlier_ones_database(project):
     project.edit("bot.py", "return -1", "return -2")
     suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
     assert "a.db, which run" in " ".join(suite.printed.split())
+
+
+FROM_AN_INDEX = 'LIMIT = int(open("a.index").read().strip("\\0")) + int(open("prompt.txt").read())'
+
+
+def build_index(project, ago):
+    """As its recipe would, some seconds ago."""
+    limit = (project.root / "build.py").read_text().partition("=")[2].split()[0]
+    os.utime(project.write("a.index", f"\0{limit}"), (time.time() - ago,) * 2)
+
+
+def with_a_leftover_index(project, prompt):
+    """It was built on another branch, and main is checked out."""
+    project.env["GIT_COMMITTER_DATE"] = f"{int(time.time()) - 90} +0000"
+    recipe = {"build.py": "limit = 0  # Goes in a.index.", "prompt.txt": "0"}
+    branch(project, FROM_AN_INDEX, recipe, {"prompt.txt": prompt}, LENIENT)
+    project.env["GIT_COMMITTER_DATE"] = f"{int(time.time()) - 60} +0000"
+    project.git("checkout", "-q", "-b", "other", "main")
+    project.edit("build.py", "0", "20")
+    project.commit()
+    build_index(project, 30)
+    del project.env["GIT_COMMITTER_DATE"]
+    project.git("checkout", "-q", "main")
+
+
+def test_a_baseline_that_was_stored_with_a_third_branchs_build(project):
+    with_a_leftover_index(project, prompt="20")
+    project.run(exit=1)
+    project.git("checkout", "-q", "feature")
+    build_index(project, 0)
+    assert "built at a commit with another build.py" in blocked(project, *STORED)
+
+
+def test_a_drop_on_a_third_branchs_build_names_it(project):
+    with_a_leftover_index(project, prompt="00")
+    (project.root / "a.index").rename(project.root / "kept.index")
+    build_index(project, 0)  # In the very second of the checkout.
+    project.run()
+    project.git("checkout", "-q", "feature")
+    build_index(project, 0)
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+    (project.root / "kept.index").rename(project.root / "a.index")
+    project.run(*STORED, exit=1)
+    assert "a.index, which" in project.printed

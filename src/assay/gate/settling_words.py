@@ -57,6 +57,8 @@ def ways_to_settle(change: MetricChange, resources: Resources) -> str:
         how = "`--run-baseline --settle`"
         if not resources.has_git_baseline:
             how = "`--settle`, on the baseline's run and then on this one,"
+        elif obstacle == "baseline":  # The old code may have been refused.
+            how += ", or `--settle` on the merge-base first,"
         text = f"{how} would settle it on these cases, in about {counted(trials, 'trial')}"
         ways.append((trials, text + _price(trials, resources)))
     if not ways:

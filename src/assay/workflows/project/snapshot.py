@@ -50,6 +50,8 @@ class Snapshot(Struct, frozen=True):
     """Those that git does not have as they are, from the top folder. None is a deleted file."""
     unlisted: list[bytes]
     """Folders past the limit on files."""
+    checked_out: int | None = None
+    """When HEAD last moved, in nanoseconds. Its log has only the second."""
 
 
 class Change(Struct, frozen=True):
@@ -74,7 +76,8 @@ def take_snapshot(top: Path, tree: TreeState) -> Snapshot:
             with suppress(OSError):
                 state = replace(_state(name, (top / name).read_bytes()), modified=state.modified)
         files[os.fsencode(name)] = state
-    return Snapshot(tree.commit, files, unlisted)
+    log = _status(top / ".git/logs/HEAD")
+    return Snapshot(tree.commit, files, unlisted, log and log.st_mtime_ns)
 
 
 def files_used(record: Path) -> Iterator[tuple[str, str]]:
@@ -86,11 +89,20 @@ def files_used(record: Path) -> Iterator[tuple[str, str]]:
 
 def files_at_start(record: Path) -> dict[str, FileState]:
     """The files that git did not have as they were, when a run began."""
-    try:
-        files = json.decode((record / SNAPSHOT_FILE).read_bytes(), type=Snapshot).files
-    except (OSError, ValueError):
-        return {}
+    files = _snapshot_of(record).files
     return {os.fsdecode(name): state for name, state in files.items() if state}
+
+
+def checked_out_at(record: Path) -> int | None:
+    """When the commit that a run began at was checked out, if that is known."""
+    return _snapshot_of(record).checked_out
+
+
+def _snapshot_of(record: Path) -> Snapshot:
+    try:
+        return json.decode((record / SNAPSHOT_FILE).read_bytes(), type=Snapshot)
+    except (OSError, ValueError):
+        return Snapshot(None, {}, [])
 
 
 def files_only_read(record: Path) -> dict[str, FileState]:

@@ -10,6 +10,7 @@ from assay.core.git import GitError, git, git_names
 from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.stores.record import Record
+from assay.workflows.project.checkouts import Checkouts
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
@@ -72,6 +73,23 @@ class Footprint:
             search = ("grep", "-lIFw", *words, "--", ":!*.md", ":!*ignore")
             return list(filter(self._is_related, set(git_names(self.top, *search)) - self.used))
         return []
+
+    def sources_of(self, build: str, *commits: str) -> list[str]:
+        """Its recipes, and what they name, among the files that `git diff` gives for `commits`."""
+        if not (recipes := self.recipes_of(build, self.ignored_as(build) or build)):
+            return []
+        text = b"".join((self.top / file).read_bytes() for file in recipes)
+        moved = git_names(self.top, "diff", "--name-only", "--no-renames", *commits, "--")
+        return [
+            name
+            for name in filter(self._is_related, moved)
+            if name in recipes
+            or any(os.fsencode(part) in text for part in Path(name).with_suffix("").parts[-2:])
+        ]
+
+    @cached_property
+    def checkouts(self) -> Checkouts:
+        return Checkouts(self.top, str(self.commit))
 
     def old_content(self, name: str) -> bytes:
         """What a file held for the baseline, which is nothing if it is new."""

@@ -19,7 +19,12 @@ from assay.workflows.baselines.variables import current_variables
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
-from assay.workflows.runs.stale_files import baselines_builds, baselines_outputs, builds, caches
+from assay.workflows.runs.stale_files import (
+    baselines_builds,
+    baselines_outputs,
+    builds,
+    caches,
+)
 from assay.workflows.runs.uses import written_at
 
 _SUBMODULE = "160000"

@@ -1,10 +1,11 @@
 """Finds the caches and builds that stood in for a run's own code."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, filterfalse, islice
+from itertools import chain, count, filterfalse, islice
 from pathlib import Path
 
 from assay.core.outputs import noted_outputs
@@ -12,6 +13,7 @@ from assay.targets.command import Command
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
+    checked_out_at,
     files_used,
     has_only_grown,
 )
@@ -158,23 +160,44 @@ def _is_used_unseen(seen: Footprint, name: str) -> bool:
 
 
 def baselines_builds(seen: Footprint) -> Iterator[str]:
-    """What a baseline that was stored here read, and was written with this branch out."""
+    """What a baseline that was stored here read, if either side had another commit's build."""
     stored = seen.stored.experiment
     read = seen.read_by_baseline if seen.changed else {}
     if not read or stored.origin == "run-baseline":
         return
-    from assay.workflows.workers.branch_changes import Checkouts, text_of
+    from assay.workflows.workers.branch_changes import text_of
     from assay.workflows.workers.built_files import is_list_of_variables
 
-    checkouts = Checkouts(seen.top, str(seen.commit))
+    since, searches = checked_out_at(seen.stored.folder) or math.inf, count()
+    again = "Build it on the merge-base, and run the eval there again."
     for name, state in sorted(read.items()):
-        is_settings = seen.is_shared(name) or is_list_of_variables(text_of(seen.top / name))
-        if checkouts.was_on_branch(state.modified) and not is_settings:
+        if seen.is_shared(name) or is_list_of_variables(text_of(seen.top / name)):
+            continue
+        then, now, shown = state.modified, written_at(seen.top / name), seen.shown(name)
+        if then <= since and seen.checkouts.was_on_branch(then):
             yield (
-                f"Run {stored.run_id} read {seen.shown(name)}, which was written while this "
-                "branch was checked out. Build it on the merge-base, and run the eval there "
-                f"again. {IF_SHARED}"
+                f"Run {stored.run_id} read {shown}, which was written while this branch was "
+                f"checked out. {again} {IF_SHARED}"
             )
+        if now in (0, then) or next(searches) > _MOST_SEARCHES:
+            continue  # The same build favours neither side.
+        if then <= since and (source := _other_source(seen, name, then, str(seen.commit))):
+            yield (
+                f"Run {stored.run_id} read {shown}, which was built at a commit with another "
+                f"{seen.shown(source)}. {again} {IF_SHARED}"
+            )
+        source = _other_source(seen, name, now)
+        if source and not 0 < written_at(seen.top / source) <= now:
+            yield (
+                f"This run uses {shown}, which was built at a commit with another "
+                f"{seen.shown(source)}. Delete it and build it again. {IF_SHARED}"
+            )
+
+
+def _other_source(seen: Footprint, build: str, built: int, *commit: str) -> str | None:
+    """One that was not then as it is in `commit`, or else in the working tree."""
+    moved = [seen.sources_of(build, x, *commit) for x in sorted(seen.checkouts.commits_at(built))]
+    return moved[0][0] if moved and all(moved) else None
 
 
 def _may_be_built(seen: Footprint, build: str, *, has_recipe: bool) -> bool:

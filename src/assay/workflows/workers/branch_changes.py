@@ -91,26 +91,6 @@ class BranchChanges:
         return True
 
 
-class Checkouts:
-    """When the working tree held the work that this branch has done since `commit`."""
-
-    def __init__(self, repository: Path, commit: str) -> None:
-        own = set(git_text(repository, "rev-list", f"{commit}..HEAD").split())
-        branch = git_text(repository, "rev-parse", "--abbrev-ref", "HEAD")
-        log = git_text(repository, "log", "-g", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
-        self._moves: list[tuple[int, bool]] = []
-        is_out = False
-        for to, second, what in reversed(re.findall(r"(?m)^(\w+) \S*@\{(\d+)\} ?(.*)$", log)):
-            is_out = what.endswith(f" to {branch}") if what.startswith("checkout:") else is_out
-            self._moves.append((int(second), to in own or (is_out and to != commit)))
-
-    def was_on_branch(self, nanoseconds: int) -> bool:
-        """git keeps whole seconds, so within that of a move, both sides of it count."""
-        second = nanoseconds // 10**9
-        before = [is_own for at, is_own in self._moves if at < second][-1:]
-        return any(before + [is_own for at, is_own in self._moves if at == second])
-
-
 def _work_began(repository: Path, commit: str) -> int | None:
     """When the branch left `commit`, in nanoseconds. Switching branches resets files' own times."""
     with suppress(GitError):

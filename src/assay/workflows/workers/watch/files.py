@@ -93,12 +93,12 @@ def _object_to_build(layout: Layout, name: str) -> None:
 
 
 def may_be_built(file: str, source: str) -> str:
+    is_data = not source.endswith(".py")
     return (
         f"The old code read {file}, which may have been built from this branch's {source}. Have "
         "the application delete it and build it as it starts. If nothing in the "
-        "repository goes into it, list it or its folder in assay.toml's shared_files. If only "
-        f"{source} does not, list that in unrelated_files."
-    )
+        "repository goes into it, list it or its folder in assay.toml's shared_files."
+    ) + f" If {source} cannot reach the system, list it in unrelated_files." * is_data
 
 
 def require_not_missed(layout: Layout, name: str | None) -> None:
