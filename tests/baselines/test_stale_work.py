@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 from importlib.metadata import version
 
 import pytest
 
+from assay.workflows.runs.uses import created_at
 from tests.baselines.test_hidden_changes import LENIENT, SERVER, branch
-from tests.baselines.test_layouts import FLAGS, PRELUDE, install
+from tests.baselines.test_layouts import EVALS, FLAGS, PRELUDE, install
 from tests.baselines.test_shared_state import (
     CACHE,
     CACHED,
@@ -265,6 +268,14 @@ def test_a_build_whose_recipe_shares_a_changed_module_with_the_application(proje
     assert "older than the changed config.py" in blocked(project)
 
 
+def test_a_build_whose_recipe_reads_a_changed_file_through_a_module(project):
+    files = {"config.py": "open('prompt.txt')", "ingest.py": "import config\nopen('a.index', 'w')"}
+    backdate(project.write("a.index", "0"))
+    limits = 'import config\nLIMIT = open("a.index").read()'
+    branch(project, limits, files | PROMPTS[0], PROMPTS[1], LENIENT)
+    assert "older than the changed prompt.txt" in blocked(project)
+
+
 def test_a_stale_index_outside_the_project(project, tmp_path):
     backdate(index := Sandbox(tmp_path / "data").write("faq.index", "\0"))
     project.env["INDEX"] = str(index)
@@ -477,8 +488,10 @@ def test_a_new_setting_that_the_old_code_cannot_ask_for_is_harmless(project):
     assert passes(project)
 
 
-def test_a_pin_that_was_raised_and_not_installed(project):
-    pins = ({"requirements.txt": f"python-dotenv=={n}"} for n in (version("python-dotenv"), 99))
+@pytest.mark.parametrize("form", ["=={}", " >= {}, <100  # A range."])
+def test_a_pin_that_was_raised_and_not_installed(project, form):
+    wanted = map(form.format, (version("python-dotenv"), 99))
+    pins = ({"requirements.txt": f"python-dotenv{each}"} for each in wanted)
     branch(project, "import dotenv\nLIMIT = 0", *pins, LENIENT)
     store_baseline(project)
     assert "another version of python-dotenv" in blocked(project, *STORED)
@@ -540,3 +553,76 @@ def test_a_drop_on_a_third_branchs_build_names_it(project):
     (project.root / "kept.index").rename(project.root / "a.index")
     project.run(*STORED, exit=1)
     assert "a.index, which" in project.printed
+
+
+@pytest.mark.parametrize("shows", [False, True])
+def test_a_file_that_the_run_read_may_be_in_a_build_unless_its_change_shows(project, shows):
+    backdate(project.write("a.index", "\0"))
+    limits = f"open('a.index').read()\n{PROMPT}" + ("" if shows else " * 0")
+    recipe = {"Makefile": "a.index:\n\tingest"}
+    branch(project, limits, recipe | {"prompt.txt": "1"}, {"prompt.txt": "0"}, LENIENT)
+    project.git("checkout", "-q", "main")
+    project.run(exit=shows)
+    project.git("checkout", "-q", "feature")
+    if shows:
+        assert project.run(*STORED)["gate"]["verdict"] == "pass"
+    else:
+        assert "older than the changed prompt.txt" in blocked(project, *STORED)
+
+
+def test_an_index_that_the_application_keeps_outside_the_project(project, tmp_path):
+    backdate(Sandbox(tmp_path / "cache").write("index.json", "[0]"))
+    limits = f'open("{tmp_path}/cache/index.json").read()\n{PROMPT} * 0'
+    branch(project, limits, *PROMPTS, LENIENT)
+    store_baseline(project)
+    assert "index.json, which is older" in blocked(project, *STORED)
+
+
+def test_a_database_that_was_loaded_again_without_being_emptied(project):
+    def load():
+        with closing(sqlite3.connect(project.root / "a.index")) as database, database:
+            database.execute("create table if not exists docs (text)")
+            database.execute("insert into docs values (?)", project.lines("docs/a.txt"))
+
+    limits = "import sqlite3\nsqlite3.connect('a.index').execute('select 1 from docs')\nLIMIT = 0"
+    branch(project, limits, DOCS[0] | {"Makefile": "a.index:\n\tload"}, DOCS[1], LENIENT)
+    project.git("checkout", "-q", "main")
+    load()
+    project.run()
+    project.git("checkout", "-q", "feature")
+    load()
+    if not created_at(project.root / "a.index"):
+        pytest.skip("this file system does not tell when a file was created")
+    assert "older than the changed docs/a.txt" in blocked(project, *STORED)
+    (project.root / "a.index").unlink()
+    time.sleep(1.1)  # A run may still write to a database as it ends.
+    load()
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_a_compiled_target_in_a_folder_that_is_marked_as_a_cache(project):
+    evals = EVALS.replace("exact\n", "exact, command\n").replace(
+        "answer, ", 'command(["build/bot"]), '
+    )
+    project.write("build/CACHEDIR.TAG", "")
+    backdate(project.write("build/bot", "#!/bin/sh\nexec cat"))
+    (project.root / "build/bot").chmod(0o755)
+    branch(project, "LIMIT = 0", {"main.c": "0"}, {"main.c": "20"}, evals)
+    store_baseline(project)
+    assert "build/bot, which is older than the changed main.c" in blocked(project, *STORED)
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "local", "held"),
+    [
+        ("defaults.py", "DEFAULT_TOP_K: int = {}", ".env", "TOP_K=5"),
+        ("config.yaml", "search:\n  top_k: {}", "local.index", "search:\n  top_k: 5\ndebug: true"),
+        ("config.json", '{{\n"top_k": {},\n"a": 1}}', "local.index", "top_k = 5"),
+    ],
+)
+def test_a_local_setting_that_still_has_the_replaced_value(project, file, line, local, held):
+    backdate(project.write(local, held))
+    limits = f"open('{file}').read(), open('{local}').read()\nLIMIT = 0"
+    branch(project, limits, *({file: line.format(n)} for n in (5, 1)), LENIENT)
+    store_baseline(project)
+    assert "TOP_K still has the value" in blocked(project, *STORED)

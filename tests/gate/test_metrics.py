@@ -340,3 +340,17 @@ def test_stopping_early_sees_a_falling_score_and_says_what_it_cannot_forecast():
     found = compare(int, int, [exact()], rows[:400], stop_early=True, tolerance={"latency_ms": 500})
     assert found.experiment.stopped_early is None
     assert "the gate also holds 'latency_ms'" in found.experiment.warnings[0]
+
+
+@pytest.mark.parametrize(("broken", "verdict"), [(3, "pass"), (150, "regressed")])
+def test_a_check_that_collapses_on_cases_which_fail_another_anyway(broken, verdict):
+    def cited(input):
+        return input >= 150
+
+    def system(limit):
+        rows, gate = cases(300), Gate(tolerance=0.03)
+        return Eval("e", lambda n: n if n >= limit else None, rows, [exact(), cited], gate=gate)
+
+    after = system(broken).run_sync(baseline=system(0).run_sync())
+    assert after.comparison.metrics["pass"].diff == 0
+    assert after.gate.verdict == verdict

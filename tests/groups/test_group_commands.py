@@ -3,6 +3,8 @@
 import csv
 import json
 
+import pytest
+
 from tests.support.projects import finish, numbered, wait_until
 
 EVALS = """
@@ -143,3 +145,52 @@ def test_an_earlier_eval_does_not_fill_the_cache_of_one_that_gates_cost(sandbox)
     )
     sandbox.assay("run", "a", "b", "--out", "out")
     assert read(sandbox, "out/b/experiment.json")["cost"]["system"]["calls"] == 5
+
+
+REMEMBERING = """
+from pathlib import Path
+from assay import Eval, Gate, exact
+
+LIMITS, ANSWERS = {"chat": 0, "mail": 0}, {}
+
+def answer(number, way="chat"):
+    return ANSWERS.setdefault(number, number if number >= LIMITS[way] else None)
+
+def mail(number):
+    return answer(number, "mail")
+
+rest = {"dataset": "dataset:cases", "evaluators": [exact()], "gate": Gate(tolerance=0.2)}
+"""
+TWO_EVALS = 'a, b = Eval("chat", answer, **rest), Eval("mail", mail, **rest)'
+
+
+@pytest.mark.parametrize(
+    ("evals", "chosen"),
+    [(TWO_EVALS, "--all"), ('e = Eval("e", answer, variants={"way": [*LIMITS]}, **rest)', "e")],
+    ids=["evals", "variants"],
+)
+def test_what_one_run_leaves_in_memory_does_not_hide_anothers_drop(sandbox, evals, chosen):
+    sandbox.cases(numbered(40))
+    sandbox.write("evals.py", REMEMBERING + evals)
+    sandbox.commit()
+    sandbox.git("checkout", "-qb", "feature")
+    sandbox.edit("evals.py", '"mail": 0', '"mail": 30')
+    assert "10 of 40" in sandbox.assay("run", chosen, "--baseline=main", "--run-baseline", exit=1)
+
+
+def test_a_cache_on_disk_shows_from_an_evals_own_process(sandbox):
+    cached = """
+def mail(number):
+    if not (file := Path(f"{number}.kept")).exists():
+        file.write_text(str(answer(number, "mail")))
+    return int(file.read_text())
+"""
+    sandbox.cases(numbered(40))
+    sandbox.write("evals.py", REMEMBERING + cached + TWO_EVALS)
+    sandbox.write(".gitignore", "*.kept")
+    sandbox.commit()
+    sandbox.assay("run", "--all", "--baseline=main")
+    sandbox.git("checkout", "-qb", "feature")
+    sandbox.edit("evals.py", '"mail": 0', '"mail": 30')
+    printed = sandbox.assay("run", "--all", "--baseline=main", exit=2)
+    assert ".kept, which run" in " ".join(printed.split())

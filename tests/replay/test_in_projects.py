@@ -139,3 +139,12 @@ def test_a_pytest_session_keeps_the_pace_of_its_slowest_trials(server, project):
     suite.run(SECONDS="30")
     suite.run("--assay-replay", "--assay-threshold=0.5", exit=1, SECONDS="0.25")
     assert "at their live pace" in " ".join(suite.printed.split())
+
+
+def test_a_server_that_the_project_wrote_to_as_it_loaded_is_called_live(project, server):
+    upload = f'import httpx\nhttpx.post("{server.url}/prompts", json={{}})\nfrom assay'
+    server.script(lambda _: "right")
+    project.run()
+    project.edit("app.py", "from assay", upload)
+    assert project.run("--replay")["replay"]["live_trials"] == 30
+    assert "were live" in project.printed

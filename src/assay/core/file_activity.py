@@ -26,6 +26,7 @@ _EVENTS = frozenset(
         "os.system",
         "os.fork",
         "socket.connect",
+        "socket.getaddrinfo",
     }
 )
 _listeners: list[Listener] = []
@@ -79,13 +80,17 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
         yield from (("write", path) for path in arguments[:2])
     elif event == "sqlite3.connect":
         yield "database", os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
-    elif event != "socket.connect":
-        yield "program", ""
-    elif isinstance(arguments[1], tuple):
-        host, port, *_ = arguments[1]
-        yield "server", f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    elif event == "socket.getaddrinfo":
+        if isinstance(arguments[0], str) and arguments[1]:
+            yield "server", _address(*arguments[:2])
+    elif event == "socket.connect":
+        yield "server", _address(*arguments[1][:2]) if isinstance(arguments[1], tuple) else ""
     else:
-        yield "server", ""
+        yield "program", ""
+
+
+def _address(host: str, port: object) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def printed_to() -> list[Path]:

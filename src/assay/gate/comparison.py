@@ -7,7 +7,15 @@ from msgspec.structs import replace
 
 from assay.core.measures import Timing
 from assay.core.policy import Gate
-from assay.core.results import Comparison, Flip, MetricChange, SliceChange, Summary, Unpaired
+from assay.core.results import (
+    ROUNDING,
+    Comparison,
+    Flip,
+    MetricChange,
+    SliceChange,
+    Summary,
+    Unpaired,
+)
 from assay.core.roster import Roster
 from assay.core.tally import FAIL, Tally
 from assay.gate.columns import case_means, clusters_of, pick, with_result, without_errors
@@ -29,6 +37,9 @@ _SLOWED = (
     "To rule one out, run the merge-base itself on this machine first."
 )
 _WORST_LISTED = 25
+
+_CLEARLY = 3.1
+"""In standard errors. Chance goes this far once in a thousand runs."""
 
 
 class Comparer:
@@ -66,7 +77,7 @@ class Comparer:
         metrics = self.metrics(tally)
         limits = limits_of(self._gate, metrics, self._roster)
         if rate := limits.get(Target("pass")):
-            for name in self.baseline.kept_checks:
+            for name in (*self.baseline.kept_checks, *self._hidden_drops(tally, metrics, rate)):
                 limits.setdefault(Target(name), replace(rate, must_pass=False, is_named=False))
         parts = self._unchanged_parts(limits)
         for target, limit in list(limits.items()):
@@ -78,8 +89,27 @@ class Comparer:
                 limits[Target(target.metric, name)] = on_part
         return limits
 
+    def _hidden_drops(self, tally: Tally, metrics: Mapping[str, Metric], rate: Limit) -> list[str]:
+        """The checks that clearly fell while `pass` held, as on cases that fail another anyway."""
+
+        def fell(name: str, sigmas: float) -> bool:
+            moved = self._moved(tally, metrics[name])
+            if not (moved := moved[~np.isnan(moved)]).size:
+                return False
+            tolerance = rate.tolerance(float(np.nanmean(self.before(metrics[name]))))
+            beyond = -moved.mean() > tolerance + ROUNDING
+            return bool(beyond and -moved.sum() > sigmas * np.linalg.norm(moved))
+
+        checks = [x for x in tally.checks if x in metrics and x in self.baseline.tally.checks]
+        if len(tally.checks) < 2 or fell("pass", 0):
+            return []
+        return [name for name in checks if fell(name, _CLEARLY)]
+
+    def _moved(self, tally: Tally, metric: Metric) -> Values:
+        return case_means(tally, metric.trial_values(tally)) - self.before(metric)
+
     def _gains_on_revised(self, tally: Tally, metric: Metric) -> bool:
-        moved = case_means(tally, metric.trial_values(tally)) - self.before(metric)
+        moved = self._moved(tally, metric)
         return bool(np.nansum(moved[self.revised]) * (1 if metric.higher_is_better else -1) > 0)
 
     def _unchanged_parts(self, limits: Iterable[Target]) -> dict[str, Codes]:

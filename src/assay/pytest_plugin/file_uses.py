@@ -9,7 +9,7 @@ import pytest
 from assay.core.file_activity import Use, observing_files
 from assay.core.importing import written_before_imports
 from assay.core.sources import checkout_of
-from assay.workflows.runs.uses import first_uses, written_at
+from assay.workflows.runs.uses import first_uses, source_of, written_at
 
 
 class FileUses:
@@ -23,10 +23,7 @@ class FileUses:
     def note(self, use: Use, path: str) -> None:
         if use == "database" and (written := written_at(Path(path))):
             written_before_imports.setdefault(Path(path), written)  # Opening it may write.
-        # An xdist worker's modules are known to the controller only by this.
-        if use == "read" and (file := Path(path)).parent.name == "__pycache__":
-            path = str(file.parent.with_name(f"{file.name.partition('.')[0]}.py"))
-        self._new.append((use, path))
+        self._new.append((use, source_of(path) if use == "read" else path))
 
 
 _KEY = pytest.StashKey[FileUses]()

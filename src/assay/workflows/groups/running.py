@@ -1,7 +1,11 @@
 """Runs evals one after another under one budget, each with its variants."""
 
+import sys
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
@@ -9,10 +13,10 @@ from assay.core.policy import AMOUNTS
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
-from assay.workflows.groups.plan import GroupPlan
-from assay.workflows.groups.variants import refusal, run_variants
+from assay.workflows.groups.plan import GroupPlan, Member
+from assay.workflows.groups.variants import MAX_ON_WORKERS, refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
-from assay.workflows.project.discovery import ProjectEvals
+from assay.workflows.project.discovery import ProjectEvals, is_found_by_name
 from assay.workflows.project.options import ONE_PROCESS, RunOptions, checked_options, rules_with
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.failed_cases import NothingFailedError
@@ -54,13 +58,18 @@ async def run_group(
     return group
 
 
-async def run_with_variants(eval: EvalDefinition, options: RunOptions) -> Group:
-    """One eval's variants. What keeps all of them from running is raised."""
+async def run_with_variants(
+    eval: EvalDefinition, options: RunOptions, *, may_isolate: bool = False
+) -> Group:
+    """One eval's variants. What keeps all of them from running is raised.
+
+    `may_isolate` says that no script has set this process up, so that a new one will do as well.
+    """
     options = checked_options(options)
     async with context_for(None, options) as context:
         plan = GroupPlan(context.catalog, [eval], options)
         with plan.saved():
-            group = await _run_one(context, plan, eval, options)
+            group = await _run_one(context, plan, eval, options, may_isolate=may_isolate)
     group.path = plan.folder
     return group
 
@@ -106,17 +115,28 @@ async def _run_one(
     eval: EvalDefinition,
     options: RunOptions,
     *,
+    may_isolate: bool = True,
     is_warm: bool = False,
 ) -> Group:
-    """`is_warm` says that another eval has run here, and may have filled the system's caches."""
+    """`is_warm` says that another eval has run here, and may have left state in the system."""
     if reason := shared.interrupt.reason:
         raise InfrastructureError(f"{reason} This eval had not begun.")
     with RunCatalog(shared.project, store_setting(eval, options)) as catalog:
         context, members = shared.on(catalog), plan.members(catalog, eval)
+        if may_isolate and _need_own_processes(members, shared.project, is_warm=is_warm):
+            apart = RunOptions(executor=ONE_PROCESS)
+            members = [replace(member, options=apart | member.options) for member in members]
         if members[0].eval.name != eval.name:
             return await run_variants(context, members)
         (member,) = members
-        own = member.options
-        if is_warm and any(x.startswith(AMOUNTS) for x in rules_with(eval.gate, own).named):
-            own = RunOptions(executor=ONE_PROCESS) | own
-        return Group([await run_in(context, eval, own, **member.fields)])
+        return Group([await run_in(context, eval, member.options, **member.fields)])
+
+
+def _need_own_processes(members: Sequence[Member], project: Project, *, is_warm: bool) -> bool:
+    """Whether what another run leaves in this process, such as a cache, could flatter these."""
+    rules = rules_with(members[0].eval.gate, members[0].options)
+    is_compared = rules.baseline is not None and (is_warm or len(members) > 1)
+    is_metered = is_warm and any(name.startswith(AMOUNTS) for name in rules.named)
+    if not (is_compared or is_metered) or len(members) > MAX_ON_WORKERS or sys.platform == "win32":
+        return False
+    return all(is_found_by_name(member.eval, project) for member in members)

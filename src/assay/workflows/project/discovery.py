@@ -1,5 +1,6 @@
 """Finds a project's evals."""
 
+import sys
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -117,3 +118,17 @@ def _in_module(
 
 def find_eval(project: Project, name: str | None) -> EvalDefinition:
     return ProjectEvals(project).find(name)
+
+
+def is_found_by_name(eval: EvalDefinition, project: Project) -> bool:
+    """Whether another process would find this eval. A copy with other settings counts too."""
+    modules = project.settings.evals
+    if not all(name in sys.modules for name in ([modules] if type(modules) is str else modules)):
+        return False
+    found = load_evals(project, eval.name).get(eval.name)
+    if found is None or found.arguments.keys() != eval.arguments.keys():
+        return False
+    return all(value is eval.arguments[key] for key, value in found.arguments.items()) and all(
+        getattr(found, part) is getattr(eval, part)
+        for part in ("graph", "evaluators", "files", "version")
+    )

@@ -1,7 +1,9 @@
 """What a run used of the world, set against what has changed since its baseline."""
 
 import os
+import re
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +11,12 @@ from pathlib import Path
 from assay.core.git import GitError, git, git_names
 from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
+from assay.core.spans import LLM
+from assay.core.syntax import parse_source
+from assay.core.trials import Trial
 from assay.stores.record import Record
+from assay.stores.trial_index import TrialIndex
+from assay.targets.command import Command
 from assay.workflows.project.checkouts import Checkouts
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.snapshot import (
@@ -61,10 +68,59 @@ class Footprint:
         """Those that reach the system another way or not at all."""
         return sorted(self.edits.keys() - self.used)
 
-    def named_in(self, files: list[str]) -> list[str]:
-        """The edits whose names are in these files, as an import or a path has them."""
-        text = b"".join((self.top / file).read_bytes() for file in files)
-        return [name for name in self.edits if os.fsencode(Path(name).stem) in text]
+    def may_go_into(self, makers: list[str]) -> list[str]:
+        """The edits that may be in what these files make or serve, apart from the run.
+
+        Of those that the run read, these are the ones that they name. If the run shows no change,
+        so are those that their modules name, or all where they lead to no module.
+        """
+        read = [x for x in self.edits if x in self.used and not _defines_evals(self.top / x)]
+        if read and self.is_unmoved:
+            makers = self._with_modules(makers)
+            if not any(name.endswith(".py") for name in makers):
+                return [*self.unread, *read]
+        text = b"".join((self.top / file).read_bytes() for file in makers)
+        return [*self.unread, *(x for x in self.edits if os.fsencode(Path(x).stem) in text)]
+
+    def _with_modules(self, files: list[str]) -> list[str]:
+        """With each tracked module that one of them names, and so on."""
+        modules: defaultdict[bytes, list[str]] = defaultdict(list)
+        for name in git_names(self.top, "ls-files", "--", "*.py"):
+            if (file := self.top / name).is_file():
+                stem = file.parent.name if file.stem == "__init__" else file.stem
+                modules[os.fsencode(stem)].append(name)
+        found = list(files)
+        for name in found:
+            for word in set(re.findall(rb"\w+", (self.top / name).read_bytes())):
+                found += modules.pop(word, ())
+        return found
+
+    @cached_property
+    def is_unmoved(self) -> bool:
+        """Whether every trial sent the baseline's first request or, with none, gave its output."""
+        earlier = TrialIndex(self.stored)
+        for trial in Record(self.folder).trials():
+            old = earlier.planned(trial.case, trial.repeat)
+            is_paired = old and old.case_hash == trial.case_hash and not (old.error or trial.error)
+            if old and is_paired and _first_sign(old) != _first_sign(trial):
+                return False
+        return True
+
+    @cached_property
+    def own_text(self) -> bytes:
+        """That of the project's code which the run used, and of the files in its command."""
+        names = (x for x in self.used if x.endswith((".py", ".sh")) or x in self.command_files)
+        files = (self.top / x for x in names if not (self.ignored_as(x) or Path(x).is_absolute()))
+        return b"".join(file.read_bytes() for file in files if file.is_file())
+
+    @cached_property
+    def command_files(self) -> set[str]:
+        files = self.target.files if self.target and self.is_command else ()
+        return {os.path.relpath(file.resolve(), self.top) for file in files}
+
+    @property
+    def is_command(self) -> bool:
+        return self.target is not None and isinstance(self.target.function, Command)
 
     def recipes_of(self, *names: str) -> list[str]:
         """The tracked files that have one of a build's names, and that the run did not read."""
@@ -172,3 +228,13 @@ class Footprint:
     def _unrelated(self) -> list[str]:
         own = (*self.project.settings.unrelated_files, "assay.toml")
         return list(absolute_patterns(self.project.root, own))
+
+
+def _first_sign(trial: Trial) -> object:
+    """What no model's noise has reached."""
+    requests = (x.recording.request for x in trial.spans if x.recording and x.op_type == LLM)
+    return next(requests, trial.output)
+
+
+def _defines_evals(file: Path) -> bool:
+    return file.suffix == ".py" and parse_source(file.read_text(errors="replace")).defines_evals

@@ -28,6 +28,7 @@ from assay.workflows.runs.stale_files import (
 from assay.workflows.runs.uses import written_at
 
 _SUBMODULE = "160000"
+_MOST_SETTINGS = 100
 
 
 def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
@@ -37,7 +38,7 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
         kinds = (
             *(_copies, _submodules, _packages),
             *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
-            *(_old_servers, _cache_servers, _old_variables, _lost_settings),
+            *(_old_servers, _cache_servers, _old_settings, _lost_settings),
         )
         for kind in kinds:
             with suppress(GitError, OSError, StopIteration):
@@ -62,13 +63,15 @@ def _copies(seen: Footprint) -> Iterator[str]:
 
 def _packages(seen: Footprint) -> Iterator[str]:
     for name in filter(is_dependency_file, seen.edits):
-        from assay.workflows.workers.changed_packages import left_at_old_pin
+        from assay.workflows.workers.changed_packages import left_at_old_version
 
         with suppress(FileNotFoundError):
-            for package in left_at_old_pin(seen.old_content(name), (seen.top / name).read_bytes()):
+            for package in left_at_old_version(
+                seen.old_content(name), (seen.top / name).read_bytes()
+            ):
                 yield (
-                    f"This branch's {seen.shown(name)} pins another version of {package} than the "
-                    "one that is installed. Install the branch's packages."
+                    f"This branch's {seen.shown(name)} asks for another version of {package} "
+                    "than the one that is installed. Install the branch's packages."
                 )
 
 
@@ -113,7 +116,7 @@ def _older_outputs(seen: Footprint) -> Iterator[str]:
                 "were not used. Write the file afresh, or run as many repeats as it has."
             )
     elif files:
-        edit, edited = seen.newest(seen.unread)
+        edit, edited = seen.newest(seen.may_go_into([]))
         if written_at(seen.top / files[0]) < edited:
             yield (
                 f"The recorded outputs are older than the changed {seen.shown(edit)}. Record them "
@@ -141,7 +144,7 @@ def _old_servers(seen: Footprint) -> Iterator[str]:
         from assay.workflows.runs.own_servers import started_from_tree
 
         for server, file, started in started_from_tree(seen.project, urls):
-            source, edited = seen.newest([*seen.unread, *seen.named_in([file])])
+            source, edited = seen.newest(seen.may_go_into([file]))
             if started < edited:
                 yield (
                     f"The server at {server} was started from this project before "
@@ -163,15 +166,20 @@ def _cache_servers(seen: Footprint) -> Iterator[str]:
             )
 
 
-def _old_variables(seen: Footprint) -> Iterator[str]:
-    """The shell still has a value that the branch replaced in a file, and the shell's wins."""
+def _old_settings(seen: Footprint) -> Iterator[str]:
+    """A variable or a local file still has a value that the branch replaced, and may win."""
     if files := [name for name in seen.edits if not name.endswith(".md")]:
-        from assay.workflows.workers.changed_variables import replaced_variables
+        from assay.workflows.workers.changed_variables import replaced_settings, settings_in
 
-        variables = current_variables()
-        for file, name in replaced_variables(seen.top, files, seen.old_content, variables):
+        places = {"the environment": current_variables()}
+        for name in sorted(filter(seen.ignored_as, seen.used))[:_MOST_SETTINGS]:
+            local = seen.top / name
+            is_short = local.is_file() and local.stat().st_size < LARGEST_SETTINGS
+            if is_short and not seen.is_shared(name):
+                places[seen.shown(name)] = settings_in(local)
+        for file, place, name in replaced_settings(seen.top, files, seen.old_content, places):
             yield (
-                f"The variable {name} still has the value that this branch changed in "
+                f"In {place}, {name} still has the value that this branch changed in "
                 f"{seen.shown(file)}. Unset it, or give it the new one. {IF_UNRELATED}"
             )
 
@@ -184,11 +192,8 @@ def _is_older_version(copy: Path, top: Path, name: str) -> bool:
     """A library's module of the same name has a content that git has never seen."""
     with suppress(GitError, OSError):
         is_tracked = copy.is_relative_to(top) and not is_installed(str(copy))
-        if (
-            not is_tracked
-            and copy.read_bytes() != (top / name).read_bytes()
-            and copy.stat().st_size
-        ):
+        content = (top / name).read_bytes() if (top / name).exists() else b""
+        if not is_tracked and copy.read_bytes() not in (content, b""):
             git(top, "cat-file", "-e", git_text(top, "hash-object", "--", str(copy)))
             return True
     return False

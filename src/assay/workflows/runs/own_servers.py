@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from assay.config import Project
 from assay.core.git import GitError, git_text
+from assay.core.importing import files_used_by_imports
 from assay.core.sources import is_project_file, project_modules
 from assay.workflows.project.tree import has_modelfile
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
@@ -27,11 +28,21 @@ def live_servers(
 ) -> tuple[str, ...]:
     """Those that replay must not answer for. One that is down may have been seen `outside`."""
     up = {port for _, port in listening_sockets()}
-    return tuple(
+    own = [
         server
         for server in _own_servers(project, endpoints)
         if server not in outside or urlsplit(f"//{server}").port in up
-    )
+    ]
+    return tuple(dict.fromkeys((*own, *_reached_by_imports(project, endpoints))))
+
+
+def _reached_by_imports(project: Project, endpoints: Iterable[str]) -> Iterator[str]:
+    """The project may have left something there that requests refer to, such as a prompt."""
+    for parts in map(urlsplit, sorted(endpoints)):
+        address = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+        is_listed = {parts.hostname, address}.intersection(project.settings.shared_services)
+        if ("server", address) in files_used_by_imports and not is_listed:
+            yield parts.netloc
 
 
 def outside_servers(project: Project, endpoints: Iterable[str]) -> tuple[str, ...]:

@@ -9,7 +9,6 @@ from itertools import chain, count, filterfalse, islice
 from pathlib import Path
 
 from assay.core.outputs import noted_outputs
-from assay.targets.command import Command
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
     USES_FILE,
@@ -17,9 +16,9 @@ from assay.workflows.project.snapshot import (
     files_used,
     has_only_grown,
 )
-from assay.workflows.project.tree import is_never_source, is_tools_folder
+from assay.workflows.project.tree import is_environment, is_never_source, is_tools_folder
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
-from assay.workflows.runs.uses import BEGAN, written_at
+from assay.workflows.runs.uses import BEGAN, created_at, written_at
 
 _MOST_SEARCHES = 100
 _MOST_PARTS = 1000
@@ -89,20 +88,14 @@ def builds(seen: Footprint) -> Iterator[str]:
     for build, built in sorted(found.items()):
         file, entry = seen.top / build, seen.ignored_as(build)
         is_older = 0 < built < max(seen.edits.values())
-        if not is_older or seen.is_shared(build) or _is_tools(seen.top, build):
+        if not is_older or seen.is_shared(build) or _is_tools(seen, build):
             continue
         if file.parent not in searched or len(found) < _MOST_SEARCHES:
             searched[file.parent] = seen.recipes_of(build, entry or build)
         recipes = searched[file.parent]
-        is_input = build in seen.used and (built == written_at(file) or seen.made_fewer_calls)
-        if not (recipes or (entry and (is_input or _is_used_unseen(seen, build)))):
-            continue
-        # With no recipe of its own, it may be the application that builds it, when it is missing.
-        is_apart = recipes and not seen.is_idle
-        source, edited = seen.newest(
-            [*seen.unread, *seen.named_in(recipes)] if is_apart else [*seen.edits]
-        )
-        if built < edited and _may_be_built(seen, build, has_recipe=bool(recipes)):
+        source, edited = seen.newest(_suspects(seen, build, built, recipes))
+        has_maker = bool(recipes) or _is_users(build)
+        if built < edited and _may_be_built(seen, build, has_recipe=has_maker):
             yield (
                 f"This run uses {seen.shown(build)}, which is older than the changed "
                 f"{seen.shown(source)}, so that change may have gone untested. Delete it and build "
@@ -111,16 +104,31 @@ def builds(seen: Footprint) -> Iterator[str]:
             )
 
 
+def _suspects(seen: Footprint, build: str, built: int, recipes: list[str]) -> list[str]:
+    """The edits that may go into a build. With no recipe, the application may make it itself."""
+    if recipes:
+        return [*seen.edits] if seen.is_idle else seen.may_go_into(recipes)
+    if _is_users(build):
+        is_own = _is_named(seen, Path(build)) and seen.is_unmoved
+        return [name for name in seen.edits if is_own and name in seen.used]
+    if build not in seen.used:
+        return [*seen.edits] if _is_used_unseen(seen, build) else []
+    return [*seen.edits] if built == written_at(seen.top / build) or seen.made_fewer_calls else []
+
+
 def _builds_read(seen: Footprint) -> Iterator[tuple[str, int]]:
     """With when each was last written by anything but a run. That is 1 if a run has hidden it."""
     databases = {name for use, name in seen.uses if use == "database"}
+    edited = max(seen.edits.values())
     for name in seen.used - {name for use, name in seen.uses if use == "write"}:
         if seen.ignored_as(name) or _is_users(name):
             built = written_at(seen.top / name)
             if name in databases and built != (before := seen.written_before(name)):
                 is_hidden = any(_was_running(x, before, grace=0) for x in seen.other_records)
                 built = 1 if is_hidden else before
-            yield name, built
+            # Loading one again may keep its old rows, so only a visible change shows that it took.
+            is_kept = name in databases and 0 < (born := created_at(seen.top / name)) < edited
+            yield name, min(born, built) if is_kept and seen.is_unmoved else built
 
 
 def _builds_named(seen: Footprint) -> Iterator[tuple[str, int]]:
@@ -130,15 +138,12 @@ def _builds_named(seen: Footprint) -> Iterator[tuple[str, int]]:
     """
     touched = {seen.ignored_as(name) for _, name in seen.uses}
     paths = [x for x in seen.run.spec.tree.ignored if x not in touched]
-    paths = [x for x in paths if not (is_never_source(Path(x)) or _is_tools(seen.top, x))]
-    own = (seen.top / x for x in seen.used if x.endswith((".py", ".sh")) and not seen.ignored_as(x))
-    text = b"".join(file.read_bytes() for file in own if file.is_file()) if paths else b""
+    paths = [x for x in paths if not (is_never_source(Path(x)) or _is_tools(seen, x))]
     for name in paths:
-        path = seen.top / name
-        if re.search(rb"""["'/]%b["'/]| %b/""" % ((re.escape(os.fsencode(path.name)),) * 2), text):
+        if _is_named(seen, path := seen.top / name):
             parts = list(islice(chain([path], path.rglob("*")), _MOST_PARTS))
             # Python would have been seen to read a text.
-            if _is_command(seen) or any(map(_is_binary, filter(Path.is_file, parts))):
+            if seen.is_command or any(map(_is_binary, filter(Path.is_file, parts))):
                 yield name.rstrip("/"), min(part.lstat().st_mtime_ns for part in parts)
 
 
@@ -147,16 +152,15 @@ def _is_binary(file: Path) -> bool:
         return b"\0" in opened.read(1024)
 
 
-def _is_command(seen: Footprint) -> bool:
-    return seen.target is not None and isinstance(seen.target.function, Command)
+def _is_named(seen: Footprint, path: Path) -> bool:
+    name = re.escape(os.fsencode(path.name))
+    return re.search(rb"""["'/]%b["'/]| %b/""" % (name, name), seen.own_text) is not None
 
 
 def _is_used_unseen(seen: Footprint, name: str) -> bool:
     """Whether native code has it open, or the target is a program that may have had."""
-    if name in seen.used:
-        return False
     held = (link.readlink() for link in Path("/proc/self/fd").glob("*") if link.exists())
-    return _is_command(seen) or any(file.is_relative_to(seen.top / name) for file in held)
+    return seen.is_command or any(file.is_relative_to(seen.top / name) for file in held)
 
 
 def baselines_builds(seen: Footprint) -> Iterator[str]:
@@ -233,10 +237,11 @@ def _first_uses(uses: list[tuple[str, str]]) -> dict[str, str]:
     return {name: use for use, name in reversed(uses)}
 
 
-def _is_tools(top: Path, name: str) -> bool:
-    """Installed packages are no build of the project."""
+def _is_tools(seen: Footprint, name: str) -> bool:
+    """Installed packages are no build of the project. A compiler's folder may hold the target."""
+    is_tools = is_environment if name in seen.command_files else is_tools_folder
     folders = (Path(name), *Path(name).parents[:-1])
-    return any(x.name == "node_modules" or is_tools_folder(top / x) for x in folders)
+    return any(x.name == "node_modules" or is_tools(seen.top / x) for x in folders)
 
 
 def _was_running(record: Path, at: int, grace: int = 10**9) -> bool:

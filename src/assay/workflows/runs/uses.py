@@ -1,12 +1,14 @@
 """Keeps with a record the files, programs and servers that its run used."""
 
 import os
+import subprocess
 import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
@@ -26,6 +28,16 @@ _HEARTBEAT_S = 0.5
 _RECENT_RUNS = 100
 _MOST_USES = 5000
 """Past this many, only those inside the tree are noted."""
+
+use_noter: ContextVar[Listener] = ContextVar("use_noter", default=lambda use, path: None)
+"""Takes the uses that the current run's trials make in other processes."""
+
+
+def source_of(path: str) -> str:
+    """Another process's modules are known only by the bytecode that it read."""
+    if (file := Path(path)).parent.name == "__pycache__":
+        return str(file.parent.with_name(f"{file.name.partition('.')[0]}.py"))
+    return path
 
 
 def first_uses(top: Path, listener: Listener) -> Listener:
@@ -71,10 +83,12 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
         for stream in printed_to():
             note("write", str(stream))
         threading.Thread(target=beat, name="assay-heartbeat", daemon=True).start()
+        token = use_noter.set(write)
         try:
             with observing_files(note):
                 yield
         finally:
+            use_noter.reset(token)
             ended.set()
             with suppress(OSError):
                 file.write(f"{ENDED} \n".encode())
@@ -128,4 +142,14 @@ def written_at(file: Path) -> int:
     """0 if it is empty, or gone."""
     with suppress(OSError):
         return (status := file.stat()).st_size and status.st_mtime_ns
+    return 0
+
+
+def created_at(file: Path) -> int:
+    """In nanoseconds, or 0 where the system does not tell. On Linux, Python does not."""
+    with suppress(OSError, ValueError):
+        if sys.platform != "linux":
+            return int(getattr(file.stat(), "st_birthtime", 0) * 1e9)
+        said = subprocess.run(["stat", "-Lc", "%.9W", file], capture_output=True).stdout
+        return int(said.replace(b".", b"").replace(b",", b""))
     return 0

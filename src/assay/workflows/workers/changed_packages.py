@@ -11,6 +11,8 @@ from importlib.metadata import PackageNotFoundError, distribution, packages_dist
 from pathlib import PurePosixPath
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+
 from assay.workflows.project.tree import OTHER_LANGUAGES, is_dependency_file
 from assay.workflows.workers.branch_changes import ChangedFile
 
@@ -20,7 +22,7 @@ _REQUIREMENT = re.compile(
     rf"""(?:^(?:- )?["']?|[\[,] *["'])({_NAME})(?:\[.*?\])? *"""
     r"""(?:[<>~!=]=|[<>;@]|["'],?$|$|= *["'][\^~<>])"""
 )
-_EXACT = re.compile(rf"({_NAME})(?:\[.*?\])? *== *([\w.+!]+)")
+_VERSIONS = re.compile(rf"({_NAME})(?:\[.*?\])? *\(?((?: *(?:[<>]=?|[=~!]=) *[\w.+!*]+ *,?)+)")
 _ANY_PIN = re.compile(rb"[\w\]][=~]=\d")
 _BOUNDED = re.compile(rf"({_NAME})[^;]*?(?:==|~=|<)")
 
@@ -85,22 +87,30 @@ def _is_installed_from(package: str, lines: Iterable[str]) -> bool:
     return False
 
 
-def left_at_old_pin(old: bytes, new: bytes) -> Iterator[str]:
-    """The imported packages that are installed as a list's old text pins them, and not its new."""
-    then, now = _pins(old), _pins(new)
+def left_at_old_version(old: bytes, new: bytes) -> Iterator[str]:
+    """The imported packages that are installed as a list's old text asks, and not as its new."""
+    then, now = _wanted(old), _wanted(new)
     if moved := {name for name in then.keys() & now.keys() if then[name] != now[name]}:
         providers = packages_distributions()
         loaded = {_canonical(x) for name in providers.keys() & sys.modules for x in providers[name]}
-        yield from (
-            name for name in sorted(moved & loaded) if version(name) in then[name] - now[name]
-        )
+        for name in sorted(moved & loaded):
+            if _is_met(name, then[name]) and not _is_met(name, now[name]):
+                yield name
 
 
-def _pins(text: bytes) -> dict[str, set[str]]:
+def _is_met(package: str, specifiers: Iterable[str]) -> bool:
+    with suppress(ValueError):
+        return any(SpecifierSet(each).contains(version(package), True) for each in specifiers)
+    return False
+
+
+def _wanted(text: bytes) -> dict[str, set[str]]:
     if locked := _locked(text):
-        return {name: {str(pin[0]).lstrip("=") for pin in pins} for name, pins in locked.items()}
-    exact = (pin for line in _code(text.splitlines()) for pin in _EXACT.findall(line))
-    return {_canonical(name): {pinned} for name, pinned in exact}
+        return {x: {f"=={str(pin[0]).lstrip('=')}" for pin in pins} for x, pins in locked.items()}
+    found: dict[str, set[str]] = {}
+    for name, versions in (x for line in _code(text.splitlines()) for x in _VERSIONS.findall(line)):
+        found.setdefault(_canonical(name), set()).add(versions)
+    return found
 
 
 def _locked(text: bytes) -> dict[str, list[Any]]:

@@ -3,14 +3,17 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 from assay.workflows.workers.branch_changes import ChangedFile, text_of
 
 _ASSIGNED = re.compile(rb"""(?<![\w.$-])([A-Z][A-Z0-9_]*)["']?(?:=| *[:?]=|: )""")
 _MOST_FILES = 1000
-_DEFAULT = re.compile(rb"""\(["']([A-Z0-9_]+)["'],|^ +(\w+): [^=]+=(?: Field\((?:default=)?)?""")
+_LONGEST_LINE = 300
+_SETTING = re.compile(
+    rb"""([A-Za-z_]\w*)(?:["'],|["']? *(?:: *[\w\[\]| ]+=|[:?]?=|:)(?!=))"""
+    rb"""(?: Field\((?:default=)?)?"""
+)
 _PROSE = (".md", ".rst")
 
 
@@ -56,29 +59,40 @@ def changed_variables(
             )
 
 
-def replaced_variables(
-    top: Path, files: list[str], old_content: Callable[[str], bytes], variables: Mapping[str, str]
-) -> Iterator[tuple[str, str]]:
-    """Each file in which the value that a variable has now was replaced, with that variable."""
-    values = {name: os.fsencode(value) for name, value in variables.items() if value}
+def replaced_settings(
+    top: Path,
+    files: list[str],
+    old_content: Callable[[str], bytes],
+    places: Mapping[str, Mapping[str, str]],
+) -> Iterator[tuple[str, str, str]]:
+    """Each file that replaced the value which a place still gives a name, with both of those."""
+    held = [(place, *setting) for place, given in places.items() for setting in given.items()]
     for file in files[:_MOST_FILES]:
-        text = text_of(top / file) or b""
-        read = partial(_defaults, values) if file.endswith(".py") else _assignments
-        if names := sorted(values.keys() & (now := read(text.splitlines()))):
-            then = read(old_content(file).splitlines())
-            for name in names:
-                is_expanded = any(b"$" in each for each in now[name])
-                was = _holds(then.get(name, []), values[name])
-                if was and not (is_expanded or _holds(now[name], values[name])):
-                    yield file, name
+        now = _settings(text_of(top / file) or b"")
+        named = [each for each in held if each[2] and each[1].upper() in now]
+        then = _settings(old_content(file)) if named else {}
+        for place, name, text in named:
+            value, new = os.fsencode(text), now[name.upper()]
+            is_expanded = any(b"$" in each for each in new)
+            if _holds(then.get(name.upper(), []), value) and not (
+                is_expanded or _holds(new, value)
+            ):
+                yield file, place, name
 
 
-def _defaults(names: Collection[str], lines: Collection[bytes]) -> dict[str, list[bytes]]:
-    """What follows a variable's name in `getenv("NAME", ...)`, or in a field of settings."""
+def settings_in(file: Path) -> dict[str, str]:
+    """The names to which a short file gives just one value."""
+    found = _settings(text_of(file) or b"")
+    return {x: os.fsdecode(given[0].strip(b"\"', ")) for x, given in found.items() if not given[1:]}
+
+
+def _settings(text: bytes) -> dict[str, list[bytes]]:
+    """What follows each name, in capitals, where it is assigned or is given a default."""
     found: dict[str, list[bytes]] = {}
-    for match in filter(None, map(_DEFAULT.search, lines)):
-        if (name := (match[1] or match[2]).decode().upper()) in names:
-            found.setdefault(name, []).append(match.string[match.end() :])
+    for line in map(bytes.strip, text.splitlines()):
+        for match in () if line.startswith(b"#") else _SETTING.finditer(line[:_LONGEST_LINE]):
+            name = match[1].decode().upper().removeprefix("DEFAULT_")
+            found.setdefault(name, []).append(line[match.end() :])
     return found
 
 

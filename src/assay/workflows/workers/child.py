@@ -5,7 +5,7 @@ import os
 import pickle
 import sys
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
@@ -16,8 +16,11 @@ from msgspec.structs import replace
 from assay.config import use_project
 from assay.core.attachments import offer
 from assay.core.failures import describe_failure
+from assay.core.file_activity import Use, observing_files
 from assay.core.jsonform import to_json
 from assay.core.redaction import register_environment_secrets
+from assay.core.sources import checkout_of
+from assay.core.text import valid_text
 from assay.core.trials import UNTIMED, Trial
 from assay.evaluators.judges.session import JudgeSession
 from assay.models.session import ModelSession
@@ -28,6 +31,7 @@ from assay.runner.setup import LocalJudgeSlots, Sessions
 from assay.runner.trials import TrialRunner
 from assay.runner.tuning import tuned_for
 from assay.stores.record_files import write_copy
+from assay.workflows.runs.uses import first_uses, source_of
 from assay.workflows.workers.assignment import ATTACHMENTS_PREFIX, Assignment, LoadedCode
 from assay.workflows.workers.borrowing import BorrowedAllowance, BorrowedJudgeSlots, BorrowedJudging
 from assay.workflows.workers.messages import (
@@ -38,6 +42,7 @@ from assay.workflows.workers.messages import (
     Grant,
     Produced,
     Ready,
+    Used,
     key_of,
 )
 from assay.workflows.workers.pipe import CoordinatorPipe
@@ -147,6 +152,14 @@ def _shorten(result: TargetResult, share: float) -> None:
         result.first_token_ms = result.first_token_ms and round(result.first_token_ms * kept, 3)
 
 
+def _reporting_uses(code: LoadedCode, pipe: CoordinatorPipe) -> AbstractContextManager[None]:
+    def report(use: Use, path: str) -> None:
+        pipe.report(Used(use, valid_text(source_of(path) if use == "read" else path)))
+
+    top = checkout_of(code.project.root)
+    return observing_files(first_uses(top, report)) if code.reports_uses else nullcontext()
+
+
 def main() -> None:
     search_path, sys.argv[1:] = sys.argv[1:], []
     pipe = CoordinatorPipe()
@@ -164,7 +177,7 @@ def main() -> None:
         from assay.workflows.workers.lent_user import borrow_user
 
         borrow_user(assignment.user, pipe)
-    with use_project(code.project), tuned_for(code.setup.most_calls):
+    with use_project(code.project), tuned_for(code.setup.most_calls), _reporting_uses(code, pipe):
         run_sync(_TrialServer(code, assignment.max_cost, pipe).serve())
     sys.stdout.flush()  # A thread that users' code left behind prevents the usual exit.
 

@@ -15,8 +15,9 @@ from assay.runner.pending import PendingTrial
 from assay.runner.setup import Sessions, TrialSetup
 from assay.runner.trials import Executor, Sink
 from assay.workflows.project.loading import LoadedEval
+from assay.workflows.runs.uses import use_noter
 from assay.workflows.workers.lending import Lender
-from assay.workflows.workers.messages import Done, Fault, Order, Report, TrialKey, key_of
+from assay.workflows.workers.messages import Done, Fault, Order, Report, TrialKey, Used, key_of
 from assay.workflows.workers.pools import LocalPool, open_pool
 from assay.workflows.workers.project_source import assign
 from assay.workflows.workers.supervisor import Supervisor
@@ -55,7 +56,7 @@ class Dispatcher:
 
     @asynccontextmanager
     async def open(self, setup: TrialSetup, sessions: Sessions, sink: Sink) -> AsyncIterator[Self]:
-        self._sink = sink
+        self._sink, self._note_use = sink, use_noter.get()
         self._lender = Lender(setup, sessions, sink.abort)
         async with sessions.judges, aclosing(self._lender), aclosing(self._supervisor):
             self._supervisor.attach(self)
@@ -73,6 +74,8 @@ class Dispatcher:
         for report in reports:
             if type(report) is Done:
                 self._sink.deliver(process.in_flight.pop(report.key), report.trial)
+            elif type(report) is Used:
+                self._note_use(report.use, report.path)
             elif type(report) is Fault:
                 self.abort(InfrastructureError(report.reason))
             else:

@@ -6,6 +6,7 @@ Orders go out as pickled lists, since a case may hold any object. Reports come b
 from msgspec import Struct
 
 from assay.conversations.simulated_user import Cue
+from assay.core.file_activity import Use
 from assay.core.trials import Trial, Verdict
 from assay.models.allowance import Quota
 from assay.runner.outputs import TargetResult
@@ -77,6 +78,13 @@ class Produced(_Report, frozen=True):
     own_verdicts: dict[str, Verdict] = {}
 
 
+class Used(_Report, frozen=True):
+    """A file, a program or a server, the first time."""
+
+    use: Use
+    path: str
+
+
 class Charge(_Report, frozen=True):
     model: str
     usd: float | None
@@ -123,4 +131,4 @@ class Release(_Report, frozen=True):
     """The verdict to cache, after a `Lookup` that found none."""
 
 
-Report = Ready | Alive | Fault | Done | Produced | Charge | Ask | Release
+Report = Ready | Alive | Fault | Done | Produced | Used | Charge | Ask | Release

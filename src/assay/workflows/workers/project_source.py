@@ -15,8 +15,9 @@ from assay.config.project import CONFIG_NAME
 from assay.core.errors import UsageError
 from assay.core.jsonform import digest
 from assay.core.lazy import require_extra
-from assay.workflows.project.discovery import find_eval, load_evals
+from assay.workflows.project.discovery import find_eval, is_found_by_name
 from assay.workflows.project.loading import LoadedEval
+from assay.workflows.project.options import ONE_PROCESS
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.monkeypatches import monkeypatches, names_assigned_by_main
 
@@ -55,7 +56,7 @@ class ProjectSource(Struct, frozen=True):
                 f"in {'; '.join(differing[:_NAMED_DIFFERENCES])}. Give it the same files and "
                 "settings as this run has."
             )
-        return LoadedCode(project, setup)
+        return LoadedCode(project, setup, reports_uses=self.is_local)
 
     def _folder(self) -> Path:
         if self.is_local:
@@ -70,7 +71,7 @@ def assign(loaded: LoadedEval, *, is_local: bool) -> tuple[Assignment, Callable[
     """What every trial process is told first, and the function that pickles their trials."""
     eval: str | bytes
     dumps: Callable[[Any], bytes]
-    if _is_in_project(loaded):
+    if is_found_by_name(loaded.eval, loaded.project):
         eval, facts, dumps = loaded.eval.name, _facts(loaded), pickle.dumps
     else:
         require_extra("cloudpickle", "dask", "Sending a script's or notebook's eval to workers")
@@ -81,26 +82,13 @@ def assign(loaded: LoadedEval, *, is_local: bool) -> tuple[Assignment, Callable[
     setup, root = loaded.setup, loaded.project.root
     assigned = names_assigned_by_main()
     facts |= monkeypatches(setup, root, assigned)
+    if loaded.options["executor"] == ONE_PROCESS:
+        facts = {}  # It is started so as not to have what earlier evals did to this process.
     source = ProjectSource(eval, facts, str(root), is_local, loaded.check_kinds, assigned)
     has_store = loaded.options.get("store", True) and loaded.eval.scores is not False
     caches = setup.caches_verdicts and has_store
     limits = replace(setup, target=None, evaluators={}, caches_verdicts=caches)
     return Assignment(source, limits, loaded.options.get("max_cost")), dumps
-
-
-def _is_in_project(loaded: LoadedEval) -> bool:
-    """Whether a worker would find this eval by name. A copy with other settings counts too."""
-    eval, project = loaded.eval, loaded.project
-    modules = project.settings.evals
-    if not all(name in sys.modules for name in ([modules] if type(modules) is str else modules)):
-        return False
-    found = load_evals(project, eval.name).get(eval.name)
-    if found is None or found.arguments.keys() != eval.arguments.keys():
-        return False
-    return all(value is eval.arguments[key] for key, value in found.arguments.items()) and all(
-        getattr(found, part) is getattr(eval, part)
-        for part in ("graph", "evaluators", "files", "version")
-    )
 
 
 def _facts(loaded: LoadedEval) -> dict[str, str]:
