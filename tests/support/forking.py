@@ -116,6 +116,7 @@ _OF_A_RUN = (
     "assay.workflows.baselines.moved_eval",
     "assay.workflows.eval",
     "assay.workflows.groups.running",
+    "assay.workflows.runs.leftovers",
     "assay.workflows.runs.merge_base",
     "assay.workflows.runs.record_scoring",
     "assay.workflows.runs.running",

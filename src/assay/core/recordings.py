@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -56,8 +57,13 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
 def pack(body: bytes) -> bytes:
     # Setting up a window of the full size would cost a short reply more than packing it.
     bits = min((len(_COMMON_TEXT) + len(body) + 512).bit_length(), zlib.MAX_WBITS)
-    packer = zlib.compressobj(3, wbits=bits, memLevel=4, zdict=_COMMON_TEXT)
+    packer = _primed(bits).copy()
     return packer.compress(body) + packer.flush()
+
+
+@cache
+def _primed(bits: int) -> "zlib._Compress":
+    return zlib.compressobj(3, wbits=bits, memLevel=4, zdict=_COMMON_TEXT)
 
 
 def unpack(reply: bytes) -> bytes | None:

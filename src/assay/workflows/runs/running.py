@@ -53,7 +53,6 @@ from assay.workflows.project.options import (
 from assay.workflows.project.tree import TreeState, changed_dependency_files, merge_base, tree_state
 from assay.workflows.runs.context import RunContext, open_context
 from assay.workflows.runs.extra_trials import run_extra_trials
-from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.spec import RunSpec
 
@@ -123,7 +122,7 @@ class OpenEval(Struct, frozen=True):
             await run.run_plan()
             if run.cut_short:
                 run.leave_race()  # Its siblings would run on while it is being concluded.
-            leftovers = list(doubts_of_leftovers(run))
+            leftovers = _leftovers(run)
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
                 run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
@@ -249,6 +248,14 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
         return
     if mine.rules.stop_early:
         await run.run_plan()  # It stopped on the evidence of the other baseline.
+
+
+def _leftovers(run: OpenRun) -> list[Doubt]:
+    if run.chosen.record is None:
+        return []
+    from assay.workflows.runs.leftovers import doubts_of_leftovers
+
+    return list(doubts_of_leftovers(run))
 
 
 def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
