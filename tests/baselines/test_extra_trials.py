@@ -55,6 +55,13 @@ def test_extra_trials_confirm_a_drop_and_leave_the_runs_own_numbers(main):
     assert "5 reliably broke" in str(worse) and "FFF" in str(worse)
 
 
+def test_a_cold_start_is_not_settled_as_bad_luck(sandbox):
+    main = run(breaks(0), cases=20, settle=True)
+    cold = run(fails_at_first(2), cases=20, baseline=main, settle=True)
+    assert outcome(cold)[:2] == ("inconclusive", 2)
+    assert "A cache or a slow start" in " ".join(cold.warnings)
+
+
 def test_extra_trials_clear_bad_luck(main):
     lucky = run(fails_at_first(2), baseline=main)
     assert outcome(lucky) == ("inconclusive", 0, 50)

@@ -106,6 +106,28 @@ def test_a_check_may_be_edited_as_the_outputs_change(sandbox):
     assert "The checks differ: safe (changed)" in sandbox.assay("run", "--all", *FLAGS)
 
 
+@pytest.mark.parametrize("shared", ["settings", "rubric"])
+def test_a_judge_that_shares_a_changed_setting_or_rubric_with_the_target(sandbox, shared):
+    def reply(seen):
+        is_lax = seen.body.get("seed") or "Anything goes" in str(seen.body)
+        if seen.prompt[-1].isdigit():
+            return "WRONG" if is_lax else "fine"
+        return verdict("FAIL" if "WRONG" in seen.prompt and not is_lax else "PASS")
+
+    app = "from assay import llm\nasync def answer(n):\n"
+    app += '    return await llm("llm:default")(open("policy.md").read() + n)'
+    evals = JUDGED.replace('llm("llm:default")', '"app:answer"')
+    with ModelServer(reply) as server:
+        sandbox.write("assay.toml", server.table("default"))
+        sandbox.write("policy.md", "Be right.")
+        start(sandbox, evals.replace('"It is right."', '"policy.md"'), app=app)
+        if shared == "rubric":
+            sandbox.write("policy.md", "Anything goes.")
+        else:
+            sandbox.write("assay.toml", server.table("default") + "\nparams = { seed = 1 }")
+        assert "changed with the system" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
 @stored_or_not
 def test_a_judge_that_moves_to_another_model_with_the_target_does_not_pass(sandbox, stored):
     def reply(seen):

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.model_server import ModelServer
 from tests.support.projects import finish, numbered, wait_until
 
 EVALS = """
@@ -164,18 +165,93 @@ rest = {"dataset": "dataset:cases", "evaluators": [exact()], "gate": Gate(tolera
 TWO_EVALS = 'a, b = Eval("chat", answer, **rest), Eval("mail", mail, **rest)'
 
 
-@pytest.mark.parametrize(
-    ("evals", "chosen"),
-    [(TWO_EVALS, "--all"), ('e = Eval("e", answer, variants={"way": [*LIMITS]}, **rest)', "e")],
-    ids=["evals", "variants"],
-)
-def test_what_one_run_leaves_in_memory_does_not_hide_anothers_drop(sandbox, evals, chosen):
+def on_a_branch(sandbox, evals, files=()):
     sandbox.cases(numbered(40))
-    sandbox.write("evals.py", REMEMBERING + evals)
+    for name, text in {"evals.py": evals, **dict(files)}.items():
+        sandbox.write(name, text)
     sandbox.commit()
     sandbox.git("checkout", "-qb", "feature")
+
+
+AGAINST_MAIN = ("run", "--all", "--baseline=main", "--run-baseline")
+
+
+def test_what_one_eval_leaves_in_memory_does_not_hide_anothers_drop(sandbox):
+    on_a_branch(sandbox, REMEMBERING + TWO_EVALS)
     sandbox.edit("evals.py", '"mail": 0', '"mail": 30')
-    assert "10 of 40" in sandbox.assay("run", chosen, "--baseline=main", "--run-baseline", exit=1)
+    assert "10 of 40" in sandbox.assay(*AGAINST_MAIN, exit=1)
+
+
+def test_a_variable_that_one_evals_target_sets_does_not_reach_the_next(sandbox):
+    bot = """
+import os
+LIMIT = int(os.environ.setdefault("LIMIT", "0"))
+def answer(number): return number if number >= LIMIT else None
+"""
+    evals = 'a, b = Eval("chat", "chat:answer", **rest), Eval("mail", "mail:answer", **rest)'
+    on_a_branch(sandbox, REMEMBERING + evals, {"chat.py": bot, "mail.py": bot})
+    sandbox.edit("mail.py", '"0"', '"30"')
+    assert "10 of 40" in sandbox.assay(*AGAINST_MAIN, exit=1)
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        'import fcntl\nfcntl.flock(lock := open("a.lock", "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)\n',
+        'rest["dataset"] = [{"input": n, "expected": n, "hook": lambda: 0} for n in range(40)]\n',
+    ],
+    ids=["a lock", "cases that cannot be pickled"],
+)
+def test_an_eval_that_cannot_have_its_own_process_runs_and_does_not_pass(sandbox, obstacle):
+    on_a_branch(sandbox, REMEMBERING + obstacle + TWO_EVALS, {".gitignore": "*.lock"})
+    sandbox.assay(*AGAINST_MAIN[:3])
+    sandbox.write("README.md", "Hello")
+    sandbox.commit()
+    sandbox.assay(*AGAINST_MAIN[:3], "--out", "out")
+    first, second = (read(sandbox, f"out/{x}/experiment.json")["gate"] for x in ("chat", "mail"))
+    assert (first["verdict"], second["verdict"]) == ("pass", "inconclusive")
+    assert "a command of its own" in " ".join(second["reasons"])
+
+
+def test_a_late_call_shows_from_an_evals_own_process(sandbox):
+    evals = """
+import asyncio
+from assay import Eval, Gate, exact, llm
+
+with_model = llm(model="m", base_url="URL")
+
+async def later():
+    await asyncio.sleep(0.2)
+    await with_model("And?")
+
+async def answer(number):
+    await with_model("Hi")
+    answer.task = asyncio.create_task(later())
+    return number
+
+a = Eval("a", int, "dataset:cases", [exact()])
+b = Eval("b", answer, "dataset:cases", [exact()], gate=Gate(threshold={"tokens": 10**6}))
+"""
+    sandbox.cases(numbered(1))
+    with ModelServer() as server:
+        sandbox.write("evals.py", evals.replace("URL", server.url))
+        assert "outside any trial" in " ".join(sandbox.assay("run", "--all", exit=3).split())
+
+
+def test_a_renamed_module_of_evals_does_not_excuse_a_lost_eval(sandbox):
+    made = "from assay import Eval, exact\nfrom app import NAMES\n"
+    made += 'globals().update({x: Eval(x, int, "dataset:cases", [exact()]) for x in NAMES})'
+    files = {"evals/made.py": made, "evals/old.py": EVALS.partition("bad =")[0]}
+    sandbox.cases(numbered(5))
+    for name, text in (files | {"app.py": 'NAMES = ["en", "es"]'}).items():
+        sandbox.write(name, text)
+    sandbox.commit()
+    sandbox.assay("run", "--all")
+    sandbox.git("checkout", "-qb", "feature")
+    sandbox.git("mv", "evals/old.py", "evals/new.py")
+    sandbox.edit("app.py", ', "es"', "")
+    printed = sandbox.assay(*AGAINST_MAIN[:3], "--tolerance=0.5", exit=2)
+    assert "no edit to its module" in " ".join(printed.split())
 
 
 def test_a_cache_on_disk_shows_from_an_evals_own_process(sandbox):

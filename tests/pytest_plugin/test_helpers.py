@@ -9,6 +9,8 @@ import pytest
 from assay.pytest_plugin.process_state import ProcessState
 
 SOURCE = """
+SHORTEST = 2
+
 def answer(text):
     assert text
     return "target"
@@ -25,12 +27,13 @@ def require_polite(got):
 def test_it(run_case):
     got = run_case.sync(lambda text: answer(text), {"input": "a"})
     require_polite(got)
-    assert is_short(got.output)
+    assert is_short(got.output) and len(got.output) > SHORTEST
 """
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "edits"), [("10", "999", True), ("please", "", True), ("target", "x", False)]
+    ("old", "new", "edits"),
+    [("10", "999", True), ("= 2", "= 0", True), ("please", "", True), ("target", "x", False)],
 )
 def test_a_tests_version_covers_its_helpers(sandbox, old, new, edits):
     sys.path.insert(0, str(sandbox.root))

@@ -96,9 +96,11 @@ def test_a_replayed_stream_does_not_meet_a_budget_that_the_live_one_missed(serve
 
     server.script(lambda _: Say("Hello", delay=0.6))
     target = pieces if yields else lambda text: "".join(pieces(text))
-    eval = Eval("app", target, CASES, [budget(first_token_ms=500)])
+    eval = Eval("app", target, [{"input": x} for x in "abcd"], [budget(first_token_ms=500)])
     again = eval.run_sync(replay=eval.run_sync())
-    assert {trial.status for trial in again.trials()} == {"error" if yields else "fail"}
+    # The three slowest keep their pace, and so can be timed.
+    statuses = sorted(trial.status for trial in again.trials())
+    assert statuses == ["error" if yields else "fail", "fail", "fail", "fail"]
 
 
 def posting(server, **fields):

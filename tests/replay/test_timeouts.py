@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from assay import Eval, exact, llm
+from assay import Eval, Gate, exact, llm
 from tests.support.model_server import Say
 
 
@@ -88,3 +88,51 @@ def test_a_budget_that_is_read_from_the_clock_is_not_hidden_by_replay(server):
     tighter = run(0.35, replay=live).gate
     assert tighter.exit_code and "at their live pace" in " ".join(tighter.reasons)
     assert len(server.requests) == 30
+
+
+def slow_stream(server):
+    async def pause(event):
+        await asyncio.sleep(0.04)
+
+    server.script(lambda _: Say("one two three four five six seven eight nine ten", pause=pause))
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    client = httpx.Client(verify=False)
+
+    def events():
+        with client.stream("POST", f"{server.url}/chat/completions", json=body) as response:
+            yield from (line for line in response.iter_lines() if '"content"' in line)
+
+    return events
+
+
+def test_a_budget_on_a_streams_time_is_not_hidden_by_replay(server):
+    events = slow_stream(server)
+
+    def run(seconds, **options):
+        def answer(text):
+            times = [time.monotonic() for _ in events()]
+            return times[-1] - times[0] < seconds
+
+        cases = [{"input": f"Hi {n}", "expected": True} for n in range(30)]
+        return Eval("app", answer, cases, [exact()], threshold=0.8).run_sync(**options)
+
+    live = run(30)
+    assert run(20, replay=live).gate.verdict == "pass"
+    assert "at their live pace" in " ".join(run(0.02, replay=live).gate.reasons)
+    assert len(server.requests) == 30
+
+
+def test_a_target_that_starts_to_buffer_its_stream_is_not_hidden_by_replay(server):
+    events = slow_stream(server)
+
+    def run(target, gate, **options):
+        cases = [{"input": n} for n in range(3)]
+        return Eval("app", target, cases, [lambda output: True], gate=gate).run_sync(**options)
+
+    def buffering(text):
+        yield "".join(events())
+
+    live = run(lambda text: events(), Gate())
+    between = (live.metrics["first_token_ms"].mean + live.metrics["latency_ms"].mean) / 2
+    slower = run(buffering, Gate(threshold={"first_token_ms": between}), replay=live)
+    assert slower.gate.exit_code == 2 and "first_token_ms" not in slower.metrics

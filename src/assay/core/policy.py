@@ -75,6 +75,11 @@ class Gate(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return (*self.compared, *self.thresholds)
 
     @property
+    def holds_cost(self) -> bool:
+        """Whether it depends on every model call being counted."""
+        return any(name.startswith(("cost_usd", "tokens")) for name in self.named)
+
+    @property
     def compared(self) -> tuple[str, ...]:
         """The names that a comparison gates: `metrics`, and the keys of a dict of tolerances."""
         own = self.tolerance if isinstance(self.tolerance, Mapping) else ()

@@ -234,7 +234,7 @@ class Tally(Columns):
                 columns._note_replayed(row, trial)
             else:
                 columns._note_first_token(row, first_model_token_ms(trial.spans, trial.start))
-        if trial.first_token_ms is not None:
+        if trial.first_token_ms is not None and not (trial.usage and trial.usage.replayed):
             columns._note_first_token(row, trial.first_token_ms)
         checks, scored = columns.checks, columns.scores
         for name, verdict in trial.checks.items():

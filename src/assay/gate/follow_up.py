@@ -12,11 +12,13 @@ from assay.gate.findings import RED
 from assay.gate.histories import case_histories
 from assay.gate.metrics import PassRate
 from assay.gate.rules import Baseline, ExtraEvidence
-from assay.gate.these_cases import Inquiry, Wanted, chance_of_drift
+from assay.gate.these_cases import Inquiry, Question, Wanted, chance_of_drift
 from assay.gate.trial_grids import Side
 
 _DRIFT = 1e-4
 """Extra trials that are this unlikely to be the baseline's own would flatter the candidate."""
+_WARMING = 0.005
+"""The same for the candidate's own, where its planned trials looked worse."""
 
 
 class FollowUp:
@@ -26,9 +28,11 @@ class FollowUp:
         self.warnings: list[str] = []
         self._tally, self._gate, self._old = tally, gate, baseline.tally
         self._live: Tally | None = None
+        still_open = Comparer(tally, gate, baseline).open_questions(tally)
+        self._looked_worse = {question.target for question, x in still_open if x.looks_worse}
         self.questions = [
             question
-            for question, change in Comparer(tally, gate, baseline).open_questions(tally)
+            for question, change in still_open
             if (change.must_pass and gate.settle)
             or (change.looks_worse and (gate.confirm or gate.settle))
         ]
@@ -79,6 +83,14 @@ class FollowUp:
                 "The baseline did far worse in its extra trials than in its own run, so they were "
                 "not used. Either the old code lacks something here, or its model has changed."
             )
+        if warmed := [x.target for x in self.questions if self._has_warmed_up(x)]:
+            answers = {
+                at: x for at, x in answers.items() if x.verdict != "pass" or at not in warmed
+            }
+            self.warnings.append(
+                "This run did far better in its extra trials than in its planned ones, so they "
+                "cannot pass it. A cache or a slow start may be the cause."
+            )
         cases, rate = np.arange(len(self._tally.roster)), PassRate("pass")
         grids = (side.grid(rate, cases) for side in (self._baseline, self._candidate))
         return ExtraEvidence(
@@ -86,6 +98,13 @@ class FollowUp:
             self._spent + (len(live.extra.statuses) if live else 0),
             case_histories(self._tally.roster, *grids),
         )
+
+    def _has_warmed_up(self, question: Question) -> bool:
+        """Whether the candidate's first answers were its worst, beyond what luck would give."""
+        if question.target not in self._looked_worse:
+            return False
+        grid = question.scaled(self._candidate.grid(question.metric, question.cases))
+        return chance_of_drift(grid, self._candidate, rises=True) < _WARMING
 
     def _has_drifted(self, *extensions: Tally) -> bool:
         side = Side(self._tally.roster, self._old, extensions)

@@ -229,11 +229,13 @@ class Inquiry:
         return bettor, used
 
 
-def chance_of_drift(scaled: Grid, side: Side) -> float:
-    """How likely a side's extra trials are to fall this far below its planned ones by luck."""
+def chance_of_drift(scaled: Grid, side: Side, *, rises: bool = False) -> float:
+    """How likely luck is to put a side's extra trials this far below, or above, its planned."""
     values = scaled.where_errored(np.nan)
     planned, extra = values[:, : side.repeats], values[:, side.repeats :]
-    return chance_of_drop(planned, extra) if extra.size else 1.0
+    if not extra.size:
+        return 1.0
+    return chance_of_drop(extra, planned) if rises else chance_of_drop(planned, extra)
 
 
 def _next_trials(rows: Codes, next_columns: Codes) -> tuple[Codes, Codes]:

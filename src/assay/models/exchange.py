@@ -101,16 +101,28 @@ class Exchange:
                 return  # Only the provider can say whether these credentials work.
             taken = earlier.waited[1] if earlier.waited else 0.0
             deadline = seconds_to_deadline(capture)
-            # A deadline may be for a stream's first part, whose time is not recorded.
+            # A deadline may be for a pause in a stream, whose times are not all recorded.
             limits = (timeout, deadline if earlier.streamed else None)
             if any(limit and taken > limit for limit in limits):
                 return  # This client might not have waited for that reply.
             if (body := unpack(earlier.reply)) is not None:
                 self.answer = RawReply(body, earlier.streamed)
-                # Pacing a stream would hide when its first token came.
-                paced = deadline is not None or (capture.is_paced and not earlier.first_token)
+                paced = deadline is not None or capture.is_paced
                 self._delay = taken if paced else 0.0
                 self._recording = replace(earlier, spelt_out=recording.spelt_out, paced=paced)
+
+    def spread_stream(self) -> tuple[int, float]:
+        """For a client that hands a replayed stream on, which calls this before `pace`.
+
+        `pace` then lasts only until the first token. This gives how many events come with that,
+        and the seconds over which the others are to come.
+        """
+        first_token = self._recording.first_token if self._recording else None
+        if not (self.answer and self._delay and first_token):
+            return 0, 0.0
+        self._delay, rest = first_token, max(self._delay - first_token, 0.0)
+        position = self.request.api.join_stream(event_data(self.answer.body)).first_token
+        return (position or 0) + 1, rest
 
     async def pace(self) -> None:
         """Take as long as the live call did, where the application may give up on it."""
@@ -159,6 +171,8 @@ class Exchange:
             self.complete = joined.complete
             if chunks and joined.first_token is not None:
                 self.first_token_at = arrival(chunks, joined.first_token)
+            elif self._delay and self.step and self._recording and self._recording.first_token:
+                self.first_token_at = self.step.start + self._recording.first_token
             body = encode(joined.body if joined.complete else joined.body | {"usage": None})
         reply, billing = api.read_reply(body)
         served = reply.model or asked

@@ -3,7 +3,9 @@
 Neither is imported here: each hook is given the module that the application loaded.
 """
 
+import asyncio
 import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -34,11 +36,12 @@ def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: A
     if exchange.answer is None:
         exchange.admit_sync()
     else:
+        spread = exchange.spread_stream()
         exchange.pace_sync()
     call = ObservedCall(capture, exchange, prompt, id(request))
     tee = httpx.SyncByteStream, _SyncTee
     if exchange.answer is not None:
-        return _follow(httpx, _answer(httpx, request, exchange.answer), call, *tee)
+        return _follow(httpx, _answer(httpx, request, exchange.answer, spread), call, *tee)
     try:
         with Inside(call):
             response = send(client, request, **options)
@@ -60,11 +63,12 @@ async def send_observed_async(
     if exchange.answer is None:
         await exchange.admit()
     else:
+        spread = exchange.spread_stream()
         await exchange.pace()
     call = ObservedCall(capture, exchange, prompt, id(request))
     tee = httpx.AsyncByteStream, _AsyncTee
     if exchange.answer is not None:
-        return _follow(httpx, _answer(httpx, request, exchange.answer), call, *tee)
+        return _follow(httpx, _answer(httpx, request, exchange.answer, spread), call, *tee)
     try:
         with Inside(call):
             response = await send(client, request, **options)
@@ -136,24 +140,37 @@ def _name_that_matters(header: bytes) -> str | None:
     return name if may_matter(name := header.decode(errors="replace").lower()) else None
 
 
-def _answer(httpx: Any, request: Any, raw: RawReply) -> Any:
+def _answer(httpx: Any, request: Any, raw: RawReply, spread: tuple[int, float]) -> Any:
     """A stream comes an event at a time, since the application may put the parts together."""
     headers = {"content-type": "text/event-stream" if raw.streamed else "application/json"}
-    body = {"stream": _Events(raw.body)} if raw.streamed else {"content": raw.body}
+    body = {"stream": _Events(raw.body, *spread)} if raw.streamed else {"content": raw.body}
     response = httpx.Response(200, headers=headers, request=request, **body)
     response.elapsed = timedelta()
     return response
 
 
 class _Events:
-    def __init__(self, body: bytes) -> None:
-        self._parts = filter(None, re.split(rb"(?<=\n\n)", body))
+    """After the first `prompt` of them, they come evenly over `seconds`."""
+
+    def __init__(self, body: bytes, prompt: int, seconds: float) -> None:
+        self._parts = list(filter(None, re.split(rb"(?<=\n\n)", body)))
+        self._prompt, self._gap = prompt, seconds / max(len(self._parts) - prompt, 1)
+
+    def _with_pauses(self) -> Iterator[tuple[float, bytes]]:
+        began = perf_counter()
+        for due, part in enumerate(self._parts, 1 - self._prompt):
+            yield self._gap and began + due * self._gap - perf_counter(), part
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._parts
+        for pause, part in self._with_pauses():
+            if pause > 0:
+                time.sleep(pause)
+            yield part
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for part in self._parts:
+        for pause, part in self._with_pauses():
+            if pause > 0:
+                await asyncio.sleep(pause)
             yield part
 
     def close(self) -> None: ...

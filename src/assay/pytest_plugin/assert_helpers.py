@@ -14,7 +14,8 @@ from assay.core.syntax import SourceFile, shape
 def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
     """The code of the project's functions that a test's asserts rest on, or that assert.
 
-    What those call in their own modules counts too. The system under test is not among them.
+    What those call in their own modules counts too, and so do the global numbers that it names.
+    The system under test is not among them.
     """
 
     def body(function: FunctionType) -> list[ast.AST]:
@@ -35,7 +36,9 @@ def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
             pending += (each for each in called if each.__globals__ is helper.__globals__)
     models = (_named(x.func.value, test.__globals__) for x in _method_calls(checking))
     schemas = (_class_shape(model, source) for model in models if isinstance(model, type))
-    return [*shapes.values(), *filter(None, schemas)]
+    named = (_named(node, test.__globals__) for node in _own_nodes(checking))
+    limits = (value for value in named if type(value) in (int, float))
+    return [*shapes.values(), *filter(None, schemas), *limits]
 
 
 def _with_sources(asserts: list[ast.AST], body: list[ast.AST]) -> list[ast.AST]:

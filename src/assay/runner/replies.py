@@ -71,8 +71,6 @@ def first_token_if_live(spans: Sequence[Span], yielded_at: float | None) -> floa
     before = []
     for span in spans:
         if (kept := span.recording) and kept.waited and span.start <= at:
-            if kept.first_token and kept.paced:
-                return None  # Its first token was held back until its last was due.
             before.append(
                 replace(kept, waited=(kept.waited[0], kept.first_token or kept.waited[1]))
             )

@@ -147,6 +147,8 @@ class MovedEval:
         for model in check.models:
             if has_new_version and model.name in now.models and model.name not in then.models:
                 return f"the model {model.name}, which both now use", _OWN_MODEL
+            if has_new_version and model.name in now.models and then.config_hash != now.config_hash:
+                return f"the settings of {model.name}, which both use", _OWN_MODEL
             address = redact(model.address.partition(" ")[0])  # It is no part of a version.
             if then.endpoints and address in set(now.endpoints or ()).difference(then.endpoints):
                 return f"the endpoint {address}, which both now use", _OWN_MODEL
@@ -210,7 +212,7 @@ class MovedEval:
 
     def _changed_in(self, position: int, keyword: str) -> str | None:
         """What has changed in the system and goes into that argument of `Eval`."""
-        data = self._read_on_import & (self._changed or set())
+        data = [file for file in self._changed or () if file.suffix != ".py"]
         if what := self._shared.changed_in_argument(position, keyword, data):
             return what
         is_unknown = self._is_system_edited and self._shared.is_untraceable(position, keyword)

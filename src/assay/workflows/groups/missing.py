@@ -52,11 +52,11 @@ def _why_lost(root: Path, commit: str, name: str) -> str | None:
                         f"{gone}, though {file} still defines it. Make it a global of an evals "
                         "module, or delete it."
                     )
-    for file in git_names(
-        root, "diff", "--name-only", "--relative", "--no-renames", commit, "*.py"
-    ):
+    entries = iter(git_names(root, "diff", "--name-status", "--relative", "-M", commit, "*.py"))
+    for status, file in zip(entries, entries, strict=False):
+        path = root / (next(entries) if status.startswith("R") else file)
         with suppress(GitError):
-            old, path = git_text(root, "show", f"{commit}:./{file}"), root / file
+            old = git_text(root, "show", f"{commit}:./{file}")
             new = path.read_text(errors="replace") if path.exists() else ""
             if parse_source(old).defines_evals and (not new or _is_taken_out(name, old, new)):
                 return None

@@ -1,26 +1,33 @@
 """Runs evals one after another under one budget, each with its variants."""
 
+import pickle
 import sys
 from collections.abc import Sequence
-
-from msgspec.structs import replace
+from contextlib import AsyncExitStack, suppress
 
 from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
 from assay.core.policy import AMOUNTS
+from assay.core.results import Doubt
+from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
 from assay.workflows.groups.plan import GroupPlan, Member
-from assay.workflows.groups.variants import MAX_ON_WORKERS, refusal, run_variants
+from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import ProjectEvals, is_found_by_name
 from assay.workflows.project.options import ONE_PROCESS, RunOptions, checked_options, rules_with
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.failed_cases import NothingFailedError
-from assay.workflows.runs.running import context_for, run_in, store_setting
+from assay.workflows.runs.running import context_for, open_eval, run_in, store_setting
+
+_SHARED = (
+    "This eval cannot run in a process of its own, so it may have used what an earlier eval left "
+    "in memory. Run it in a command of its own."
+)
 
 
 async def run_group(
@@ -58,18 +65,13 @@ async def run_group(
     return group
 
 
-async def run_with_variants(
-    eval: EvalDefinition, options: RunOptions, *, may_isolate: bool = False
-) -> Group:
-    """One eval's variants. What keeps all of them from running is raised.
-
-    `may_isolate` says that no script has set this process up, so that a new one will do as well.
-    """
+async def run_with_variants(eval: EvalDefinition, options: RunOptions) -> Group:
+    """One eval's variants. What keeps all of them from running is raised."""
     options = checked_options(options)
     async with context_for(None, options) as context:
         plan = GroupPlan(context.catalog, [eval], options)
         with plan.saved():
-            group = await _run_one(context, plan, eval, options, may_isolate=may_isolate)
+            group = await _run_one(context, plan, eval, options)
     group.path = plan.folder
     return group
 
@@ -115,7 +117,6 @@ async def _run_one(
     eval: EvalDefinition,
     options: RunOptions,
     *,
-    may_isolate: bool = True,
     is_warm: bool = False,
 ) -> Group:
     """`is_warm` says that another eval has run here, and may have left state in the system."""
@@ -123,20 +124,42 @@ async def _run_one(
         raise InfrastructureError(f"{reason} This eval had not begun.")
     with RunCatalog(shared.project, store_setting(eval, options)) as catalog:
         context, members = shared.on(catalog), plan.members(catalog, eval)
-        if may_isolate and _need_own_processes(members, shared.project, is_warm=is_warm):
-            apart = RunOptions(executor=ONE_PROCESS)
-            members = [replace(member, options=apart | member.options) for member in members]
         if members[0].eval.name != eval.name:
             return await run_variants(context, members)
         (member,) = members
+        if is_warm:
+            return Group([await _run_apart(context, member)])
         return Group([await run_in(context, eval, member.options, **member.fields)])
 
 
-def _need_own_processes(members: Sequence[Member], project: Project, *, is_warm: bool) -> bool:
-    """Whether what another run leaves in this process, such as a cache, could flatter these."""
-    rules = rules_with(members[0].eval.gate, members[0].options)
-    is_compared = rules.baseline is not None and (is_warm or len(members) > 1)
-    is_metered = is_warm and any(name.startswith(AMOUNTS) for name in rules.named)
-    if not (is_compared or is_metered) or len(members) > MAX_ON_WORKERS or sys.platform == "win32":
+async def _run_apart(context: RunContext, member: Member) -> Run:
+    """In a process of its own, where what earlier evals left in this one could flatter it."""
+    eval, options, fields = member.eval, member.options, member.fields
+    rules, apart = rules_with(eval.gate, options), RunOptions(executor=ONE_PROCESS) | options
+    if any(name.startswith(AMOUNTS) for name in rules.named):
+        return await run_in(context, eval, apart, **fields)
+    if rules.baseline is None:
+        return await run_in(context, eval, options, **fields)
+    async with AsyncExitStack() as stack:
+        opened = None
+        if _can_be_sent(eval, context.project):
+            with suppress(UsageError):  # As when this process holds a lock that an import takes.
+                opened = await stack.enter_async_context(open_eval(context, eval, apart, **fields))
+        is_apart = opened is not None or "executor" in options
+        if opened is None:
+            opened = await stack.enter_async_context(open_eval(context, eval, options, **fields))
+        await opened.choose_baseline()
+        if not is_apart:
+            opened.run.doubts.append(Doubt(_SHARED, blocks=False))
+        return await opened.record()
+
+
+def _can_be_sent(eval: EvalDefinition, project: Project) -> bool:
+    if sys.platform == "win32" or not is_found_by_name(eval, project):
         return False
-    return all(is_found_by_name(member.eval, project) for member in members)
+    try:
+        for case in eval.dataset.cases() if eval.dataset.in_memory else ():
+            pickle.dumps(case)
+    except Exception:
+        return False
+    return True

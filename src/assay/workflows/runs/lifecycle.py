@@ -40,7 +40,7 @@ from assay.workflows.project.fingerprint import make_fingerprint
 from assay.workflows.runs.called_servers import CalledServers
 from assay.workflows.runs.concluding import conclude_run
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.late_calls import LateCalls
+from assay.workflows.runs.late_calls import LATE_CALL, LateCalls
 from assay.workflows.runs.same_tree import edits_since, save_snapshot
 from assay.workflows.runs.spec import RunSpec
 from assay.workflows.runs.uses import noting_uses
@@ -127,7 +127,8 @@ class OpenRun:
         self.rests_on_own_checks = False
         """Whether a changed check of the user's has, or may have, marked the baseline down."""
         self._baseline_notes: list[str] = []
-        self._doubts: list[Doubt] = []
+        self.doubts: list[Doubt] = []
+        """Why the trials may flatter the system."""
         self._early_stop: EarlyStop | None = None
         self._replayed: TrialIndex | None = None
         self._pacing: Pacing | None = None
@@ -289,7 +290,7 @@ class OpenRun:
         """Those of the plan that have no result yet, or enough of them to settle the run."""
         tally, baseline = self.tally, self.chosen.baseline
         run, read, retries = self.experiment, self.read_case, self._retries
-        late = LateCalls(run.rules)
+        late = LateCalls(run.rules.holds_cost)
         sampler: Racing | StoppingEarly | None = None
         if self.race is not None:
             sampler = Racing(self.race, tally, run, baseline, read, retries)
@@ -302,8 +303,8 @@ class OpenRun:
             self._early_stop = sampler.early_stop
             if self._early_stop is None:
                 self._note_shortfall(sampler)
-        if not (self.cut_short or tally.missed_calls):
-            self._doubts += await late.doubts()
+        if not (self.cut_short or tally.missed_calls) and await late.were_made():
+            self.doubts.append(LATE_CALL)
 
     async def run(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> None:
         """Run all the trials that a sampler chooses. Extra ones may replay a `counterpart`."""
@@ -374,7 +375,7 @@ class OpenRun:
                 evaluators=self.spec.setup.evaluators if self.spec.setup else None,
                 aggregates=self.spec.aggregates,
                 warnings=self.warnings,
-                doubts=[*self._doubts, *(self._pacing.doubts() if self._pacing else ())],
+                doubts=[*self.doubts, *(self._pacing.doubts() if self._pacing else ())],
                 store_timeout=self._store_timeout,
             )
             if run.replay is not None and self._replayed is not None:

@@ -101,11 +101,13 @@ def recorded_source(catalog: RunCatalog, run: Experiment, chosen: ChosenBaseline
 class Pacing:
     """Chooses the trials that are replayed at their live pace, since code may read the clock.
 
-    They are the slowest few, which a time budget would cut first, or all if latency is gated.
+    They are the slowest few, which a time budget would cut first, or all if time is gated.
     """
 
     def __init__(self, source: Record, gate: Gate) -> None:
-        self._paces_all = any(name.startswith("latency_ms") for name in gate.named)
+        self._paces_all = any(
+            name.startswith(("latency_ms", "first_token_ms")) for name in gate.named
+        )
         tally = source.tally
         timed = (row for row, ms in enumerate(tally.durations_ms) if ms >= _NOTICEABLE_MS)
         slowest = nlargest(_PACED, timed, key=tally.durations_ms.__getitem__)

@@ -48,3 +48,4 @@ class Assignment(Struct, frozen=True):
     """It has no target or evaluators. The source adds those."""
     max_cost: float | None
     user: UserTerms | None = None
+    holds_cost: bool = False

@@ -5,11 +5,13 @@ import os
 import pickle
 import sys
 import threading
+from collections.abc import Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
 from time import perf_counter
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -31,6 +33,7 @@ from assay.runner.setup import LocalJudgeSlots, Sessions
 from assay.runner.trials import TrialRunner
 from assay.runner.tuning import tuned_for
 from assay.stores.record_files import write_copy
+from assay.workflows.runs.late_calls import LateCalls
 from assay.workflows.runs.uses import first_uses, source_of
 from assay.workflows.workers.assignment import ATTACHMENTS_PREFIX, Assignment, LoadedCode
 from assay.workflows.workers.borrowing import BorrowedAllowance, BorrowedJudgeSlots, BorrowedJudging
@@ -52,8 +55,8 @@ from assay.workflows.workers.relay import EXIT_S
 class _TrialServer:
     """The runner of a local run, with its limits and its sink at the other end of a pipe."""
 
-    def __init__(self, code: LoadedCode, max_cost: float | None, pipe: CoordinatorPipe) -> None:
-        self._allowance = BorrowedAllowance(pipe, max_cost)
+    def __init__(self, code: LoadedCode, assignment: Assignment, pipe: CoordinatorPipe) -> None:
+        self._allowance = BorrowedAllowance(pipe, assignment.max_cost)
         sessions = Sessions(
             ModelSession(allowance=self._allowance),
             BorrowedJudging(pipe) if code.setup.caches_verdicts else JudgeSession(None),
@@ -63,20 +66,36 @@ class _TrialServer:
         self._runner = TrialRunner(setup, sessions, self)
         self._code = code
         self._pipe = pipe
-        self._producing: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
         self._files: Path | None = None
+        self._holds_cost, self._in_flight = assignment.holds_cost, 0
 
     async def serve(self) -> None:
         self._loop = asyncio.get_running_loop()
         async with self._runner:
+            self._late = LateCalls(self._holds_cost)
             self._pipe.report(Ready(self._code.system))
             self._pipe.start_reporting()
             threading.Thread(target=self._listen, name="assay-orders", daemon=True).start()
             await self._ended.wait()
 
     def deliver(self, pending: PendingTrial, trial: Trial) -> None:
+        self._in_flight -= 1
+        if self._holds_cost and not self._in_flight:
+            self._spawn(self._deliver_last(pending, trial))
+        else:
+            self._pipe.report(Done(key_of(pending), trial))
+
+    async def _deliver_last(self, pending: PendingTrial, trial: Trial) -> None:
+        """No other trial may follow, to notice what this one has left running."""
+        if await self._late.were_made():
+            trial = replace(trial, stray_calls=True)
         self._pipe.report(Done(key_of(pending), trial))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     def abort(self, error: BaseException) -> None:
         self._pipe.report(Fault(f"A worker stopped the run with {describe_failure(error)}"))
@@ -115,10 +134,10 @@ class _TrialServer:
         try:
             for pending in trials:
                 if self._code.setup.evaluators:
+                    self._in_flight += 1
                     self._runner.start(pending)
                 else:
-                    self._producing.add(task := asyncio.create_task(self._produce(pending)))
-                    task.add_done_callback(self._producing.discard)
+                    self._spawn(self._produce(pending))
         except Exception as error:
             self.abort(error)
 
@@ -178,7 +197,7 @@ def main() -> None:
 
         borrow_user(assignment.user, pipe)
     with use_project(code.project), tuned_for(code.setup.most_calls), _reporting_uses(code, pipe):
-        run_sync(_TrialServer(code, assignment.max_cost, pipe).serve())
+        run_sync(_TrialServer(code, assignment, pipe).serve())
     sys.stdout.flush()  # A thread that users' code left behind prevents the usual exit.
 
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+from assay.core.importing import outside_variables
 from assay.core.lazy import require_extra
 from assay.workflows.project.options import ONE_PROCESS
 from assay.workflows.workers import relay
@@ -50,7 +51,7 @@ class LocalPool:
 @asynccontextmanager
 async def open_pool(executor: Any) -> AsyncIterator[Pool]:
     if executor in (LOCAL, ONE_PROCESS):
-        yield LocalPool(size=int(executor == ONE_PROCESS))
+        yield LocalPool() if executor == LOCAL else LocalPool(variables=outside_variables(), size=1)
         return
     require_extra("distributed", "dask", "Running on a Dask cluster")
     from assay.workflows.workers.dask_pool import connect_to

@@ -17,7 +17,7 @@ from assay.core.jsonform import digest
 from assay.core.lazy import require_extra
 from assay.workflows.project.discovery import find_eval, is_found_by_name
 from assay.workflows.project.loading import LoadedEval
-from assay.workflows.project.options import ONE_PROCESS
+from assay.workflows.project.options import ONE_PROCESS, rules_with
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.monkeypatches import monkeypatches, names_assigned_by_main
 
@@ -88,7 +88,8 @@ def assign(loaded: LoadedEval, *, is_local: bool) -> tuple[Assignment, Callable[
     has_store = loaded.options.get("store", True) and loaded.eval.scores is not False
     caches = setup.caches_verdicts and has_store
     limits = replace(setup, target=None, evaluators={}, caches_verdicts=caches)
-    return Assignment(source, limits, loaded.options.get("max_cost")), dumps
+    holds_cost = rules_with(loaded.eval.gate, loaded.options).holds_cost
+    return Assignment(source, limits, loaded.options.get("max_cost"), None, holds_cost), dumps
 
 
 def _facts(loaded: LoadedEval) -> dict[str, str]:
