@@ -622,7 +622,14 @@ def test_a_compiled_target_in_a_folder_that_is_marked_as_a_cache(project):
 )
 def test_a_local_setting_that_still_has_the_replaced_value(project, file, line, local, held):
     backdate(project.write(local, held))
-    limits = f"open('{file}').read(), open('{local}').read()\nLIMIT = 0"
+    limits = f"open('{file}').read(), open('{local}').read(), os.getenv('TOP_K')\nLIMIT = 0"
     branch(project, limits, *({file: line.format(n)} for n in (5, 1)), LENIENT)
     store_baseline(project)
     assert "TOP_K still has the value" in blocked(project, *STORED)
+
+
+def test_an_argument_that_is_named_like_a_variable_of_the_shell_is_no_setting(project):
+    project.env["USER"] = "root"
+    logins = ({"login.py": f'dict(user="{name}")'} for name in ("root", "app"))
+    branch(project, "import login\nLIMIT = 0", *logins, LENIENT)
+    assert passes(project)

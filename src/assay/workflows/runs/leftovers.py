@@ -15,7 +15,7 @@ from assay.core.git import GitError, git, git_names, git_text, is_ignored
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
-from assay.workflows.baselines.variables import current_variables
+from assay.workflows.baselines.variables import current_variables, named_variables
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
@@ -169,9 +169,13 @@ def _cache_servers(seen: Footprint) -> Iterator[str]:
 def _old_settings(seen: Footprint) -> Iterator[str]:
     """A variable or a local file still has a value that the branch replaced, and may win."""
     if files := [name for name in seen.edits if not name.endswith(".md")]:
+        from assay.workflows.workers.branch_changes import text_of, words_of
         from assay.workflows.workers.changed_variables import replaced_settings, settings_in
 
-        places = {"the environment": current_variables()}
+        # The shell's own, such as USER, share their names with many an argument.
+        words = words_of(b"\n".join(text_of(seen.top / name) or b"" for name in files))
+        named = {*named_variables(), *map(os.fsdecode, words)}
+        places = {"the environment": {k: v for k, v in current_variables().items() if k in named}}
         for name in sorted(filter(seen.ignored_as, seen.used))[:_MOST_SETTINGS]:
             local = seen.top / name
             is_short = local.is_file() and local.stat().st_size < LARGEST_SETTINGS
