@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import pytest
 
-from assay.workflows.runs.uses import created_at
+from assay.workflows.project.uses import created_at
 from tests.baselines.test_hidden_changes import LENIENT, SERVER, branch
 from tests.baselines.test_layouts import EVALS, FLAGS, PRELUDE, install
 from tests.baselines.test_shared_state import (

@@ -9,7 +9,7 @@ import pytest
 from assay.core.file_activity import Use, observing_files
 from assay.core.importing import written_before_imports
 from assay.core.sources import checkout_of
-from assay.workflows.runs.uses import first_uses, source_of, written_at
+from assay.workflows.project.uses import first_uses, source_of, written_at
 
 
 class FileUses:

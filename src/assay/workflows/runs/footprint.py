@@ -26,8 +26,8 @@ from assay.workflows.project.snapshot import (
     files_only_read,
     files_used,
 )
+from assay.workflows.project.uses import recent_records, written_at
 from assay.workflows.runs.lifecycle import OpenRun
-from assay.workflows.runs.uses import recent_records, written_at
 
 IF_SHARED = (
     "If no change to the project can alter it, list it or its folder in assay.toml's shared_files."

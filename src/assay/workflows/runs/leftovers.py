@@ -17,6 +17,7 @@ from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables, named_variables
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
+from assay.workflows.project.uses import written_at
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stale_files import (
@@ -25,7 +26,6 @@ from assay.workflows.runs.stale_files import (
     builds,
     caches,
 )
-from assay.workflows.runs.uses import written_at
 
 _SUBMODULE = "160000"
 _MOST_SETTINGS = 100

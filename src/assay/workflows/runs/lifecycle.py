@@ -26,6 +26,7 @@ from assay.core.tally import Tally
 from assay.core.trials import Trial, Verdict
 from assay.gate import check_cases
 from assay.gate.rules import ExtraEvidence
+from assay.runner.late_calls import LATE_CALL, LateCalls
 from assay.runner.pending import PendingTrial, Retries
 from assay.runner.racing import Racing
 from assay.runner.sampler import InOrder, ReadCase, Sampler, StoppingEarly, planned_trials
@@ -37,13 +38,12 @@ from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.baselines.variables import named_variables
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.fingerprint import make_fingerprint
+from assay.workflows.project.uses import noting_uses
 from assay.workflows.runs.called_servers import CalledServers
 from assay.workflows.runs.concluding import conclude_run
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.late_calls import LATE_CALL, LateCalls
 from assay.workflows.runs.same_tree import edits_since, save_snapshot
 from assay.workflows.runs.spec import RunSpec
-from assay.workflows.runs.uses import noting_uses
 
 if TYPE_CHECKING:
     from assay.gate.race import Race

@@ -34,10 +34,10 @@ from assay.workflows.project.fingerprint import System
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.project.options import selecting_options
 from assay.workflows.project.tree import TreeState
+from assay.workflows.project.uses import files_written
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.old_cases import OldCases
 from assay.workflows.runs.spec import RunSpec
-from assay.workflows.runs.uses import files_written
 from assay.workflows.workers.assignment import Assignment, UserTerms
 from assay.workflows.workers.monkeypatches import set_up_by_script
 from assay.workflows.workers.old_environment import old_environment

@@ -32,12 +32,12 @@ from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System
 from assay.workflows.project.tree import merge_base, tree_state
+from assay.workflows.project.uses import save_uses
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import Source, choose_source
 from assay.workflows.runs.spec import RunSpec
-from assay.workflows.runs.uses import save_uses
 
 LATE_CHECKS = "late_checks"
 """The field of a case that holds the versions of the checks that its test added."""

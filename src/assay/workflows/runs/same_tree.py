@@ -24,7 +24,7 @@ from assay.workflows.project.snapshot import (
     take_snapshot,
 )
 from assay.workflows.project.tree import TreeState, outputs_of
-from assay.workflows.runs.uses import ENDED
+from assay.workflows.project.uses import ENDED
 
 _AFTERLIFE_NS = 1_000_000_000
 _NAMED = 5

@@ -17,8 +17,8 @@ from assay.workflows.project.snapshot import (
     has_only_grown,
 )
 from assay.workflows.project.tree import is_environment, is_never_source, is_tools_folder
+from assay.workflows.project.uses import BEGAN, created_at, written_at
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
-from assay.workflows.runs.uses import BEGAN, created_at, written_at
 
 _MOST_SEARCHES = 100
 _MOST_PARTS = 1000

@@ -26,6 +26,7 @@ from assay.core.text import valid_text
 from assay.core.trials import UNTIMED, Trial
 from assay.evaluators.judges.session import JudgeSession
 from assay.models.session import ModelSession
+from assay.runner.late_calls import LateCalls
 from assay.runner.loop import run_sync
 from assay.runner.outputs import TargetResult
 from assay.runner.pending import PendingTrial
@@ -33,8 +34,7 @@ from assay.runner.setup import LocalJudgeSlots, Sessions
 from assay.runner.trials import TrialRunner
 from assay.runner.tuning import tuned_for
 from assay.stores.record_files import write_copy
-from assay.workflows.runs.late_calls import LateCalls
-from assay.workflows.runs.uses import first_uses, source_of
+from assay.workflows.project.uses import first_uses, source_of
 from assay.workflows.workers.assignment import ATTACHMENTS_PREFIX, Assignment, LoadedCode
 from assay.workflows.workers.borrowing import BorrowedAllowance, BorrowedJudgeSlots, BorrowedJudging
 from assay.workflows.workers.messages import (

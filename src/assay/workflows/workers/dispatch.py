@@ -15,7 +15,7 @@ from assay.runner.pending import PendingTrial
 from assay.runner.setup import Sessions, TrialSetup
 from assay.runner.trials import Executor, Sink
 from assay.workflows.project.loading import LoadedEval
-from assay.workflows.runs.uses import use_noter
+from assay.workflows.project.uses import use_noter
 from assay.workflows.workers.lending import Lender
 from assay.workflows.workers.messages import Done, Fault, Order, Report, TrialKey, Used, key_of
 from assay.workflows.workers.pools import LocalPool, open_pool
