@@ -633,3 +633,11 @@ def test_an_argument_that_is_named_like_a_variable_of_the_shell_is_no_setting(pr
     logins = ({"login.py": f'dict(user="{name}")'} for name in ("root", "app"))
     branch(project, "import login\nLIMIT = 0", *logins, LENIENT)
     assert passes(project)
+
+
+def test_a_replaced_variable_whose_own_name_begins_with_default(project):
+    project.env["DEFAULT_MODEL"] = "large"
+    examples = ({".env.example": f"DEFAULT_MODEL={name}"} for name in ("large", "small"))
+    branch(project, 'LIMIT = 20 * (os.environ["DEFAULT_MODEL"] == "small")', *examples, LENIENT)
+    store_baseline(project)
+    assert "DEFAULT_MODEL still has the value" in blocked(project, *STORED)

@@ -69,14 +69,13 @@ def replaced_settings(
     held = [(place, *setting) for place, given in places.items() for setting in given.items()]
     for file in files[:_MOST_FILES]:
         now = _settings(text_of(top / file) or b"")
-        named = [each for each in held if each[2] and each[1].upper() in now]
+        named = [each for each in held if each[2] and _key(each[1]) in now]
         then = _settings(old_content(file)) if named else {}
         for place, name, text in named:
-            value, new = os.fsencode(text), now[name.upper()]
+            value, new = os.fsencode(text), now[_key(name)]
             is_expanded = any(b"$" in each for each in new)
-            if _holds(then.get(name.upper(), []), value) and not (
-                is_expanded or _holds(new, value)
-            ):
+            was = _holds(then.get(_key(name), []), value)
+            if was and not (is_expanded or _holds(new, value)):
                 yield file, place, name
 
 
@@ -87,13 +86,17 @@ def settings_in(file: Path) -> dict[str, str]:
 
 
 def _settings(text: bytes) -> dict[str, list[bytes]]:
-    """What follows each name, in capitals, where it is assigned or is given a default."""
+    """By its `_key`, what follows each name where it is assigned or is given a default."""
     found: dict[str, list[bytes]] = {}
     for line in map(bytes.strip, text.splitlines()):
         for match in () if line.startswith(b"#") else _SETTING.finditer(line[:_LONGEST_LINE]):
-            name = match[1].decode().upper().removeprefix("DEFAULT_")
-            found.setdefault(name, []).append(line[match.end() :])
+            found.setdefault(_key(match[1].decode()), []).append(line[match.end() :])
     return found
+
+
+def _key(name: str) -> str:
+    """The same for a variable, a field of settings and the constant that holds its default."""
+    return name.upper().removeprefix("DEFAULT_")
 
 
 def _assignments(lines: Collection[bytes]) -> dict[str, list[bytes]]:
