@@ -17,7 +17,12 @@ from msgspec.structs import replace
 
 from assay.core.git import GitError, git, git_names
 from assay.core.lazy import late_pattern
-from assay.workflows.project.tree import TreeState, is_never_source, is_tools_folder
+from assay.workflows.project.tree import (
+    LARGEST_SETTINGS,
+    TreeState,
+    is_never_source,
+    is_tools_folder,
+)
 
 SNAPSHOT_FILE = "tree.json"
 USES_FILE = "tree-uses.txt"
@@ -25,7 +30,6 @@ USES_FILE = "tree-uses.txt"
 
 _LISTED_FILES = 1000
 _HASHED_BYTES = 4 << 20
-_SETTINGS_BYTES = 32 << 10
 _CREDENTIAL = late_pattern(
     rb"""(?imx) ^ [ \t]*+ (?= [^\n=:]*+ [=:] ) (?:export[ ])? ["']? [\w.-]*
     (?: (?:api[_-]?key|access_key(?:_id)?|secret|password)(?:_\d+)? ["']? [ \t]* [=:] [ \t]* \S*
@@ -217,7 +221,7 @@ def _status(path: Path) -> os.stat_result | None:
 def _state(name: str, data: bytes) -> FileState:
     """Fixing a credential changes no digest."""
     size = len(data)
-    if size <= _SETTINGS_BYTES:
+    if size <= LARGEST_SETTINGS:
         if _KEY_FILE.search(name) and _ONE_KEY.fullmatch(data):
             data = b""
         elif any(map(data.lower().__contains__, _CREDENTIAL_WORDS)):

@@ -15,7 +15,7 @@ from assay.core.outputs import noted_outputs
 from assay.workflows.project.branch import branch_name
 
 LARGEST_SETTINGS = 32 << 10
-"""A larger file outside git is taken for a build."""
+"""A larger file is taken for data or a build."""
 _NEVER_SOURCE = frozenset({".git", ".assay", "__pycache__", ".DS_Store"})
 # How many fields come before the name, in each kind of line of `git status --porcelain=v2`.
 _FIELDS = {"1": 8, "u": 10, "?": 1, "!": 1}

@@ -130,10 +130,8 @@ class Footprint:
             return list(filter(self._is_related, set(git_names(self.top, *search)) - self.used))
         return []
 
-    def sources_of(self, build: str, *commits: str) -> list[str]:
-        """Its recipes, and what they name, among the files that `git diff` gives for `commits`."""
-        if not (recipes := self.recipes_of(build, self.ignored_as(build) or build)):
-            return []
+    def sources_of(self, recipes: list[str], *commits: str) -> list[str]:
+        """These, and what they name, among the files that `git diff` gives for `commits`."""
         text = b"".join((self.top / file).read_bytes() for file in recipes)
         moved = git_names(self.top, "diff", "--name-only", "--no-renames", *commits, "--")
         return [

@@ -200,7 +200,9 @@ def baselines_builds(seen: Footprint) -> Iterator[str]:
 
 def _other_source(seen: Footprint, build: str, built: int, *commit: str) -> str | None:
     """One that was not then as it is in `commit`, or else in the working tree."""
-    moved = [seen.sources_of(build, x, *commit) for x in sorted(seen.checkouts.commits_at(built))]
+    commits = sorted(seen.checkouts.commits_at(built))
+    recipes = seen.recipes_of(build, seen.ignored_as(build) or build) if commits else []
+    moved = [seen.sources_of(recipes, x, *commit) for x in commits if recipes]
     return moved[0][0] if moved and all(moved) else None
 
 
