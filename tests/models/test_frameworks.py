@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from assay import Eval, budget, trajectory
+from assay import Eval, Gate, budget, trajectory
 from tests.support.model_server import Say
 
 QUIET = {
@@ -90,9 +90,11 @@ def test_an_agents_calls_and_tools_are_seen(server, monkeypatch, agent, streamed
         budget(llm_calls=2, tokens=30, cost_usd=2),
         shows_the_result,
     ]
-    evaluation = Eval("agent", target, [{"input": f"Weather {n}?"} for n in range(3)], checks)
+    cases = [{"input": f"Weather {n}?"} for n in range(3)]
+    evaluation = Eval("agent", target, cases, checks, gate=Gate(threshold={"tokens": 30}))
     run = evaluation.run_sync()
     assert run.summary.passed == 3, dict(run.verdicts)
+    assert run.gate.exit_code == 0, run.gate.reasons
     assert (run.cost.system.calls, run.cost.system_usd) == (6, 6)
     assert {bool(seen.body.get("stream")) for seen in server.requests} == {streamed}
     assert (evaluation.run_sync(replay=True).summary.passed, len(server.requests)) == (3, 6)

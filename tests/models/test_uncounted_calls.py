@@ -4,10 +4,14 @@ import asyncio
 import contextvars
 import json
 import multiprocessing
+import os
+import platform
 import queue
+import subprocess
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
@@ -15,7 +19,7 @@ from urllib.request import urlopen
 import httpx
 import pytest
 
-from assay import Eval, Gate, llm, op
+from assay import Eval, Gate, budget, llm, op
 from tests.support.model_server import Raw, Say, failure
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
@@ -147,6 +151,80 @@ def test_a_call_after_the_last_trial_is_not_free(clients, way):
     if way == "thread":
         work[0].join()
     assert ended.exit_code == 2 and "after its trial had ended" in " ".join(ended.reasons)
+
+
+@pytest.mark.parametrize("way", ["task", "thread", "pool"])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_work_that_each_trial_leaves_running_may_yet_call_a_model(clients, way, is_shared):
+    async def target(n):
+        if is_shared and work:
+            pass
+        elif way == "task":
+            work.append(asyncio.create_task(asyncio.sleep(60)))
+        elif way == "thread":
+            work.append(threading.Thread(target=over.wait))
+            work[-1].start()
+        else:
+            work.append(pool.submit(over.wait))
+        return clients["httpx"]()
+
+    work, over = [], threading.Event()
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            ended = gated(target, "tokens")
+        finally:
+            over.set()
+    assert ended.exit_code == (0 if is_shared else 2)
+    assert ("still running" in " ".join(ended.reasons)) != is_shared
+
+
+def test_a_pools_idle_workers_have_nothing_left_to_call(clients):
+    def target(n):
+        threading.Thread(target=jobs.get).start()
+        return clients["httpx"]()
+
+    jobs = queue.Queue()
+    ended = gated(target, "tokens")
+    for _ in CASES:
+        jobs.put(None)
+    assert ended.exit_code == 0
+
+
+@pytest.mark.parametrize("way", ["run", "shell", "system", "asyncio", "thread"])
+def test_a_program_may_call_models_unless_it_is_listed(clients, way):
+    async def target(n):
+        if way == "run":
+            subprocess.run(["true"], check=True)
+        elif way == "shell":
+            subprocess.run("true", shell=True, check=True)
+        elif way == "system":
+            os.system("true")
+        elif way == "asyncio":
+            await (await asyncio.create_subprocess_exec("true")).wait()
+        else:
+            await asyncio.to_thread(subprocess.run, ["true"])
+        return clients["httpx"]()
+
+    def within_budget():
+        return Eval("app", target, CASES, [budget(tokens=1000)]).run_sync().metrics["pass"].mean
+
+    setting = f'programs_without_models = ["{"sh" if way in ("shell", "system") else "true"}"]'
+    ended = gated(target, "cost_usd")
+    assert ended.exit_code == 2 and setting in ended.reasons[0]
+    assert within_budget() == 0
+    assert gated(target, "latency_ms").exit_code == 0
+
+    Path("assay.toml").write_text(f"{setting}\n{Path('assay.toml').read_text()}")
+    assert gated(target, "cost_usd").exit_code == 0
+    assert within_budget() == 1
+
+
+def test_what_python_asks_of_the_system_is_not_the_targets_program(clients):
+    def target(n):
+        platform.architecture()
+        return clients["httpx"]()
+
+    assert gated(target, "cost_usd").exit_code == 0
 
 
 @pytest.mark.parametrize("calls_there", [False, True])

@@ -3,6 +3,7 @@
 import pytest
 
 from assay.stores.record import Record
+from tests.support.model_server import ModelServer
 
 GRADED = """
 from assay import classification, scored
@@ -82,3 +83,25 @@ def test_workers_give_every_metric_but_a_users_aggregate(graded):
     report = graded.run("-p", "xdist", "-n", "1")
     assert {"stars.kind", "which.macro_f1"} <= report["metrics"].keys()
     assert "The aggregates of 'which' are left out" in report["warnings"][0]
+
+
+def test_a_call_that_the_last_test_leaves_to_a_thread_is_not_free(suite):
+    suite.tests(
+        """
+        import threading
+        from assay import llm
+
+        def reply(n):
+            if os.environ.get("LATE"):
+                threading.Timer(0.2, llm("llm:m").sync, ["Note it."]).start()
+            return llm("llm:m").sync("Hi")
+
+        def test_reply(run_case):
+            run_case.sync(reply, {"input": 1}, [lambda output: True])
+        """
+    )
+    with ModelServer() as server:
+        suite.box.write("assay.toml", server.table("m"))
+        suite.run("--assay-threshold=tokens=1000")
+        late = suite.run("--assay-threshold=tokens=1000", LATE="1", exit=1)
+    assert "outside any trial" in late["gate"]["reasons"][0]

@@ -20,6 +20,7 @@ _SHAPES = {
     "shared_services": 'a list of hosts, such as shared_services = ["db.internal"]',
     "shared_files": 'a list of paths, such as shared_files = ["models"]',
     "unrelated_files": 'a list of paths, such as unrelated_files = ["tests", "README.md"]',
+    "programs_without_models": 'a list of names, such as programs_without_models = ["git"]',
     "llm": "one table for each model, such as [llm.judge]",
     "score_store": "one table for each store, such as [score_store.team]",
 }

@@ -11,5 +11,6 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     shared_services: list[str] = []
     shared_files: list[str] = []
     unrelated_files: list[str] = []
+    programs_without_models: list[str] = []
     llm: dict[str, dict[str, Any]] = {}
     score_store: dict[str, dict[str, Any]] = {}

@@ -12,7 +12,7 @@ from assay.core.conversations import Transcript, steps_of_turn
 from assay.core.copying import own_copy
 from assay.core.errors import EvaluatorError, UsageError
 from assay.core.jsonform import digest, preview, to_json
-from assay.core.spans import GAP, UNREAD
+from assay.core.spans import GAP, PROGRAM, UNREAD
 from assay.core.text import counted
 from assay.core.trials import PASSED, Verdict, skip
 from assay.evaluators.adapt import adapt
@@ -166,6 +166,6 @@ def _trace_of(output: Any, turn: int) -> TraceView:
         raise EvaluatorError(
             "Only a conversation() has a trace for each turn. Use this check on the whole trial."
         )
-    doubts = [span for span in output.spans if span.op_type in (GAP, UNREAD)]
+    doubts = [span for span in output.spans if span.op_type in (GAP, PROGRAM, UNREAD)]
     steps = steps_of_turn(output.spans, turn)
     return TraceView([*steps, *doubts], output.dialogue.turns_ms[turn - 1] or 0.001)

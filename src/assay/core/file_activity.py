@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 Use = Literal["read", "write", "database", "program", "server"]
-"""A database may be read or written. A program has no path, and a server has its address."""
+"""A database may be read or written. A server has its address, and a program its name,
+which a fork lacks."""
 
 Listener = Callable[[Use, str], object]
 
@@ -23,6 +24,7 @@ _EVENTS = frozenset(
         "os.rename",
         "sqlite3.connect",
         "subprocess.Popen",
+        "os.posix_spawn",
         "os.system",
         "os.fork",
         "socket.connect",
@@ -85,8 +87,13 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
             yield "server", _address(*arguments[:2])
     elif event == "socket.connect":
         yield "server", _address(*arguments[1][:2]) if isinstance(arguments[1], tuple) else ""
-    else:
+    elif event == "os.fork":
         yield "program", ""
+    elif event == "os.system":
+        yield "program", "sh"
+    else:
+        # Windows gives the whole command line, and no program.
+        yield "program", Path(os.fsdecode(arguments[0] or arguments[1].partition(" ")[0])).name
 
 
 def _address(host: str, port: object) -> str:

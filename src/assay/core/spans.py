@@ -27,6 +27,10 @@ UNREAD = "unread_request"
 """Records that a trace with no model call sent a request which Assay could not read.
 
 It is also the `source` of a model call that was known only by its address."""
+PROGRAM = "started_program"
+"""Records that the trial started the program of this name, whose model calls no trace can hold."""
+NOTES = (MESSAGES, UNREAD, PROGRAM)
+"""The types of span that say something of the trace, and are not steps."""
 
 FUNCTION = "function"
 """The `provider` of a call to a function that stands in for a model."""

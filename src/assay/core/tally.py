@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from assay.core.measures import MAX_NAMED_SCORES
 from assay.core.roster import Roster
-from assay.core.spans import GAP, LLM, UNREAD, Usage, first_model_token_ms, unmetered
+from assay.core.spans import GAP, LLM, PROGRAM, UNREAD, Usage, first_model_token_ms, unmetered
 from assay.core.spending import Spending
 from assay.core.trials import PASSED, UNTIMED, Trial, Verdict
 
@@ -58,6 +58,8 @@ class Columns:
         self.called_models = False
         self.missed_calls: str | None = None
         """Why some trial may have made model calls that its trace lacks."""
+        self.programs: set[str] = set()
+        """Those that traced trials started."""
 
     @property
     def outcomes(self) -> dict[str, bytearray]:
@@ -124,6 +126,8 @@ class Columns:
                 is_marked = True
             elif span.op_type == UNREAD and usage is None:
                 cost = tokens = math.nan
+            elif span.op_type == PROGRAM:
+                self.programs.add(span.op_name)
         if is_marked and not missed and (steps := unmetered(trial.spans)):
             missed = f"the step {steps[0].op_name!r} {_UNMETERED}"
         if missed:

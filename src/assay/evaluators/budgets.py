@@ -7,6 +7,7 @@ from assay.core.errors import EvaluatorError, UsageError
 from assay.core.spans import ASK_FOR_USAGE, Span, unmetered
 from assay.core.trials import PASSED, UNTIMED, Verdict, fail
 from assay.evaluators.evaluator import Evaluator, builtin
+from assay.tracing.programs import why_uncounted
 from assay.tracing.view import TraceView
 
 _TIMES = {"ms", "first_token_ms"}
@@ -85,6 +86,8 @@ def _unknowns(trace: TraceView, limits: dict[str, float]) -> Iterator[str]:
             "that Assay cannot read. Call models through assay.llm() or a provider's SDK, or "
             "instrument the client with OpenTelemetry."
         )
+    if limits.keys() - _TIMES and (why := why_uncounted(trace.programs)):
+        yield f"What the trial used is unknown: {why}"
     if limits.keys() & {"cost_usd", "tokens"}:
         for call in calls:
             if call.status == "cancelled" or (call.usage and call.usage.lost):

@@ -1,31 +1,35 @@
 """Watches the HTTP clients that an application loads, for as long as a run lasts."""
 
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
+from assay.core.file_activity import observing_files
 from assay.tracing.capture import current_capture
 from assay.tracing.hooks import watching
 from assay.tracing.processes import children
+from assay.tracing.programs import note_program
 from assay.tracing.threads import Function, Patch
 from assay.tracing.unread import follow_aiohttp, follow_http_client, follow_urllib, follow_urllib3
 
 _for_life = ExitStack()
 
 
-def watching_clients() -> AbstractContextManager[None]:
+@contextmanager
+def watching_clients() -> Iterator[None]:
     """`watching`, with the model calls of the application's own clients."""
-    return watching(
-        {
-            "httpx": _follow_httpx,
-            "httpx2": _follow_httpx,
-            "http.client": follow_http_client,
-            "urllib.request": follow_urllib,
-            "urllib3.connectionpool": follow_urllib3,
-            "aiohttp": follow_aiohttp,
-            "multiprocessing.process": _follow_processes,
-        }
-    )
+    hooks = {
+        "httpx": _follow_httpx,
+        "httpx2": _follow_httpx,
+        "http.client": follow_http_client,
+        "urllib.request": follow_urllib,
+        "urllib3.connectionpool": follow_urllib3,
+        "aiohttp": follow_aiohttp,
+        "multiprocessing.process": _follow_processes,
+    }
+    with watching(hooks), observing_files(note_program):
+        yield
 
 
 def _follow_httpx(httpx: Any, patch: Patch) -> None:

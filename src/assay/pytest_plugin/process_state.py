@@ -23,6 +23,7 @@ from assay.models.recorder import Recorder
 from assay.pytest_plugin.assert_helpers import helper_shapes
 from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
+from assay.runner.late_calls import LateCalls
 from assay.runner.loop import close_loop, loop_is_running, new_loop, run_sync
 from assay.runner.replies import Replies
 from assay.stores.trial_index import TrialIndex
@@ -68,6 +69,10 @@ class ProcessState:
         if earlier is None:
             return None
         return self._pacing.replies_of(earlier, judges=self.settings.cache, live=self.live_servers)
+
+    @cached_property
+    def late_calls(self) -> LateCalls:
+        return LateCalls(self.settings.rules.holds_cost)
 
     @cached_property
     def _pacing(self) -> Pacing:

@@ -175,7 +175,9 @@ class RunCase:
         with self._inputs.watching(checks):
             async with TrialRunner(setup, sessions) as runner:
                 if target is not None:
+                    late = state.late_calls
                     self._result = await runner.produce(pending)
+                    self._result.stray_calls |= await late.may_be_made()
                 trial = await runner.score(pending, self._result)
         self._warnings += runner.warnings
         return trial

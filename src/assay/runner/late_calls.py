@@ -4,14 +4,14 @@ import asyncio
 import time
 
 from assay.core.results import Doubt
-from assay.tracing.ownership import unplaced
+from assay.tracing.ownership import unplaced, waits_for_jobs
 
 _PATIENCE_S = 1.0
 _PAUSE_S = 0.01
 
 LATE_CALL = Doubt(
-    "A model was called after its trial had ended, so the cost and the tokens are too low. Wait "
-    "for background work before returning."
+    "Background work called a model after its trial had ended, or is still running and may yet, so "
+    "the cost and the tokens may be too low. Wait for background work before returning."
 )
 
 
@@ -20,21 +20,32 @@ class LateCalls:
 
     def __init__(self, matter: bool) -> None:
         self._matter, self._strays = matter, unplaced.stray_calls
-        self._known = self._running() if matter else set()
+        self._before = set(_left_running()) if matter else set()
+        self._waited_for = {*self._before, *asyncio.all_tasks()} if matter else set()
 
-    async def were_made(self) -> bool:
+    async def may_be_made(self) -> bool:
         """Call it when no trial is running. It waits a moment for work that is still going."""
         if not self._matter:
             return False
         until = time.monotonic() + _PATIENCE_S
-        self._known.add(asyncio.current_task())
+        self._waited_for.add(asyncio.current_task())
         while self._strays == unplaced.stray_calls:
-            if (running := self._running()) <= self._known or time.monotonic() > until:
-                self._known = running
-                return False
+            left = _left_running()
+            running = {*left, *asyncio.all_tasks()}
+            if running <= self._waited_for or time.monotonic() > until:
+                self._waited_for = running
+                # A worker that all trials share is started by one of them.
+                starts = {start for work, start in left.items() if work not in self._before}
+                return len(starts) > len({purpose for _, purpose in starts})
             await asyncio.sleep(_PAUSE_S)
+        self._strays = unplaced.stray_calls
         return True
 
-    @staticmethod
-    def _running() -> set[object]:
-        return {*asyncio.all_tasks(), *unplaced.running.copy()}
+
+def _left_running() -> dict[object, tuple[object, object]]:
+    """The busy work of the trials that have returned, each with its trace and its purpose."""
+    return {
+        work: (owner, purpose)
+        for work, (owner, purpose) in unplaced.unfinished.copy().items()
+        if owner.returned and not waits_for_jobs(work)
+    }

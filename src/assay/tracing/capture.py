@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from assay.core.jsonform import to_json, valid_text
 from assay.core.recordings import Recording
-from assay.core.spans import GAP, LLM, UNREAD, Span, Usage
+from assay.core.spans import GAP, LLM, PROGRAM, UNREAD, Span, Usage
 from assay.core.trials import Yielded
 from assay.tracing.messages import conversation_in, without_history
 from assay.tracing.ownership import (
@@ -51,6 +51,7 @@ class Capture:
         "case",
         "first_token_at",
         "is_paced",
+        "programs",
         "repeat",
         "replies",
         "returned",
@@ -73,6 +74,7 @@ class Capture:
         self.returned = False
         self.unread: str | None = None
         """A host that was sent a request which Assay could not read."""
+        self.programs: tuple[str, ...] = ()
         self.replies: dict[str, deque[Recording]] | None = None
         """By request, the replies of an earlier trial that are still on offer to this one."""
         self.turns: Turns | None = None
@@ -111,6 +113,9 @@ class Capture:
         if self.unread and spans and all(span.usage is None for span in spans):
             end = EPOCH + perf_counter()
             spans.append(Span(UNREAD, self.unread, self.unread, UNREAD, end, 0.0))
+        if self.programs and spans:
+            end = EPOCH + perf_counter()
+            spans += (Span(f"{PROGRAM} {x}", x, x, PROGRAM, end, 0.0) for x in self.programs)
         if self._clock != unplaced.clock and (gap := unplaced.since(self._clock, self.spawned)):
             end = EPOCH + perf_counter()
             spans.append(Span(GAP, GAP, GAP, GAP, end, 0.0, status="error", error=gap))

@@ -10,7 +10,10 @@ import asyncio
 import functools
 import inspect
 import itertools
+import queue
+import sys
 import threading
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +51,7 @@ class SpawnedWork(ABC):
 
 class TrialThread(SpawnedWork):
     def __init__(self, thread: threading.Thread, owner: object) -> None:
-        super().__init__(owner, _code_of(getattr(thread, "_target", None) or thread.run))
+        super().__init__(owner, code_of(getattr(thread, "_target", None) or thread.run))
         self.thread = thread
 
     def has_ended(self) -> bool:
@@ -66,12 +69,7 @@ class TrialTask(SpawnedWork):
 
     def may_be_shared(self) -> bool:
         """Trials run tasks side by side all the time, so only one that waits for jobs counts."""
-        awaited: Any = self.task.get_coro()
-        while (code := getattr(awaited, "cr_code", None)) is not None:
-            if code is asyncio.Queue.get.__code__:
-                return True
-            awaited = awaited.cr_await
-        return False
+        return waits_for_jobs(self.task)
 
     def is_single_job(self) -> bool:
         frame = getattr(self.task.get_coro(), "cr_frame", None)
@@ -79,7 +77,21 @@ class TrialTask(SpawnedWork):
         return is_step and not self.may_be_shared()
 
 
-def _code_of(function: object) -> object:
+def waits_for_jobs(work: object) -> bool:
+    """Whether a thread or a task is idle, until something is put in its queue."""
+    if isinstance(work, threading.Thread):
+        frame = sys._current_frames().get(work.ident or 0)
+        frames = traceback.walk_stack(frame) if frame else ()
+        return any(each.f_code is queue.Queue.get.__code__ for each, _ in frames)
+    awaited: Any = work.get_coro() if isinstance(work, asyncio.Task) else None
+    while (code := getattr(awaited, "cr_code", None)) is not None:
+        if code is asyncio.Queue.get.__code__:
+            return True
+        awaited = awaited.cr_await
+    return False
+
+
+def code_of(function: object) -> object:
     while isinstance(function, functools.partial):
         function = function.func
     if callable(function):
@@ -106,6 +118,8 @@ class UnplacedSteps:
         self.stray_calls = 0
         """Rises with each model call that no trace records."""
         self.running: dict[object, SpawnedWork] = {}
+        self.unfinished: dict[object, tuple[Any, object]] = {}
+        """Each thread, task and job of a pool that a trial began, with its trace and purpose."""
         self.private: set[object] = set()
         """The purposes of threads and tasks that trials have been seen to wait for."""
         self._ticks = itertools.count(1)

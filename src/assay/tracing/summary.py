@@ -7,7 +7,7 @@ from typing import Any
 
 from assay.core.inline_data import labelled, may_hold_files
 from assay.core.jsonform import canonical
-from assay.core.spans import LLM, MESSAGES, TOOL, TOOL_REQUEST, UNREAD, Span, as_tree
+from assay.core.spans import LLM, NOTES, TOOL, TOOL_REQUEST, Span, as_tree
 from assay.tracing.calls import ToolCall
 from assay.tracing.messages import objects_in
 
@@ -26,7 +26,7 @@ def summarize(spans: Sequence[Span], calls: Sequence[ToolCall]) -> str:
         calls_of[call.op_id].append(call)
     lines = []
     # Ordered as a tree, so that steps which ran at the same time do not interleave by chance.
-    for depth, span in as_tree([span for span in spans if span.op_type not in (MESSAGES, UNREAD)]):
+    for depth, span in as_tree([span for span in spans if span.op_type not in NOTES]):
         indent = "  " * depth
         if span.op_type in (TOOL, TOOL_REQUEST):
             lines += [indent + _call_line(call) + _ending(span) for call in calls_of[span.op_id]]

@@ -4,6 +4,7 @@ Only Assay's own variables are carried, so the application behaves as it does ou
 """
 
 import threading
+from asyncio import BaseEventLoop
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
@@ -11,7 +12,7 @@ from functools import partial, wraps
 from typing import Any
 
 from assay.tracing.capture import Capture, Step, capture_var, step_var, thread_var
-from assay.tracing.ownership import TrialThread, unplaced
+from assay.tracing.ownership import TrialThread, code_of, purpose_of, unplaced
 from assay.tracing.processes import children
 
 Function = Callable[..., Any]
@@ -22,6 +23,7 @@ Variables = dict[ContextVar[Any], Any]
 def follow_threads(patch: Patch) -> None:
     children.begin_run()
     patch(ThreadPoolExecutor, "submit", submit_in_trace)
+    patch(BaseEventLoop, "create_task", _note_task)
     patch(threading.Thread, "start", _start_in_trace)
     patch(threading.Thread, "join", _note_join)
 
@@ -55,7 +57,24 @@ def submit_in_trace(submit: Function) -> Function:
         # The work is this trial's, but a worker that the pool starts for it is not.
         outside = copy_context()
         outside.run(capture_var.set, None)
-        return outside.run(submit, pool, work, *args, **kwargs)
+        job = outside.run(submit, pool, work, *args, **kwargs)
+        unplaced.unfinished[job] = capture, code_of(function)
+        job.add_done_callback(unplaced.unfinished.pop)
+        return job
+
+    return traced
+
+
+def _note_task(create_task: Function) -> Function:
+    @wraps(create_task)
+    def traced(loop: BaseEventLoop, *args: Any, **kwargs: Any) -> Any:
+        task = create_task(loop, *args, **kwargs)
+        context = kwargs.get("context")
+        capture = capture_var.get() if context is None else context.get(capture_var)
+        if capture is not None and task not in unplaced.unfinished:
+            unplaced.unfinished[task] = capture, purpose_of(task)
+            task.add_done_callback(unplaced.unfinished.pop)
+        return task
 
     return traced
 
@@ -85,9 +104,10 @@ def _adopt(thread: threading.Thread, capture: Capture) -> None:
         try:
             _call_with(variables, run)
         finally:
-            del unplaced.running[thread]
+            del unplaced.running[thread], unplaced.unfinished[thread]
 
     vars(thread)["run"] = run_in_trace
+    unplaced.unfinished[thread] = capture, adopted.purpose
     capture.adopt(adopted)
 
 

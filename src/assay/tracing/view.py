@@ -14,6 +14,8 @@ from assay.core.spans import (
     GRAPH,
     LLM,
     MESSAGES,
+    NOTES,
+    PROGRAM,
     TOOL,
     TOOL_REQUEST,
     UNREAD,
@@ -65,7 +67,7 @@ class TraceView:
         return [
             OpRow(*astuple(span), ctx=tuple(up.op_name for up in ancestors(span, by_id))[::-1])  # type: ignore[misc]
             for span in self._spans
-            if span.op_type not in (MESSAGES, UNREAD)
+            if span.op_type not in NOTES
         ]
 
     def ops(
@@ -145,6 +147,11 @@ class TraceView:
     def unread_host(self) -> str | None:
         """In a trace with no model call, a host that was sent a POST which might have been one."""
         return next((span.op_name for span in self._spans if span.op_type == UNREAD), None)
+
+    @property
+    def programs(self) -> list[str]:
+        """The names of those that the trial started."""
+        return [span.op_name for span in self._spans if span.op_type == PROGRAM]
 
     @cached_property
     def usage(self) -> Usage:

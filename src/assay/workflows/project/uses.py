@@ -46,6 +46,7 @@ def first_uses(top: Path, listener: Listener) -> Listener:
     seen: set[tuple[Use, str]] = set()
 
     def note(use: Use, path: str) -> None:
+        path = "" if use == "program" else path
         if (use, path) in seen:
             return
         is_inside = not path or path.startswith(inside)

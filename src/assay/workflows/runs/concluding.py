@@ -16,6 +16,7 @@ from assay.evaluators.evaluator import Evaluator, aggregates_of
 from assay.gate import conclude
 from assay.gate.rules import ExtraEvidence
 from assay.stores import ScoreStore
+from assay.tracing.programs import why_uncounted
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.runs.judge_summaries import summarize_judges
 
@@ -38,6 +39,8 @@ def conclude_run(
 ) -> Experiment:
     """The run as it ends. `cut_short` says why it ended before its time, if it did."""
     early_stop = None if cut_short else early_stop
+    if run.rules.holds_cost and (why := why_uncounted(tally.programs | tally.extra.programs)):
+        doubts = [*doubts, Doubt(f"The cost and the tokens may be too low: {why}")]
     conclusion = conclude(
         tally,
         run.rules,

@@ -303,7 +303,7 @@ class OpenRun:
             self._early_stop = sampler.early_stop
             if self._early_stop is None:
                 self._note_shortfall(sampler)
-        if not (self.cut_short or tally.missed_calls) and await late.were_made():
+        if not (self.cut_short or tally.missed_calls) and await late.may_be_made():
             self.doubts.append(LATE_CALL)
 
     async def run(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> None:

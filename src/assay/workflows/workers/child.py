@@ -89,7 +89,7 @@ class _TrialServer:
 
     async def _deliver_last(self, pending: PendingTrial, trial: Trial) -> None:
         """No other trial may follow, to notice what this one has left running."""
-        if await self._late.were_made():
+        if await self._late.may_be_made():
             trial = replace(trial, stray_calls=True)
         self._pipe.report(Done(key_of(pending), trial))
 
