@@ -103,5 +103,5 @@ def test_a_call_that_the_last_test_leaves_to_a_thread_is_not_free(suite):
     with ModelServer() as server:
         suite.box.write("assay.toml", server.table("m"))
         suite.run("--assay-threshold=tokens=1000")
-        late = suite.run("--assay-threshold=tokens=1000", LATE="1", exit=1)
+        late = suite.run("--assay-threshold=tokens=1000", LATE="1", exit=3)
     assert "outside any trial" in late["gate"]["reasons"][0]

@@ -1,9 +1,13 @@
 """A system that is slower, or gives up sooner, does not exit 0 because its calls were replayed."""
 
+import asyncio
+import random
 import socket
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import cache, partial
+from itertools import pairwise
 
 import httpx
 import openai
@@ -11,7 +15,8 @@ import pytest
 
 from assay import Eval, Gate, budget, llm
 from assay.core.errors import InfrastructureError
-from tests.support.model_server import Say, failure
+from assay.models.sse import cut_up, cuts_of
+from tests.support.model_server import Raw, Say, failure
 
 CASES = [{"id": f"c{n}", "input": f"Hi {n}"} for n in range(3)]
 
@@ -161,6 +166,42 @@ def test_a_transport_of_the_projects_runs_for_real(server):
     for target, source in [(own, plain), (own, own), (plain, own)]:
         again = run(target, replay=runs[source])
         assert (again.summary.passed, again.cost.system.replayed) == (len(CASES), 0)
+
+
+def test_events_that_came_together_are_replayed_together(server):
+    def parts(text):
+        with httpx.stream("POST", **posting(server, stream=True), verify=False) as response:
+            return list(response.iter_text())
+
+    events = 'data: {"choices": [{"delta": {"content": "a"}}]}\n\n' * 3 + "data: [DONE]\n\n"
+    server.script(lambda _: Raw(events, headers={"content-type": "text/event-stream"}))
+    again = run(parts, replay=run(parts))
+    assert again.cost.system.replayed == 3
+    assert [trial.output for trial in again.trials()] == [[events]] * 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_stream_is_cut_up_as_it_arrived(seed):
+    rng = random.Random(seed)
+    events = [b"data: " + b"x" * rng.randrange(1, 4) + b"\n\n" for _ in range(rng.randrange(1, 5))]
+    body = b"".join(events)
+    at = [0, *sorted(rng.sample(range(1, len(body)), rng.randrange(5))), len(body)]
+    for parts in (events, [body[start:end] for start, end in pairwise(at)]):
+        cuts = cuts_of([(0.0, part) for part in parts], len(events))
+        assert cut_up(body, cuts) == parts and bool(cuts) == (parts != events)
+
+
+def test_an_async_client_that_changes_loops_is_not_answered_for(server):
+    def asking(new_client):
+        async def ask():
+            return (await new_client().post(**posting(server))).text
+
+        return lambda text: asyncio.run(ask())
+
+    fresh = partial(httpx.AsyncClient, verify=False)
+    live = run(asking(fresh), concurrency=1)
+    assert run(asking(fresh), replay=live, concurrency=1).cost.system.replayed == 3
+    assert run(asking(cache(fresh)), replay=live, concurrency=1).cost.system.replayed == 1
 
 
 def test_a_replayed_stream_comes_in_parts(server):

@@ -6,6 +6,7 @@ import pytest
 
 from assay.models import transport
 from assay.tracing.capture import Capture
+from assay.tracing.processes import children
 from tests.support.model_server import ModelServer
 
 _PROVIDER_VARIABLES = (
@@ -36,4 +37,5 @@ async def traced(work, repeat=0):
             result = error
         return result, capture.finish()
 
+    children.begin_run()
     return await asyncio.create_task(trial())

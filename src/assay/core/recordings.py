@@ -45,6 +45,8 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """Only if it was replayed: the seconds that the live call took to stream its first token."""
     credentials: tuple[str, ...] = ()
     """For each that the request had, marks of the variables that held it and of its value."""
+    cuts: tuple[int, ...] = ()
+    """The length of each part in which a stream arrived, unless each was one event."""
 
     def is_authorised_like(self, other: "Recording") -> bool:
         """Whether each credential is the other's, or was rotated in the same variable."""

@@ -19,7 +19,7 @@ from assay.models.envelope import Pairs
 from assay.models.recorder import Recorder, RequestIdentity
 from assay.models.replies import Reply
 from assay.models.session import ModelSession, Terms
-from assay.models.sse import Chunk, arrival, event_data
+from assay.models.sse import Chunk, arrival, cut_up, cuts_of, event_data
 from assay.tracing.capture import Capture, ModelCall
 
 UNKNOWN = Usage(calls=1, unpriced=1)
@@ -39,7 +39,7 @@ class ModelRequest(Struct, frozen=True, gc=False):
     model: str
     max_tokens: int = 0
     is_live: bool = False
-    """Whether it must be sent, since the project's own code handles it on the way."""
+    """Whether it must be sent, since what it meets on the way is the project's own doing."""
 
     def identity(self, recorder: Recorder) -> RequestIdentity:
         envelope = recorder.envelope(self.address, self.query, self.headers)
@@ -111,18 +111,20 @@ class Exchange:
                 self._delay = taken if paced else 0.0
                 self._recording = replace(earlier, spelt_out=recording.spelt_out, paced=paced)
 
-    def spread_stream(self) -> tuple[int, float]:
+    def spread_stream(self) -> tuple[list[bytes], int, float]:
         """For a client that hands a replayed stream on, which calls this before `pace`.
 
-        `pace` then lasts only until the first token. This gives how many events come with that,
-        and the seconds over which the others are to come.
+        `pace` then lasts only until the first token. This gives the stream's parts as they came
+        live, how many come with that token, and the seconds over which the others are to come.
         """
-        first_token = self._recording.first_token if self._recording else None
-        if not (self.answer and self._delay and first_token):
-            return 0, 0.0
+        if not (self.answer and self.answer.streamed and self._recording):
+            return [], 0, 0.0
+        parts = cut_up(self.answer.body, self._recording.cuts)
+        if not (self._delay and (first_token := self._recording.first_token)):
+            return parts, 0, 0.0
         self._delay, rest = first_token, max(self._delay - first_token, 0.0)
         position = self.request.api.join_stream(event_data(self.answer.body)).first_token
-        return (position or 0) + 1, rest
+        return parts, int(arrival(list(enumerate(parts, 1)), position or 0)), rest
 
     async def pace(self) -> None:
         """Take as long as the live call did, where the application may give up on it."""
@@ -163,12 +165,13 @@ class Exchange:
         Raises ValueError if it is not a model's reply.
         """
         api, asked, body = self.request.api, self.request.model, raw.body
+        cuts: tuple[int, ...] = ()
         if raw.streamed:
             try:
-                joined = api.join_stream(event_data(body))
+                joined = api.join_stream(events := event_data(body))
             except (LookupError, TypeError, AttributeError) as error:
                 raise ValueError(f"an event has the wrong form: {error!r}") from None
-            self.complete = joined.complete
+            self.complete, cuts = joined.complete, cuts_of(chunks, len(events))
             if chunks and joined.first_token is not None:
                 self.first_token_at = arrival(chunks, joined.first_token)
             elif self._delay and self.step and self._recording and self._recording.first_token:
@@ -186,7 +189,7 @@ class Exchange:
         is_first_live_try = self.answer is None and self.attempts == 1
         if self._recording and self.step and self.complete and is_first_live_try:
             whole = body if raw.streamed else None
-            self.step.recording = self._identity.with_reply(self._recording, raw.body, whole)
+            self.step.recording = self._identity.with_reply(self._recording, raw.body, whole, cuts)
         return priced
 
     def charge(self, reply: Reply) -> None:

@@ -4,7 +4,6 @@ Neither is imported here: each hook is given the module that the application loa
 """
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
@@ -18,7 +17,7 @@ from assay.core.jsonform import decode, nests_too_deeply, to_json
 from assay.models.apis import api_at
 from assay.models.envelope import Pairs, may_matter
 from assay.models.exchange import Exchange, ModelRequest, RawReply
-from assay.models.httpx_transports import obstacles, runs_own_code
+from assay.models.httpx_transports import has_left_its_loop, obstacles, runs_own_code
 from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
 from assay.models.sse import Chunk
@@ -109,6 +108,8 @@ def _intercept(
     headers = _own_headers(client, request) + obstacles(transport, timeouts)
     if is_live := runs_own_code(httpx, transport):
         headers += (("transport", type(transport).__name__),)
+    elif capture.replies and isinstance(client, httpx.AsyncClient):
+        is_live = has_left_its_loop(transport)
     asked = ModelRequest(
         api, address, url.query.decode(), headers, body, fields, model,
         limit if type(limit) is int and limit > 0 else 0, is_live,
@@ -140,20 +141,19 @@ def _name_that_matters(header: bytes) -> str | None:
     return name if may_matter(name := header.decode(errors="replace").lower()) else None
 
 
-def _answer(httpx: Any, request: Any, raw: RawReply, spread: tuple[int, float]) -> Any:
-    """A stream comes an event at a time, since the application may put the parts together."""
+def _answer(httpx: Any, request: Any, raw: RawReply, spread: tuple[list[bytes], int, float]) -> Any:
     headers = {"content-type": "text/event-stream" if raw.streamed else "application/json"}
-    body = {"stream": _Events(raw.body, *spread)} if raw.streamed else {"content": raw.body}
+    body = {"stream": _Parts(*spread)} if raw.streamed else {"content": raw.body}
     response = httpx.Response(200, headers=headers, request=request, **body)
     response.elapsed = timedelta()
     return response
 
 
-class _Events:
+class _Parts:
     """After the first `prompt` of them, they come evenly over `seconds`."""
 
-    def __init__(self, body: bytes, prompt: int, seconds: float) -> None:
-        self._parts = list(filter(None, re.split(rb"(?<=\n\n)", body)))
+    def __init__(self, parts: list[bytes], prompt: int, seconds: float) -> None:
+        self._parts = parts
         self._prompt, self._gap = prompt, seconds / max(len(self._parts) - prompt, 1)
 
     def _with_pauses(self) -> Iterator[tuple[float, bytes]]:

@@ -1,8 +1,10 @@
 """Describes the way that an httpx request takes to its server, which a replay skips."""
 
+import asyncio
 import sys
 from collections.abc import Mapping
 from typing import Any
+from weakref import ref
 
 from assay.core.sources import is_project_file
 from assay.models.envelope import PROXY, Pairs
@@ -17,6 +19,12 @@ def runs_own_code(httpx: Any, transport: Any) -> bool:
     if isinstance(transport, (httpx.ASGITransport, httpx.WSGITransport, httpx.MockTransport)):
         return True
     return is_project_file(getattr(sys.modules.get(type(transport).__module__), "__file__", None))
+
+
+def has_left_its_loop(transport: Any) -> bool:
+    """Whether it was first used in another event loop, where its open connections would be."""
+    loop = asyncio._get_running_loop()
+    return loop is not None and vars(transport).setdefault("_assay_loop", ref(loop))() is not loop
 
 
 def obstacles(transport: Any, timeouts: Mapping[str, float | None]) -> Pairs:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise, repeat
 
 from msgspec import Struct
 from sseclient import SSEClient
@@ -60,3 +61,17 @@ def arrival(chunks: Sequence[Chunk], position: int) -> float:
             if position < 0:
                 return at
     return chunks[-1][0]
+
+
+def cuts_of(chunks: Sequence[Chunk], events: int) -> tuple[int, ...]:
+    """The length of each part of a stream, or nothing if each part was one of its events."""
+    parts = [data for _, data in chunks if data]
+    is_plain = len(parts) == events and all(map(bytes.endswith, parts, repeat(b"\n\n")))
+    return () if is_plain else tuple(map(len, parts))
+
+
+def cut_up(body: bytes, cuts: Sequence[int]) -> list[bytes]:
+    """A stream in the parts that `cuts_of` described."""
+    if sum(cuts) != len(body):
+        return list(filter(None, re.split(rb"(?<=\n\n)", body)))
+    return [body[start:end] for start, end in pairwise(accumulate(cuts, initial=0))]
