@@ -175,9 +175,9 @@ class RunCase:
         with self._inputs.watching(checks):
             async with TrialRunner(setup, sessions) as runner:
                 if target is not None:
-                    late = state.late_calls
+                    state.late_calls.follow()
                     self._result = await runner.produce(pending)
-                    self._result.stray_calls |= await late.may_be_made()
+                    self._result.stray_calls |= await state.late_calls.may_be_made()
                 trial = await runner.score(pending, self._result)
         self._warnings += runner.warnings
         return trial

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from assay.core.results import Doubt
+from assay.tracing.hooks import follow_tasks
 from assay.tracing.ownership import unplaced, waits_for_jobs
 
 _PATIENCE_S = 1.0
@@ -22,6 +23,12 @@ class LateCalls:
         self._matter, self._strays = matter, unplaced.stray_calls
         self._before = set(_left_running()) if matter else set()
         self._waited_for = {*self._before, *asyncio.all_tasks()} if matter else set()
+        self.follow()
+
+    def follow(self) -> None:
+        """Call it again whenever the hooks of a run are put in place anew."""
+        if self._matter:
+            follow_tasks()
 
     async def may_be_made(self) -> bool:
         """Call it when no trial is running. It waits a moment for work that is still going."""

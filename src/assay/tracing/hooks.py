@@ -2,13 +2,14 @@
 
 import sys
 import threading
+from asyncio import BaseEventLoop
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from assay.tracing.threads import Patch, follow_threads
+from assay.tracing.threads import Patch, follow_threads, note_task
 
 Hook = Callable[[Any, Patch], None]
 """Patches a module, which it is given once the application has loaded it."""
@@ -45,6 +46,11 @@ def watching(hooks: Mapping[str, Hook] = {}) -> Iterator[None]:
                 sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _imports]
                 _imports.hooks = _OTEL_HOOKS
                 _undo.close()
+
+
+def follow_tasks() -> None:
+    """Within `watching`, also note each task that a trial creates, which takes time."""
+    _patch(BaseEventLoop, "create_task", note_task)
 
 
 def _follow_otel_api(module: Any, patch: Patch) -> None:

@@ -23,7 +23,6 @@ Variables = dict[ContextVar[Any], Any]
 def follow_threads(patch: Patch) -> None:
     children.begin_run()
     patch(ThreadPoolExecutor, "submit", submit_in_trace)
-    patch(BaseEventLoop, "create_task", _note_task)
     patch(threading.Thread, "start", _start_in_trace)
     patch(threading.Thread, "join", _note_join)
 
@@ -65,7 +64,7 @@ def submit_in_trace(submit: Function) -> Function:
     return traced
 
 
-def _note_task(create_task: Function) -> Function:
+def note_task(create_task: Function) -> Function:
     @wraps(create_task)
     def traced(loop: BaseEventLoop, *args: Any, **kwargs: Any) -> Any:
         task = create_task(loop, *args, **kwargs)
