@@ -54,6 +54,11 @@ class Spending:
         if not trial.checks and usage.priced_usd:
             self._fruitless_usd[trial.case, trial.repeat] = usage.priced_usd
 
+    def add_discarded(self, usage: Usage) -> None:
+        """The system's, in a trial that is no part of the results."""
+        self.system += usage
+        self.replaced_usd += usage.priced_usd
+
     def add_user(self, dialogue: Dialogue) -> None:
         self.user += dialogue.user_usage or Usage()
         self.user_ms += dialogue.user_ms

@@ -1,11 +1,8 @@
 """Runs evals one after another under one budget, each with its variants."""
 
-import pickle
-import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
-from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
@@ -16,9 +13,10 @@ from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
 from assay.workflows.groups.plan import GroupPlan, Member
+from assay.workflows.groups.shared_work import can_run_apart
 from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
-from assay.workflows.project.discovery import ProjectEvals, is_found_by_name
+from assay.workflows.project.discovery import ProjectEvals
 from assay.workflows.project.options import ONE_PROCESS, RunOptions, checked_options, rules_with
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.failed_cases import NothingFailedError
@@ -142,7 +140,7 @@ async def _run_apart(context: RunContext, member: Member) -> Run:
         return await run_in(context, eval, options, **fields)
     async with AsyncExitStack() as stack:
         opened = None
-        if _can_be_sent(eval, context.project):
+        if can_run_apart(eval, context.project):
             with suppress(UsageError):  # As when this process holds a lock that an import takes.
                 opened = await stack.enter_async_context(open_eval(context, eval, apart, **fields))
         is_apart = opened is not None or "executor" in options
@@ -152,14 +150,3 @@ async def _run_apart(context: RunContext, member: Member) -> Run:
         if not is_apart:
             opened.run.doubts.append(Doubt(_SHARED, blocks=False))
         return await opened.record()
-
-
-def _can_be_sent(eval: EvalDefinition, project: Project) -> bool:
-    if sys.platform == "win32" or not is_found_by_name(eval, project):
-        return False
-    try:
-        for case in eval.dataset.cases() if eval.dataset.in_memory else ():
-            pickle.dumps(case)
-    except Exception:
-        return False
-    return True

@@ -14,6 +14,7 @@ from assay.runner.progress import Progress, ProgressDisplay
 from assay.workflows.catalog.run import Run
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.plan import Member
+from assay.workflows.groups.shared_work import Siblings
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.running import OpenEval, open_eval
 
@@ -52,7 +53,11 @@ async def run_variants(context: RunContext, members: Sequence[Member]) -> Group:
         if not ready:
             raise last_error
         _start_race(ready)
-        results = await asyncio.gather(*map(_record, ready), return_exceptions=True)
+        rules = ready[0].run.experiment.rules
+        is_held = len(ready) > 1 and (rules.baseline is not None or rules.thresholds)
+        siblings = Siblings(ready) if is_held else None
+        recording = (_record(one, siblings) for one in ready)
+        results = await asyncio.gather(*recording, return_exceptions=True)
     runs, entrants = [], []
     for one, result in zip(ready, results, strict=True):
         if isinstance(result, AssayError):
@@ -79,9 +84,12 @@ async def _open(stack: AsyncExitStack, context: RunContext, member: Member) -> O
         raise
 
 
-async def _record(opened: OpenEval) -> Run:
+async def _record(opened: OpenEval, siblings: Siblings | None) -> Run:
     try:
-        return await opened.record()
+        if siblings is None:
+            return await opened.record()
+        with siblings.running(opened):
+            return await opened.record(siblings.examine)
     finally:
         opened.run.leave_race()
 

@@ -3,9 +3,9 @@
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -116,7 +116,8 @@ class OpenEval(Struct, frozen=True):
         if self.loaded.options.get("replay") or run.experiment.replay is not None:
             _start_replaying(run, self.loaded.options, is_resumed=run.spec.resumes is not None)
 
-    async def record(self) -> Run:
+    async def record(self, examine: Callable[[Self], Awaitable[None]] | None = None) -> Run:
+        """`examine` may raise doubts about the planned trials."""
         run, loaded = self.run, self.loaded
         async with run.recording():
             await run.run_plan()
@@ -130,6 +131,8 @@ class OpenEval(Struct, frozen=True):
             _note_other_variables(run)
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
+            if examine is not None:
+                await examine(self)
             await run_extra_trials(run, loaded)
         run.result.scores = loaded.eval.scores or None
         return run.result

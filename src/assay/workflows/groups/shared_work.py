@@ -1,0 +1,218 @@
+"""Finds a variant that was answered from what a sibling left in the application.
+
+Variants share a process, and so its clients and caches. One that did just as a sibling did may
+have had no effect, or may never have been tried. A process of its own tells which.
+"""
+
+import asyncio
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from random import Random
+
+from assay.config import Project
+from assay.core.arguments import option
+from assay.core.errors import AssayError
+from assay.core.file_activity import Use, observing_files
+from assay.core.results import Doubt
+from assay.core.sources import portable_path
+from assay.core.spans import total_usage
+from assay.core.tally import FAIL, PASS, Tally
+from assay.core.trials import Trial
+from assay.runner.pending import PendingTrial
+from assay.runner.replies import Replies
+from assay.runner.sampler import InOrder
+from assay.stores.record import Record
+from assay.stores.trial_index import TrialIndex
+from assay.tracing.capture import current_capture
+from assay.workflows.project.definition import EvalDefinition
+from assay.workflows.project.discovery import is_found_by_name
+from assay.workflows.project.loading import LoadedEval
+from assay.workflows.project.options import ONE_PROCESS, RunOptions
+from assay.workflows.project.patterns import absolute_patterns, is_listed
+from assay.workflows.project.tree import is_never_source
+from assay.workflows.runs.running import OpenEval
+
+_SAMPLE = 60
+_MOST_BY_CHANCE = 2
+"""So many trials of the sample may differ in a system that is nearly steady."""
+_MOST_FILES = 100_000
+_STATELESS = ("assay.models.", "assay.targets.")
+"""The homes of the targets that run none of the application's code in this process."""
+
+_running: ContextVar[str | None] = ContextVar("assay_variant", default=None)
+
+
+def can_run_apart(eval: EvalDefinition, project: Project) -> bool:
+    """Whether another process can load the eval afresh, and be sent its cases."""
+    if sys.platform == "win32" or not is_found_by_name(eval, project):
+        return False
+    try:
+        for case in eval.dataset.cases() if eval.dataset.in_memory else ():
+            pickle.dumps(case)
+    except Exception:
+        return False
+    return True
+
+
+class Siblings:
+    """The variants of one eval, which are held to a threshold or a baseline."""
+
+    def __init__(self, variants: Sequence[OpenEval]) -> None:
+        self._variants = {_name(one): one for one in variants}
+        self._has_run = {name: asyncio.Event() for name in self._variants}
+        self._samples: dict[str, dict[int, Trial]] = {}
+        self._writers: dict[str, str] = {}
+        self._files_of_others: dict[str, str] = {}
+        self._processes = asyncio.Semaphore(os.cpu_count() or 1)
+        project = variants[0].loaded.project
+        self._shared_files = absolute_patterns(project.root, project.settings.shared_files)
+
+    @contextmanager
+    def running(self, variant: OpenEval) -> Iterator[None]:
+        """The block is in a task of its own."""
+        _running.set(name := _name(variant))
+
+        def note(use: Use, path: str) -> None:
+            if _running.get() == name and current_capture() is not None:
+                self._note_use(name, use, path)
+
+        try:
+            with observing_files(note):
+                yield
+        finally:
+            self._has_run[name].set()
+
+    def _note_use(self, name: str, use: Use, path: str) -> None:
+        is_anothers = use in ("read", "database") and self._writers.get(path, name) != name
+        if is_anothers and not is_listed(path, self._shared_files):
+            self._files_of_others.setdefault(name, path)
+        is_kept = use in ("write", "database") and len(self._writers) < _MOST_FILES
+        if is_kept and not is_never_source(Path(path)):
+            self._writers[path] = name
+
+    async def examine(self, variant: OpenEval) -> None:
+        """Call it once the variant's planned trials have run. It waits for those of the others."""
+        name, run = _name(variant), variant.run
+        mine = self._samples[name] = _sample(variant)
+        run.leave_race()
+        self._has_run[name].set()
+        for event in self._has_run.values():
+            await event.wait()
+        others = (other for other in self._samples if other != name)
+        twin = next((x for x in others if _may_be_one_work(mine, self._samples[x])), None)
+        if twin and not run.cut_short and (doubt := await self._doubt(variant, twin)):
+            run.doubts.append(doubt)
+
+    async def _doubt(self, variant: OpenEval, twin: str) -> Doubt | None:
+        name, loaded = _name(variant), variant.loaded
+        alike, alone = f"It did just as the variant {twin} did", f"alone, with {option('variant')}"
+        if (file := self._files_of_others.get(name)) and Path(file).is_file():
+            return Doubt(
+                f"{alike}, and read {portable_path(Path(file), loaded.project.root)}, which "
+                "another variant wrote. Key that cache by what varies. If the file is the same for "
+                "all, list it or its folder in assay.toml's shared_files."
+            )
+        home = type(loaded.target.function).__module__
+        if "executor" in loaded.options or home.startswith(_STATELESS):
+            return None
+        async with self._processes:
+            differs = await _differs_apart(variant, self._samples[name])
+        if differs is None:
+            said = f"{alike}, and may have used its client or cache. To be sure, run it {alone}."
+            return Doubt(said, blocks=False)
+        if differs:
+            return Doubt(
+                f"{alike}, but does otherwise in a process of its own. Key the application's "
+                f"clients and caches by what varies, or run it {alone}."
+            )
+        return None
+
+
+def _name(variant: OpenEval) -> str:
+    assert variant.loaded.eval.variant is not None
+    return variant.loaded.eval.variant.name
+
+
+def _sample(variant: OpenEval) -> dict[int, Trial]:
+    """By position, the first trial of some cases, where it gave a result."""
+    run, tally = variant.run, variant.run.tally
+    count = len(tally.roster)
+    index = TrialIndex(
+        Record(run.context.catalog.folder(run.experiment.eval, run.experiment.run_id))
+    )
+    # Siblings share their seed, and so their sample.
+    chosen = Random(run.experiment.seed).sample(range(count), min(count, _SAMPLE))
+    judged = (at for at in sorted(chosen) if tally.statuses[tally.row(at, 0)] in (PASS, FAIL))
+    return {at: trial for at in judged if (trial := index.planned(tally.roster.ids[at], 0))}
+
+
+def _requests(trial: Trial) -> list[str]:
+    """What it sent to models. One that was not read is known by its model and address."""
+    calls = (span for span in trial.spans if span.usage)
+    return sorted(x.recording.request if x.recording else f"{x.model} {x.endpoint}" for x in calls)
+
+
+def _may_be_one_work(ours: dict[int, Trial], theirs: dict[int, Trial]) -> bool:
+    """Whether ours did nothing different on any case, or often had their output for no call."""
+    same, free, paired = 0, 0, ours.keys() & theirs.keys()
+    for one, other in ((ours[at], theirs[at]) for at in paired):
+        if one.usage and other.usage:
+            same += _requests(one) == _requests(other)
+        elif one.output == other.output:
+            same, free = same + 1, free + bool(other.usage)
+    return 0 < same == len(paired) or free > _MOST_BY_CHANCE
+
+
+async def _differs_apart(variant: OpenEval, sample: dict[int, Trial]) -> bool | None:
+    """None if it cannot be tried. Its own replies answer it, so doing the same again is free."""
+    from assay.workflows.workers.dispatch import open_executor
+
+    run, eval, project = variant.run, variant.loaded.eval, variant.loaded.project
+    if not can_run_apart(eval, project):
+        return None
+    again = _Again(variant, sample)
+    with suppress(AssayError):  # As when this process holds a lock that an import takes.
+        apart = LoadedEval(eval, variant.loaded.options | RunOptions(executor=ONE_PROCESS), project)
+        async with (
+            open_executor(apart, run.context.interrupt) as executor,
+            run.context.scheduler(apart.setup, again, eval.name, executor=executor) as scheduler,
+        ):
+            cut_short = await scheduler.run(again)
+        if again.differences > min(_MOST_BY_CHANCE, len(sample) - 1):
+            return True
+        return None if cut_short or again.compared < len(sample) else False
+    return None
+
+
+class _Again(InOrder):
+    """Runs a sample's trials again, and is the journal that keeps none of them."""
+
+    def __init__(self, variant: OpenEval, sample: dict[int, Trial]) -> None:
+        run, self._sample = variant.run, sample
+        self._spending = run.tally.spending
+        self.compared = self.differences = 0
+        trials = (
+            PendingTrial(run.read_case(at), 0, at, replies=Replies.of_trial(trial))
+            for at, trial in sample.items()
+            if self.differences <= _MOST_BY_CHANCE
+        )
+        super().__init__(Tally(run.tally.roster, 1, run.tally.checks), trials)
+
+    def observe(self, pending: PendingTrial, trial: Trial) -> None:
+        earlier = self._sample[pending.position]
+        if spent := total_usage(x for x in trial.spans if x.usage and not x.usage.replayed):
+            self._spending.add_discarded(spent)
+        if not trial.infrastructure:
+            self.compared += 1
+            # It may send fewer, where it has a cache of its own on disk.
+            has_new_request = not set(_requests(trial)).issubset(_requests(earlier))
+            self.differences += has_new_request or trial.status != earlier.status
+
+    def append(self, trials: list[Trial]) -> None: ...
+
+    def sync_now_and_then(self) -> None: ...

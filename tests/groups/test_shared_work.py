@@ -1,0 +1,81 @@
+"""A variant does not pass on what a sibling left in the application."""
+
+import json
+
+import pytest
+
+from assay import Eval, exact
+from tests.support.model_server import ModelServer
+from tests.support.projects import numbered
+
+EVALS = """
+import pathlib
+from assay import Eval, exact, llm
+
+LIMITS = {{"large": 20, "small": {small}}}
+kept = {{}}
+
+def ask(input, limit):
+    return {asking}
+
+async def answer(input, size):
+    {body}
+
+e = Eval("e", answer, "dataset:cases", [exact()], variants={{"size": list(LIMITS)}}, threshold=0.9)
+"""
+ASKING = {
+    "no model": "input if input < limit else -1",
+    "a model": "int(llm('llm:m').sync(f'{input} {limit}'))",
+}
+BODIES = {
+    "client": "return ask(input, kept.setdefault({key}, LIMITS[size]))",
+    "cache": """if (input, {key}) not in kept:
+        kept[input, {key}] = ask(input, LIMITS[size])
+    return kept[input, {key}]""",
+    "file": """file = pathlib.Path(f"cache-{{input}}-{{{key}}}")
+    if not file.exists():
+        file.write_text(str(ask(input, LIMITS[size])))
+    return int(file.read_text())""",
+}
+
+
+@pytest.fixture
+def server(sandbox):
+    def answer(seen):
+        input, limit = map(int, seen.prompt.split())
+        return str(input if input < limit else -1)
+
+    with ModelServer(answer) as running:
+        sandbox.write("assay.toml", running.table("m"))
+        sandbox.cases(numbered(20))
+        yield running
+
+
+@pytest.mark.parametrize("asking", ASKING)
+@pytest.mark.parametrize("state", BODIES)
+def test_a_worse_variant_is_not_hidden_by_what_they_share(sandbox, server, state, asking):
+    body = BODIES[state].format(key=0)
+    sandbox.write("evals.py", EVALS.format(small=5, asking=ASKING[asking], body=body))
+    printed = sandbox.assay("run", "e", "--concurrency", "1", exit=2)
+    assert "`e--small`: It did just as the variant size=large did" in printed
+    assert ("which another variant wrote" in printed) == (state == "file")
+
+
+@pytest.mark.parametrize("state", BODIES)
+def test_variants_that_truly_do_alike_pass_at_no_further_cost(sandbox, server, state):
+    body = BODIES[state].format(key="size")
+    sandbox.write("evals.py", EVALS.format(small=20, asking=ASKING["a model"], body=body))
+    sandbox.assay("run", "e", "--out", "out")
+    report = json.loads((sandbox.root / "out/e--small/experiment.json").read_text())
+    assert report["gate"]["verdict"] == "pass" and len(server.requests) == 40
+    assert (report["cost"]["system"]["calls"], report["summary"]["passed"]) == (20, 20)
+
+
+def test_alike_variants_of_a_script_cannot_be_told_apart(sandbox):
+    def run(**gate):
+        variants = {"size": [1, 2]}
+        return Eval("e", lambda x, size: x, numbered(5), [exact()], variants=variants, **gate)
+
+    gate = run(threshold=0.9).run_sync().gate
+    assert (gate.verdict, gate.exit_code) == ("inconclusive", 0)
+    assert run().run_sync().gate.verdict == "pass"
