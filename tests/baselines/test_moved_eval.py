@@ -3,7 +3,7 @@
 import pytest
 
 from tests.baselines.test_hidden_changes import python
-from tests.support.model_server import ModelServer, verdict
+from tests.support.model_server import ModelServer, Say, verdict
 from tests.support.projects import numbered
 
 FLAGS = ("--baseline", "git:main", "--run-baseline")
@@ -537,3 +537,80 @@ def test_an_eval_that_gains_variants_keeps_its_baseline(sandbox):
     start(sandbox, EVALS, app="answer = lambda n, most=150: f'a{min(n, most)}'")
     sandbox.edit("evals.py", "gate=", 'variants={"most": [150, 90]}, gate=')
     assert "1 passed, 1 regressed" in sandbox.assay("run", "--all", *FLAGS, exit=1)
+
+
+def test_an_eval_that_loses_its_variants_is_not_compared_with_an_unused_default(sandbox):
+    app = "def answer(n, limit=75):\n    return f'a{n}' if n < limit else '?'"
+    varied = EVALS.replace("gate=", 'variants={"limit": [149, 150]}, gate=')
+    start(sandbox, varied, app=app)
+    sandbox.write("evals.py", EVALS)
+    assert "has 2 variants" in sandbox.assay("run", *FLAGS, exit=2)
+
+    sandbox.write("evals.py", varied.replace("149, ", ""))
+    sandbox.commit()
+    sandbox.git("branch", "-f", "main")
+    sandbox.write("evals.py", EVALS)
+    assert sandbox.run(*FLAGS, exit=1)["gate"]["verdict"] == "regressed"
+    sandbox.edit("app.py", "75", "150")
+    assert sandbox.run(*FLAGS)["gate"]["verdict"] == "pass"
+
+
+def test_most_cases_cannot_be_replaced_along_with_the_system(sandbox):
+    sandbox.cases(rows := numbered(60))
+    evals = EVALS.replace("cases, [", '"dataset:cases", [')
+    start(sandbox, evals, app="def answer(n):\n    return n if n < 60 else -1")
+    sandbox.cases(rows[:20] + numbered(100)[60:])
+    sandbox.run(*FLAGS)
+    sandbox.edit("app.py", "n < 60", "not 20 <= n < 60")
+    assert "replaces most" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_lower_limit_on_turns_does_not_cut_the_old_agent_short(sandbox):
+    evals = """
+import app
+from assay import Eval, Gate, contains, conversation, last_turn, simulated
+
+async def user(messages):
+    return "[DONE]" if "solved" in str(messages) else "Go on."
+
+talk = conversation(app.agent, user=simulated(user, version="1"), max_turns=app.MOST_TURNS)
+cases = [{"input": {"turns": [str(n)], "goal": "Help."}, "expected": "solved"} for n in range(9)]
+e = Eval("e", talk, cases, [last_turn(contains())], gate=Gate(tolerance=0.5))
+"""
+    app = """
+MOST_TURNS = 6
+def agent(messages):
+    return "solved" if len(messages) > 2 * (int(messages[0]["content"]) % 3) else "Tell me more."
+"""
+    start(sandbox, evals, app=app)
+    sandbox.edit("app.py", "= 6", "= 5")
+    sandbox.run(*FLAGS)
+    sandbox.edit("app.py", "= 5", "= 2")
+    assert "lowers max_turns" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+@stored_or_not
+def test_a_lower_price_does_not_hide_a_longer_prompt(sandbox, stored):
+    evals = EVALS.replace("[exact()]", "[safe]").replace("0.03", '{"cost_usd": "20%"}')
+    app = """
+from assay import llm
+model, is_safe = llm("llm:m"), bool
+async def answer(n):
+    return await model("word " * 10)
+"""
+    with ModelServer(lambda seen: Say("Hi", tokens_in=len(seen.prompt), tokens_out=1)) as server:
+        sandbox.write("assay.toml", server.table("m", prices={"input": 10, "output": 10}))
+        start(sandbox, evals, stored, app)
+        sandbox.write("assay.toml", server.table("m", prices={"input": 5, "output": 5}))
+        report = sandbox.run(*FLAGS)
+        cost = report["comparison"]["metrics"]["cost_usd"]
+        assert cost["baseline"] == pytest.approx(report["metrics"]["cost_usd"]["mean"])
+        sandbox.edit("app.py", "* 10", "* 20")
+        assert "cost per trial rose" in reasons(sandbox.run(*FLAGS, exit=1))
+
+
+def test_the_old_code_does_not_have_its_own_entry_points(sandbox):
+    sandbox.write("pyproject.toml", '[project.entry-points.rankers]\ndefault = "app:answer"\n')
+    start(sandbox, EVALS)
+    sandbox.edit("pyproject.toml", "app:answer", "app:fast")
+    assert "this branch's entry points" in reasons(sandbox.run(*FLAGS, exit=2))

@@ -71,6 +71,18 @@ def test_variants_that_truly_do_alike_pass_at_no_further_cost(sandbox, server, s
     assert (report["cost"]["system"]["calls"], report["summary"]["passed"]) == (20, 20)
 
 
+def test_an_import_that_rebuilds_a_database_does_not_make_them_differ(sandbox, server):
+    building = """
+import sqlite3
+pathlib.Path("app.db").unlink(missing_ok=True)
+db = sqlite3.connect("app.db", isolation_level=None)
+db.execute("create table log (input)")
+"""
+    body = 'db.execute("insert into log values (?)", [input])\n    return input'
+    sandbox.write("evals.py", EVALS.format(small=20, asking="None", body=body) + building)
+    sandbox.assay("run", "e")
+
+
 def test_alike_variants_of_a_script_cannot_be_told_apart(sandbox):
     def run(**gate):
         variants = {"size": [1, 2]}

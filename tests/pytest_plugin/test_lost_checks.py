@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.pytest_plugin.conftest import ONE_TEST
+
 FOR_EACH_CITATION = """
 @each_case
 def test_reply(case, run_case):
@@ -54,3 +56,19 @@ def test_cases_that_move_with_the_application_are_lost_evidence(suite, edit, sai
     suite.box.commit()
     suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
     assert said in " ".join(suite.printed.split())
+
+
+def test_a_file_that_is_ignored_since_the_application_broke_is_lost_evidence(suite):
+    suite.box.write("search.py", "")
+    suite.tests(f"import search\n{ONE_TEST}", "test_search.py")
+    ignoring = "try: import search\nexcept ImportError: collect_ignore = ['test_search.py']"
+    suite.box.write("conftest.py", ignoring)
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+    suite.box.write("search.py", "from json import nothing")
+    suite.box.commit()
+    gate = ("--assay-baseline=main", "--assay-tolerance=0.2")
+    suite.run(*gate, exit=1)
+    assert "lacks 11 cases" in " ".join(suite.printed.split())
+    suite.run(*gate, "test_it.py")

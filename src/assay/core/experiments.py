@@ -128,6 +128,8 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """Its name, where the branch has renamed it."""
     evals: tuple[str, ...] = ()
     """The names of all the merge-base's evals and variants."""
+    max_turns: int | None = None
+    """Its conversation's own limit. It ran with the branch's."""
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

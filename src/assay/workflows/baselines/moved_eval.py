@@ -103,6 +103,20 @@ class MovedEval:
                     "a dataset's file."
                 )
 
+    def doubts_of_lost_tests(self) -> Iterator[Doubt]:
+        """The old code did not get to show what it could do, on a branch that also changes it."""
+        own, apart = self._own, "Do that in a change of its own, apart from the system's."
+        if own is None or not self._is_system_edited:
+            return
+        kept = len(self._record.roster) - len(own.borrowed)
+        if own.borrowed and len(own.unrun) > kept:
+            yield Doubt(f"This branch replaces most of the merge-base's cases. {apart}")
+        limits = [talk.max_turns for talk in self._loaded.conversations if talk.max_turns]
+        if limits and limits[0] < (own.max_turns or 0):
+            ends = ((x.status, x.dialogue.ending) for x in self._record.trials() if x.dialogue)
+            if ("fail", "max_turns") in ends:
+                yield Doubt(f"This branch lowers max_turns, which cut the old code short. {apart}")
+
     def doubts_of_state(self, watch: InputWatch) -> Iterator[Doubt]:
         """A new check runs here, and so cannot see what the old code did in its own process."""
         if self._own is None or not (self._changed and self._is_system_edited):

@@ -1,6 +1,6 @@
 """Finds the cases of unedited tests that vanished, or expect something else, with the system."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -15,7 +15,12 @@ from assay.workflows.baselines.differences import changed_files
 
 
 def with_moved_cases(
-    baseline: Baseline, record: Record, run: Experiment, cases: Iterable[Case], root: Path
+    baseline: Baseline,
+    record: Record,
+    run: Experiment,
+    cases: Iterable[Case],
+    root: Path,
+    was_searched: Callable[[str], bool],
 ) -> Baseline:
     """The baseline, with what the application's code may have done to a session's `cases`."""
     changed = changed_files(record.experiment.fingerprint, run.fingerprint, root)
@@ -23,20 +28,21 @@ def with_moved_cases(
         return baseline
 
     @cache
-    def is_unedited(file: str) -> bool:
+    def is_due(file: str) -> bool:
+        """Whether this session looked for the file's tests, and they have not been edited."""
+        if not was_searched(file):
+            return False
         with suppress(OSError):
             text = (root / file).read_text(errors="replace")
             return not any(_belongs_to_tests(PurePosixPath(name), file, text) for name in changed)
         return False
 
     now = {case.id: label_hash(case) for case in cases}
-    tests = {id.partition("[")[0] for id in now}
     vanished: list[str] = []
     relabelled: list[str] = []
     for case in record.cases():
         label = now.get(case.id)
-        is_run = case.id.partition("[")[0] in tests
-        if is_run and label != label_hash(case) and is_unedited(case.id.partition("::")[0]):
+        if label != label_hash(case) and is_due(case.id.partition("::")[0]):
             (vanished if label is None else relabelled).append(case.id)
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())

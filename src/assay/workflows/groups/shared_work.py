@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -18,6 +19,7 @@ from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import AssayError
 from assay.core.file_activity import Use, observing_files
+from assay.core.importing import written_before_imports
 from assay.core.results import Doubt
 from assay.core.sources import portable_path
 from assay.core.spans import total_usage
@@ -65,10 +67,15 @@ class Siblings:
     def __init__(self, variants: Sequence[OpenEval]) -> None:
         self._variants = {_name(one): one for one in variants}
         self._has_run = {name: asyncio.Event() for name in self._variants}
-        self._samples: dict[str, dict[int, Trial]] = {}
+        self._results: dict[str, _Results] = {}
+        run = variants[0].run
+        count = len(run.tally.roster)
+        self._order = Random(run.experiment.seed).sample(range(count), count)
         self._writers: dict[str, str] = {}
         self._files_of_others: dict[str, str] = {}
-        self._processes = asyncio.Semaphore(os.cpu_count() or 1)
+        # An import that rebuilds a file would disturb another process that is using it.
+        rebuilds = any(not is_never_source(file) for file in written_before_imports)
+        self._processes = asyncio.Semaphore(1 if rebuilds else os.cpu_count() or 1)
         project = variants[0].loaded.project
         self._shared_files = absolute_patterns(project.root, project.settings.shared_files)
 
@@ -96,19 +103,22 @@ class Siblings:
             self._writers[path] = name
 
     async def examine(self, variant: OpenEval) -> None:
-        """Call it once the variant's planned trials have run. It waits for those of the others."""
+        """Call it once the variant's trials have run. It waits for those of the others."""
         name, run = _name(variant), variant.run
-        mine = self._samples[name] = _sample(variant)
+        mine = self._results[name] = _Results(variant)
         run.leave_race()
         self._has_run[name].set()
         for event in self._has_run.values():
             await event.wait()
-        others = (other for other in self._samples if other != name)
-        twin = next((x for x in others if _may_be_one_work(mine, self._samples[x])), None)
-        if twin and not run.cut_short and (doubt := await self._doubt(variant, twin)):
-            run.doubts.append(doubt)
+        for twin, theirs in self._results.items() if not run.cut_short else ():
+            both = (at for at in self._order if mine.has(at) and theirs.has(at))
+            sample = {at: mine[at] for at in islice(both, _SAMPLE)} if twin != name else {}
+            if _may_be_one_work([(trial, theirs[at]) for at, trial in sample.items()]):
+                if doubt := await self._doubt(variant, twin, sample):
+                    run.doubts.append(doubt)
+                return
 
-    async def _doubt(self, variant: OpenEval, twin: str) -> Doubt | None:
+    async def _doubt(self, variant: OpenEval, twin: str, sample: dict[int, Trial]) -> Doubt | None:
         name, loaded = _name(variant), variant.loaded
         alike, alone = f"It did just as the variant {twin} did", f"alone, with {option('variant')}"
         if (file := self._files_of_others.get(name)) and Path(file).is_file():
@@ -121,7 +131,7 @@ class Siblings:
         if "executor" in loaded.options or home.startswith(_STATELESS):
             return None
         async with self._processes:
-            differs = await _differs_apart(variant, self._samples[name])
+            differs = await _differs_apart(variant, sample)
         if differs is None:
             said = f"{alike}, and may have used its client or cache. To be sure, run it {alone}."
             return Doubt(said, blocks=False)
@@ -138,17 +148,24 @@ def _name(variant: OpenEval) -> str:
     return variant.loaded.eval.variant.name
 
 
-def _sample(variant: OpenEval) -> dict[int, Trial]:
-    """By position, the first trial of some cases, where it gave a result."""
-    run, tally = variant.run, variant.run.tally
-    count = len(tally.roster)
-    index = TrialIndex(
-        Record(run.context.catalog.folder(run.experiment.eval, run.experiment.run_id))
-    )
-    # Siblings share their seed, and so their sample.
-    chosen = Random(run.experiment.seed).sample(range(count), min(count, _SAMPLE))
-    judged = (at for at in sorted(chosen) if tally.statuses[tally.row(at, 0)] in (PASS, FAIL))
-    return {at: trial for at in judged if (trial := index.planned(tally.roster.ids[at], 0))}
+class _Results(dict[int, Trial]):
+    """The first trial of each of a variant's cases, by position. It is read when first wanted."""
+
+    def __init__(self, variant: OpenEval) -> None:
+        run, self._tally = variant.run.experiment, variant.run.tally
+        self._index = TrialIndex(Record(variant.run.context.catalog.folder(run.eval, run.run_id)))
+
+    def has(self, position: int) -> bool:
+        tally = self._tally
+        return position < len(tally.roster) and tally.statuses[tally.row(position, 0)] in (
+            PASS,
+            FAIL,
+        )
+
+    def __missing__(self, position: int) -> Trial:
+        trial = self._index.planned(self._tally.roster.ids[position], 0)
+        assert trial is not None
+        return self.setdefault(position, trial)
 
 
 def _requests(trial: Trial) -> list[str]:
@@ -157,15 +174,15 @@ def _requests(trial: Trial) -> list[str]:
     return sorted(x.recording.request if x.recording else f"{x.model} {x.endpoint}" for x in calls)
 
 
-def _may_be_one_work(ours: dict[int, Trial], theirs: dict[int, Trial]) -> bool:
-    """Whether ours did nothing different on any case, or often had their output for no call."""
-    same, free, paired = 0, 0, ours.keys() & theirs.keys()
-    for one, other in ((ours[at], theirs[at]) for at in paired):
+def _may_be_one_work(pairs: Sequence[tuple[Trial, Trial]]) -> bool:
+    """Whether the first did nothing different on any case, or often had the other's output free."""
+    same = free = 0
+    for one, other in pairs:
         if one.usage and other.usage:
             same += _requests(one) == _requests(other)
         elif one.output == other.output:
             same, free = same + 1, free + bool(other.usage)
-    return 0 < same == len(paired) or free > _MOST_BY_CHANCE
+    return 0 < same == len(pairs) or free > _MOST_BY_CHANCE
 
 
 async def _differs_apart(variant: OpenEval, sample: dict[int, Trial]) -> bool | None:

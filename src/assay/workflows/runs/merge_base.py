@@ -91,6 +91,7 @@ class OldSystem(Struct, frozen=True):
             rechecked=tuple(self.own.rechecked),
             former_name=None if self.own.name == experiment.eval else self.own.name,
             evals=self.own.evals,
+            max_turns=self.own.max_turns,
         )
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()

@@ -254,8 +254,9 @@ class SessionRun:
                 raise BaselineError(drift)
             if self._commit and chosen.record and chosen.baseline:
                 cases, root = self._cases([]), self._catalog.project.root
+                searched = msgspec.convert(self._run.selection, SearchedPaths)
                 moved = with_moved_cases(
-                    chosen.baseline, chosen.record, run.experiment, cases, root
+                    chosen.baseline, chosen.record, run.experiment, cases, root, searched.covers
                 )
                 chosen = replace(chosen, baseline=moved)
             run.compare_with(chosen)

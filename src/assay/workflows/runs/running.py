@@ -117,7 +117,7 @@ class OpenEval(Struct, frozen=True):
             _start_replaying(run, self.loaded.options, is_resumed=run.spec.resumes is not None)
 
     async def record(self, examine: Callable[[Self], Awaitable[None]] | None = None) -> Run:
-        """`examine` may raise doubts about the planned trials."""
+        """`examine` may raise doubts once all the trials have run."""
         run, loaded = self.run, self.loaded
         async with run.recording():
             await run.run_plan()
@@ -131,9 +131,10 @@ class OpenEval(Struct, frozen=True):
             _note_other_variables(run)
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
+            _allow_for_price_cuts(run)
+            await run_extra_trials(run, loaded)
             if examine is not None:
                 await examine(self)
-            await run_extra_trials(run, loaded)
         run.result.scores = loaded.eval.scores or None
         return run.result
 
@@ -284,7 +285,18 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
         run.chosen = replace(run.chosen, baseline=baseline)
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
     run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
+    run.doubt_baseline(moved.doubts_of_lost_tests())
     run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
+
+
+def _allow_for_price_cuts(run: OpenRun) -> None:
+    record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
+    if record and baseline and any(name.startswith("cost_usd") for name in mine.rules.compared):
+        from assay.workflows.baselines.repricing import reprice
+
+        own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
+        if models := ", ".join(reprice(baseline.tally, record.trials(), own.trials())):
+            run.warnings.append(f"The baseline's cost is at today's lower prices for {models}.")
 
 
 def _note_other_variables(run: OpenRun) -> None:

@@ -42,6 +42,7 @@ def changed_packages(
             moved = ["packages"] if had_program and change.removed_lines else []
         elif is_dependency_file(change.name):
             moved = sorted(set(_required_otherwise(change, used())))
+            moved += ["entry points"] * (_entry_points(change.old) != _entry_points(change.new))
         else:
             moved = sorted(_pinned_anew(change, used())) if _ANY_PIN.search(change.new) else []
         if moved:
@@ -49,6 +50,13 @@ def changed_packages(
                 f"The old code ran with this branch's {', '.join(moved)}, from {change.name}. Run "
                 "the eval on the merge-base with its own packages, which stores a baseline."
             )
+
+
+def _entry_points(text: bytes) -> Any:
+    """Those of a pyproject.toml. Even an editable install has a copy of them."""
+    with suppress(ValueError, LookupError, TypeError):
+        return tomllib.loads(text.decode())["project"]["entry-points"]
+    return None
 
 
 def _pinned_anew(change: ChangedFile, used: Iterable[str]) -> Iterator[str]:

@@ -67,6 +67,7 @@ class OldEval(Struct):
     """The names of all the evals there, even if this one is not among them."""
     is_new: bool = False
     """Whether the branch's eval has no counterpart there, and replaces none."""
+    max_turns: int | None = None
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 
@@ -98,10 +99,14 @@ class OldEval(Struct):
 
 
 def read_old_eval(
-    eval: EvalDefinition | None, evals: tuple[str, ...], branch: BranchEval, layout: Layout
+    eval: EvalDefinition | None,
+    evals: tuple[str, ...],
+    branch: BranchEval,
+    layout: Layout,
+    max_turns: int | None,
 ) -> dict[str, Evaluator]:
     """In the old process, save an `OldEval`. Gives the checks that it is to run itself."""
-    found, own = OldEval(evals=evals), {}
+    found, own = OldEval(evals=evals, max_turns=max_turns), {}
     if eval is not None:
         found.name = eval.name
         kinds: frozenset[str] = frozenset()

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.config import Project, load_project, use_project
+from assay.conversations.target import MOST_TURNS
 from assay.core.codehash import CodeWalk
 from assay.core.errors import BaselineError, ConfigError
 from assay.core.importing import load_object
@@ -22,7 +23,7 @@ from assay.targets.recorded import Recorded
 from assay.targets.target import Target, load_target
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import load_evals
-from assay.workflows.project.fingerprint import inspect_target
+from assay.workflows.project.fingerprint import conversations_met, inspect_target
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.old_environment import DoubtfulVariables, VariableWatch
 from assay.workflows.workers.old_eval import BranchEval, OldEval, has_same_cases, read_old_eval
@@ -69,7 +70,11 @@ class WorktreeSource(Struct, frozen=True):
             system, remotes = inspect_target(project, target, eval.files, eval.version)
             _require_from_worktree(eval.graph, target, remotes, imports)
             names = tuple(evals or ())
-            own_checks = read_old_eval(eval if is_its_own else None, names, self.branch, layout)
+            own, turns = (
+                eval if is_its_own else None,
+                _most_turns(target, project) if system.user_version else None,
+            )
+            own_checks = read_old_eval(own, names, self.branch, layout, turns)
             check(None)
             _doubt_uploads(layout)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
@@ -107,7 +112,9 @@ class WorktreeSource(Struct, frozen=True):
                 "compare them with themselves. Values that are named with a dict, or are files, "
                 "keep their variant when they are edited."
             )
-        if self.eval not in evals and (former := self._before_renaming(evals, layout)):
+        if eval is not None:
+            return _only_variant(eval), True
+        if former := self._before_renaming(evals, layout):
             return former, True
         if self.reference is None:
             advice = 'Give the target as graph="module:name" to find it there.'
@@ -132,6 +139,23 @@ class WorktreeSource(Struct, frozen=True):
                 "its own."
             )
         return next(iter(gone), None)
+
+
+def _only_variant(eval: EvalDefinition) -> EvalDefinition:
+    """For a branch that took the variants away. The target's defaults may never have been used."""
+    if len(variants := eval.variants()) > 1:
+        raise BaselineError(
+            f"Its eval {eval.name!r} has {len(variants)} variants, and this branch's has none, so "
+            "which to compare with is unknown. Cut them down to the one that you keep, and take "
+            "that away in a later change."
+        )
+    return variants[0]
+
+
+def _most_turns(target: Target, project: Project) -> int:
+    walk = CodeWalk(project.root, whole_modules=True)
+    walk.version(target.function)
+    return max((talk.max_turns or MOST_TURNS for talk in conversations_met(walk)), default=0)
 
 
 def reference_of(graph: Any) -> str | None:
