@@ -432,10 +432,15 @@ def test_a_prompt_that_both_sides_upload_to_one_place_is_a_doubt(project):
         assert "sent something to" in project.assay("run", "e", "--run-baseline", exit=2)
 
 
-def test_main_is_the_branch_that_it_tracks_where_origin_lags(project):
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_main_is_upstreams_where_origin_lags(project, is_tracked):
     project.git("update-ref", "refs/remotes/origin/main", "HEAD")
-    project.git("branch", "upstream", newer := project.commit())
-    project.git("branch", "--set-upstream-to=upstream")
+    newer = project.commit()
+    if is_tracked:
+        project.git("branch", "theirs", newer)
+        project.git("branch", "--set-upstream-to=theirs")
+    else:
+        project.git("update-ref", "refs/remotes/upstream/main", newer)
     project.git("checkout", "-qb", "feature")
     project.commit()
     assert project.run("--run-baseline")["comparison"]["differences"]["commit"]["baseline"] == newer

@@ -113,7 +113,7 @@ def _has_any(folder: Path, *names: str) -> bool:
 def merge_base(root: Path, reference: str) -> str:
     """The commit where HEAD left a branch. "main" is origin's, or else the local one.
 
-    In a fork, origin may lag behind the branch that the local one tracks.
+    In a fork, origin may lag behind upstream's, or the branch that the local one tracks.
     """
     try:
         shallow = git_text(root, "rev-parse", "--is-shallow-repository") == "true"
@@ -126,9 +126,11 @@ def merge_base(root: Path, reference: str) -> str:
         raise BaselineError(
             f"git has no {names[0]!r} to take a baseline from. {_FULL_HISTORY if shallow else fix}"
         )
-    upstream = commit_of(root, "main@{upstream}") if reference == "main" else None
+    ahead = ("main@{upstream}", "refs/remotes/upstream/main") if reference == "main" else ()
     try:
-        return git_text(root, "merge-base", "HEAD", tip, *filter(None, [upstream]))
+        return git_text(
+            root, "merge-base", "HEAD", tip, *filter(None, (commit_of(root, x) for x in ahead))
+        )
     except GitError:
         raise BaselineError(
             f"HEAD and {names[0]} have no commit in common here. "
