@@ -84,9 +84,9 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
         yield "database", os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
     elif event == "socket.getaddrinfo":
         if isinstance(arguments[0], str) and arguments[1]:
-            yield "server", _address(*arguments[:2])
+            yield "server", server_address(*arguments[:2])
     elif event == "socket.connect":
-        yield "server", _address(*arguments[1][:2]) if isinstance(arguments[1], tuple) else ""
+        yield "server", server_address(*arguments[1][:2]) if isinstance(arguments[1], tuple) else ""
     elif event == "os.fork":
         yield "program", ""
     elif event == "os.system":
@@ -96,7 +96,7 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
         yield "program", Path(os.fsdecode(arguments[0] or arguments[1].partition(" ")[0])).name
 
 
-def _address(host: str, port: object) -> str:
+def server_address(host: str, port: object) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 

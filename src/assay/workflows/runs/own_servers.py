@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from assay.config import Project
+from assay.core.file_activity import server_address
 from assay.core.git import GitError, git_text
 from assay.core.importing import files_used_by_imports
 from assay.core.sources import is_project_file, project_modules
@@ -39,7 +40,8 @@ def live_servers(
 def _reached_by_imports(project: Project, endpoints: Iterable[str]) -> Iterator[str]:
     """The project may have left something there that requests refer to, such as a prompt."""
     for parts in map(urlsplit, sorted(endpoints)):
-        address = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        address = server_address(parts.hostname or "", port)
         is_listed = {parts.hostname, address}.intersection(project.settings.shared_services)
         if ("server", address) in files_used_by_imports and not is_listed:
             yield parts.netloc
