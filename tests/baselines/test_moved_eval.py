@@ -598,7 +598,11 @@ model, is_safe = llm("llm:m"), bool
 async def answer(n):
     return await model("word " * 10)
 """
-    with ModelServer(lambda seen: Say("Hi", tokens_in=len(seen.prompt), tokens_out=1)) as server:
+
+    def reply(seen):
+        return Say("Hi", tokens_in=len(seen.prompt), tokens_out=1, model="m-2026-08-06")
+
+    with ModelServer(reply) as server:
         sandbox.write("assay.toml", server.table("m", prices={"input": 10, "output": 10}))
         start(sandbox, evals, stored, app)
         sandbox.write("assay.toml", server.table("m", prices={"input": 5, "output": 5}))
@@ -607,6 +611,8 @@ async def answer(n):
         assert cost["baseline"] == pytest.approx(report["metrics"]["cost_usd"]["mean"])
         sandbox.edit("app.py", "* 10", "* 20")
         assert "cost per trial rose" in reasons(sandbox.run(*FLAGS, exit=1))
+        sandbox.write("assay.toml", server.table("m", prices={"input": 20, "output": 20}))
+        assert "The price of m-2026-08-06 has risen" in sandbox.assay("run", *FLAGS, exit=1)
 
 
 def test_the_old_code_does_not_have_its_own_entry_points(sandbox):
@@ -614,3 +620,19 @@ def test_the_old_code_does_not_have_its_own_entry_points(sandbox):
     start(sandbox, EVALS)
     sandbox.edit("pyproject.toml", "app:answer", "app:fast")
     assert "this branch's entry points" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_an_edit_excuses_only_the_evals_that_it_takes_out(sandbox):
+    evals = EVALS.replace('"app:answer"', "lambda n, kind: app.answer(n)")
+    evals = evals.replace("gate=", 'variants={"kind": app.KINDS}, gate=')
+    sandbox.write("evals/kinds.py", f"# More of e is needed.{evals}")
+    sandbox.write("evals/old.py", EVALS.replace('"e"', '"old"'))
+    sandbox.write("app.py", APP.replace('"c"]', '"wide"]'))
+    sandbox.write("blocked.txt", "secret")
+    sandbox.commit()
+    sandbox.git("checkout", "-qb", "feature")
+    sandbox.git("rm", "-q", "evals/old.py")
+    sandbox.write("evals/kinds.py", evals)
+    sandbox.assay("run", "--all", *FLAGS)
+    sandbox.edit("app.py", ', "wide"', "")
+    assert "no edit to its module" in sandbox.assay("run", "--all", *FLAGS, exit=2)

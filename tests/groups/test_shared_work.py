@@ -83,6 +83,26 @@ db.execute("create table log (input)")
     sandbox.assay("run", "e")
 
 
+def test_the_variants_of_a_later_eval_do_not_find_what_an_earlier_one_left(sandbox):
+    sandbox.cases(numbered(20))
+    evals = """
+        from assay import Eval, Gate, exact
+        LIMITS, kept = {"first": 20, "second": 20}, {}
+
+        def target(name):
+            return lambda n, style=0: n if n < kept.setdefault("index", LIMITS[name]) else -1
+
+        gate = Gate(tolerance=0.2)
+        a = Eval("a", target("first"), "dataset:cases", [exact()], gate=gate)
+        b = Eval("b", target("second"), "dataset:cases", [exact()], gate=gate,
+                 variants={"style": [1, 2]})
+        """
+    sandbox.write("evals.py", evals)
+    sandbox.assay("run", "--all", "--baseline", "latest")
+    sandbox.edit("evals.py", '"second": 20', '"second": 5')
+    assert "2 regressed" in sandbox.assay("run", "--all", "--baseline", "latest", exit=1)
+
+
 def test_alike_variants_of_a_script_cannot_be_told_apart(sandbox):
     def run(**gate):
         variants = {"size": [1, 2]}

@@ -12,6 +12,7 @@ import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
@@ -176,6 +177,50 @@ def test_work_that_each_trial_leaves_running_may_yet_call_a_model(clients, way, 
             over.set()
     assert ended.exit_code == (0 if is_shared else 2)
     assert ("still running" in " ".join(ended.reasons)) != is_shared
+
+
+def test_a_budget_does_not_pass_on_work_that_is_left_running(clients):
+    async def target(n):
+        work.append(asyncio.create_task(asyncio.sleep(60)))
+        return clients["httpx"]()
+
+    work = []
+    assert Eval("app", target, CASES, [budget(llm_calls=1)]).run_sync().gate.exit_code == 2
+    assert Eval("app", target, CASES, [budget(ms=10**6)]).run_sync().gate.exit_code == 0
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_program_that_an_import_left_running_may_call_models(sandbox, server, stays):
+    sandbox.write("assay.toml", server.table("m"))
+    evals = f"""
+        import subprocess
+        from assay import Eval, Gate, llm
+
+        helper = subprocess.Popen(["sh", "-c", "exec cat"], stdin=subprocess.PIPE, stdout=-1)
+        helper.stdin.write(b"Ready?\\n"), helper.stdin.flush(), helper.stdout.readline()
+        {stays} or helper.communicate()
+        gate = Gate(threshold={{"tokens": 100}})
+        e = Eval("e", llm("llm:m"), [{{"input": "Hi"}}], [lambda output: True], gate=gate)
+        """
+    sandbox.write("evals.py", evals)
+    assert ('= ["cat"]' in sandbox.assay("run", "e", exit=2 * stays)) == stays
+
+
+def test_a_stream_that_stays_open_after_its_end_is_counted(server):
+    async def target(n):
+        async with httpx.AsyncClient(verify=False) as client:
+            asked = BODY | {"stream": True, "stream_options": {"include_usage": True}}
+            async with client.stream("POST", f"{server.url}/chat/completions", json=asked) as reply:
+                lines = reply.aiter_lines()
+                while await anext(lines) != "data: [DONE]":
+                    pass
+                await anext(lines)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(anext(lines), 0.02)
+        return "Done."
+
+    server.script(Say("Hello", lingers=0.5))
+    assert gated(target, "cost_usd").exit_code == 0
 
 
 def test_a_pools_idle_workers_have_nothing_left_to_call(clients):

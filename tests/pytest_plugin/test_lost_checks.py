@@ -72,3 +72,27 @@ def test_a_file_that_is_ignored_since_the_application_broke_is_lost_evidence(sui
     suite.run(*gate, exit=1)
     assert "lacks 11 cases" in " ".join(suite.printed.split())
     suite.run(*gate, "test_it.py")
+
+
+@pytest.mark.parametrize("how", ["its data", "beside an edit to conftest", "a renamed file"])
+def test_an_edit_near_a_test_does_not_excuse_its_lost_cases(suite, how):
+    box, kinds = suite.box, 'int(open("kinds.txt").read())'
+    suite.tests(
+        FROM_THE_APPLICATION.replace("bot.KINDS", f"min(bot.KINDS, {kinds})"), "test_all.py"
+    )
+    box.edit("bot.py", "import os", f"import os\nKINDS = {kinds}")
+    box.write("kinds.txt", "40")
+    box.write("conftest.py", "")
+    box.commit()
+    suite.run()
+    box.git("checkout", "-qb", "feature")
+    if how == "its data":
+        box.write("kinds.txt", "25")
+    elif how == "a renamed file":
+        box.git("mv", "test_all.py", "all_tests.py")
+    else:
+        box.edit("bot.py", kinds, "25")
+        box.write("conftest.py", "import os")
+    box.commit()
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
+    assert f"lacks {40 if 'renamed' in how else 15} cases" in " ".join(suite.printed.split())

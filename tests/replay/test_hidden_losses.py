@@ -204,6 +204,66 @@ def test_an_async_client_that_changes_loops_is_not_answered_for(server):
     assert run(asking(cache(fresh)), replay=live, concurrency=1).cost.system.replayed == 1
 
 
+def test_a_replayed_reply_has_to_be_read(server):
+    def target(reads):
+        def ask(text):
+            with httpx.stream("POST", **posting(server), verify=False) as response:
+                return (reads and response.read() and None) or response.json()["model"]
+
+        return ask
+
+    live = run(target(True))
+    assert run(target(True), replay=live).summary.passed == 3
+    assert run(target(False), replay=live).summary.passed == 0 and len(server.requests) == 3
+
+
+def test_a_replayed_stream_ends_with_its_client(server):
+    def target(closes_first):
+        def ask(text):
+            with httpx.Client(verify=False) as client:
+                request = client.build_request("POST", **posting(server, stream=True))
+                response = client.send(request, stream=True)
+                if not closes_first:
+                    return len(response.read())
+            return len(response.read())
+
+        return ask
+
+    server.script(lambda _: Say("Hello there", pause=lambda event: asyncio.sleep(0.005)))
+    assert run(target(True), replay=run(target(False))).summary.passed == 0
+
+
+def test_a_pause_that_the_application_no_longer_waits_for(server):
+    def target(patience):
+        async def ask(text):
+            async with openai.AsyncOpenAI(base_url=server.url, api_key="unused") as client:
+                messages = [{"role": "user", "content": text}]
+                stream = await client.chat.completions.create(
+                    model="m", messages=messages, stream=True
+                )
+                while await asyncio.wait_for(anext(stream, None), patience):
+                    pass
+                return "Done."
+
+        return ask
+
+    async def pause(event):
+        await asyncio.sleep(0.3 * ('"stop"' in str(event).replace("'", '"')))
+
+    server.script(lambda _: Say("Hello there my friend", pause=pause))
+    cases = [{"input": f"Hi {n}"} for n in range(6)]
+
+    def passed(patience, **options):
+        return Eval("app", target(patience), cases, [lambda output: True]).run_sync(**options)
+
+    live = passed(30)
+    again = passed(30, replay=live)
+    assert (again.summary.passed, again.cost.system.replayed) == (6, 6)
+    assert again.cost.system.tokens == live.cost.system.tokens
+    assert all(span.status == "ok" for trial in again.trials() for span in trial.spans)
+    assert passed(0.15, replay=live).summary.passed == 0
+
+
 def test_a_replayed_stream_comes_in_parts(server):
     def count_parts(text):
         with httpx.stream("POST", **posting(server, stream=True), verify=False) as response:

@@ -44,6 +44,8 @@ class Say:
     gzip: bool = False
     pause: Any = None
     """In a stream, an async function that is awaited with each event before that is sent."""
+    lingers: float = 0.0
+    """The seconds for which a stream stays open after its last event."""
 
 
 @dataclass
@@ -339,6 +341,8 @@ async def _stream(request, say, events):
         if say.gzip:
             data = packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH)
         await response.write(data)
+    if say.lingers:
+        await asyncio.sleep(say.lingers)
     await response.write_eof(packer.flush() if say.gzip else b"")
     return response
 

@@ -29,6 +29,8 @@ files_used_by_imports: dict[tuple[Use, str], int] = {}
 """With the time of each use, in nanoseconds."""
 written_before_imports: dict[Path, int] = {}
 """When each file that they opened to write had last been written. It is 0 for a new one."""
+programs_left_by_imports: set[str] = set()
+"""The names of those that were still running afterwards, and so may work for trials."""
 
 
 def import_project_module(name: str, root: Path) -> ModuleType:
@@ -60,11 +62,22 @@ def _noting_effects() -> Iterator[None]:
             written_before_imports[file] = file.stat().st_mtime_ns if file.exists() else 0
 
     variables, search_path = dict(os.environ), set(sys.path)
+    began = time.time_ns()
     with observing_files(note):
         yield
+    if any(use == "program" and at >= began for (use, _), at in files_used_by_imports.items()):
+        programs_left_by_imports.update(_running_children())
     variables_set_by_imports.update(os.environ.items() - variables.items())
     added = set(sys.path) - search_path
     paths_added_by_imports.update(str(Path(entry).absolute()) for entry in added)
+
+
+def _running_children() -> Iterator[str]:
+    import psutil
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error, IndexError):  # One that has ended has no command.
+            yield Path(child.cmdline()[0]).name
 
 
 def _off_the_path(error: BaseException, root: Path) -> str:

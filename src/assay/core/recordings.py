@@ -47,6 +47,8 @@ class Recording(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """For each that the request had, marks of the variables that held it and of its value."""
     cuts: tuple[int, ...] = ()
     """The length of each part in which a stream arrived, unless each was one event."""
+    pause: tuple[int, float] | None = None
+    """The part before which a slow stream paused longest, and for how many seconds."""
 
     def is_authorised_like(self, other: "Recording") -> bool:
         """Whether each credential is the other's, or was rotated in the same variable."""

@@ -58,6 +58,7 @@ class Columns:
         self.called_models = False
         self.missed_calls: str | None = None
         """Why some trial may have made model calls that its trace lacks."""
+        self.had_stray_calls = False
         self.programs: set[str] = set()
         """Those that traced trials started."""
 
@@ -116,6 +117,7 @@ class Columns:
             self.called_models = True
             cost = math.inf if usage.unpriced else usage.priced_usd
             tokens = math.inf if usage.lost or usage.unreported else usage.tokens or math.inf
+        self.had_stray_calls |= trial.stray_calls
         missed, is_marked = _STRAY if trial.stray_calls else None, False
         for span in trial.spans:
             if span.usage is not None:

@@ -61,6 +61,7 @@ def budget(
     counts_calls = not limits.keys() <= _TIMES
     evaluator = builtin(check, "budget", name, **limits)
     evaluator.reads_steps, evaluator.reads_step_values = counts_calls, False
+    evaluator.counts_calls = counts_calls
     return evaluator
 
 

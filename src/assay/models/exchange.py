@@ -19,7 +19,7 @@ from assay.models.envelope import Pairs
 from assay.models.recorder import Recorder, RequestIdentity
 from assay.models.replies import Reply
 from assay.models.session import ModelSession, Terms
-from assay.models.sse import Chunk, arrival, cut_up, cuts_of, event_data
+from assay.models.sse import Chunk, arrival, cut_up, cuts_of, event_data, longest_pause
 from assay.tracing.capture import Capture, ModelCall
 
 UNKNOWN = Usage(calls=1, unpriced=1)
@@ -54,6 +54,15 @@ class RawReply(Struct, frozen=True, gc=False):
 
     body: bytes
     streamed: bool = False
+
+
+class ReplayedParts(Struct, frozen=True, gc=False):
+    """A body as it came live. After the first `prompt` parts, the rest take `seconds`."""
+
+    parts: list[bytes]
+    prompt: int = 0
+    seconds: float = 0.0
+    pause: tuple[int, float] | None = None
 
 
 class Exchange:
@@ -111,20 +120,20 @@ class Exchange:
                 self._delay = taken if paced else 0.0
                 self._recording = replace(earlier, spelt_out=recording.spelt_out, paced=paced)
 
-    def spread_stream(self) -> tuple[list[bytes], int, float]:
-        """For a client that hands a replayed stream on, which calls this before `pace`.
+    def parts_of_answer(self) -> ReplayedParts:
+        """For a client that hands a replayed body on, which calls this before `pace`.
 
-        `pace` then lasts only until the first token. This gives the stream's parts as they came
-        live, how many come with that token, and the seconds over which the others are to come.
+        With a stream, `pace` then lasts only until the first token.
         """
-        if not (self.answer and self.answer.streamed and self._recording):
-            return [], 0, 0.0
-        parts = cut_up(self.answer.body, self._recording.cuts)
-        if not (self._delay and (first_token := self._recording.first_token)):
-            return parts, 0, 0.0
-        self._delay, rest = first_token, max(self._delay - first_token, 0.0)
-        position = self.request.api.join_stream(event_data(self.answer.body)).first_token
-        return parts, int(arrival(list(enumerate(parts, 1)), position or 0)), rest
+        assert self.answer is not None and self._recording is not None
+        body, kept = self.answer.body, self._recording
+        parts = cut_up(body, kept.cuts) if self.answer.streamed else [body]
+        if not (self.answer.streamed and self._delay and kept.first_token):
+            return ReplayedParts(parts, pause=kept.pause)
+        self._delay, rest = kept.first_token, max(self._delay - kept.first_token, 0.0)
+        position = self.request.api.join_stream(event_data(body)).first_token
+        prompt = int(arrival(list(enumerate(parts, 1)), position or 0))
+        return ReplayedParts(parts, prompt, rest, kept.pause)
 
     async def pace(self) -> None:
         """Take as long as the live call did, where the application may give up on it."""
@@ -165,13 +174,16 @@ class Exchange:
         Raises ValueError if it is not a model's reply.
         """
         api, asked, body = self.request.api, self.request.model, raw.body
-        cuts: tuple[int, ...] = ()
+        recording = self._recording
         if raw.streamed:
             try:
                 joined = api.join_stream(events := event_data(body))
             except (LookupError, TypeError, AttributeError) as error:
                 raise ValueError(f"an event has the wrong form: {error!r}") from None
-            self.complete, cuts = joined.complete, cuts_of(chunks, len(events))
+            self.complete = joined.complete
+            if recording and self.answer is None:
+                cuts, pause = cuts_of(chunks, len(events)), longest_pause(chunks)
+                recording = replace(recording, cuts=cuts, pause=pause)
             if chunks and joined.first_token is not None:
                 self.first_token_at = arrival(chunks, joined.first_token)
             elif self._delay and self.step and self._recording and self._recording.first_token:
@@ -187,9 +199,9 @@ class Exchange:
         if self._access and self.answer is None:
             self._session.recorder.accepted.add(self._access)
         is_first_live_try = self.answer is None and self.attempts == 1
-        if self._recording and self.step and self.complete and is_first_live_try:
+        if recording and self.step and self.complete and is_first_live_try:
             whole = body if raw.streamed else None
-            self.step.recording = self._identity.with_reply(self._recording, raw.body, whole, cuts)
+            self.step.recording = self._identity.with_reply(recording, raw.body, whole)
         return priced
 
     def charge(self, reply: Reply) -> None:

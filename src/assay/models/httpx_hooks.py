@@ -3,11 +3,8 @@
 Neither is imported here: each hook is given the module that the application loaded.
 """
 
-import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
-from datetime import timedelta
 from functools import cache, lru_cache, partial
 from time import perf_counter
 from typing import Any
@@ -16,7 +13,8 @@ from assay.core.inline_data import LARGE, sharing_large_texts
 from assay.core.jsonform import decode, nests_too_deeply, to_json
 from assay.models.apis import api_at
 from assay.models.envelope import Pairs, may_matter
-from assay.models.exchange import Exchange, ModelRequest, RawReply
+from assay.models.exchange import Exchange, ModelRequest
+from assay.models.httpx_replies import replayed_response
 from assay.models.httpx_transports import has_left_its_loop, obstacles, runs_own_code
 from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
@@ -35,12 +33,13 @@ def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: A
     if exchange.answer is None:
         exchange.admit_sync()
     else:
-        spread = exchange.spread_stream()
+        parts = exchange.parts_of_answer()
         exchange.pace_sync()
     call = ObservedCall(capture, exchange, prompt, id(request))
     tee = httpx.SyncByteStream, _SyncTee
     if exchange.answer is not None:
-        return _follow(httpx, _answer(httpx, request, exchange.answer, spread), call, *tee)
+        response = replayed_response(httpx, client, request, exchange.answer, parts)
+        return _follow(httpx, response, call, *tee)
     try:
         with Inside(call):
             response = send(client, request, **options)
@@ -62,12 +61,13 @@ async def send_observed_async(
     if exchange.answer is None:
         await exchange.admit()
     else:
-        spread = exchange.spread_stream()
+        parts = exchange.parts_of_answer()
         await exchange.pace()
     call = ObservedCall(capture, exchange, prompt, id(request))
     tee = httpx.AsyncByteStream, _AsyncTee
     if exchange.answer is not None:
-        return _follow(httpx, _answer(httpx, request, exchange.answer, spread), call, *tee)
+        response = replayed_response(httpx, client, request, exchange.answer, parts)
+        return _follow(httpx, response, call, *tee)
     try:
         with Inside(call):
             response = await send(client, request, **options)
@@ -139,43 +139,6 @@ def _own_headers(client: Any, request: Any) -> Pairs:
 @lru_cache(maxsize=256)
 def _name_that_matters(header: bytes) -> str | None:
     return name if may_matter(name := header.decode(errors="replace").lower()) else None
-
-
-def _answer(httpx: Any, request: Any, raw: RawReply, spread: tuple[list[bytes], int, float]) -> Any:
-    headers = {"content-type": "text/event-stream" if raw.streamed else "application/json"}
-    body = {"stream": _Parts(*spread)} if raw.streamed else {"content": raw.body}
-    response = httpx.Response(200, headers=headers, request=request, **body)
-    response.elapsed = timedelta()
-    return response
-
-
-class _Parts:
-    """After the first `prompt` of them, they come evenly over `seconds`."""
-
-    def __init__(self, parts: list[bytes], prompt: int, seconds: float) -> None:
-        self._parts = parts
-        self._prompt, self._gap = prompt, seconds / max(len(self._parts) - prompt, 1)
-
-    def _with_pauses(self) -> Iterator[tuple[float, bytes]]:
-        began = perf_counter()
-        for due, part in enumerate(self._parts, 1 - self._prompt):
-            yield self._gap and began + due * self._gap - perf_counter(), part
-
-    def __iter__(self) -> Iterator[bytes]:
-        for pause, part in self._with_pauses():
-            if pause > 0:
-                time.sleep(pause)
-            yield part
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for pause, part in self._with_pauses():
-            if pause > 0:
-                await asyncio.sleep(pause)
-            yield part
-
-    def close(self) -> None: ...
-
-    async def aclose(self) -> None: ...
 
 
 def _follow(httpx: Any, response: Any, call: ObservedCall, base: type, tee: type) -> Any:

@@ -101,6 +101,10 @@ class Model(ABC):
         """The setting that keeps this model's prices from being taken for another's."""
         return {}
 
+    @property
+    def pricer(self) -> Pricer | None:
+        return None
+
     def lacks_price(self) -> bool:
         """Whether it is clear, before any call, that calls cannot be priced."""
         return False
@@ -206,6 +210,10 @@ class EndpointModel(Model):
 
     def check(self) -> None:
         self._resolve()
+
+    @property
+    def pricer(self) -> Pricer:
+        return self._resolve().pricer
 
     def lacks_price(self) -> bool:
         endpoint = self._resolve()

@@ -13,7 +13,7 @@ from assay.models.errors import ProviderError, describe
 from assay.models.exchange import UNKNOWN, Exchange, RawReply
 from assay.models.replies import Reply
 from assay.models.session import enclosing_model
-from assay.models.sse import Chunk
+from assay.models.sse import DONE, Chunk
 from assay.tracing.capture import Capture, ModelCall
 from assay.tracing.unread import UnreadCall
 
@@ -64,6 +64,8 @@ class ObservedCall(ModelCall):
         body = b"".join([data for _, data in chunks])
         self._mask_echoed_credentials(body)
         status, streamed = self._reply or (0, False)
+        if error is not None and body.rstrip().endswith(f"data: {DONE}".encode()):
+            error = None  # An SDK gives up on a connection that stays open after the end.
         if 200 <= status < 300:
             self.usage = UNKNOWN
             if error is None:

@@ -59,9 +59,7 @@ class RequestIdentity:
         marks = self.envelope.credentials
         return Recording(self.key, self._hash, spelt_out=shown, credentials=marks)
 
-    def with_reply(
-        self, recording: Recording, body: bytes, whole: bytes | None, cuts: tuple[int, ...]
-    ) -> Recording:
+    def with_reply(self, recording: Recording, body: bytes, whole: bytes | None) -> Recording:
         """`whole` is what a stream adds up to, where a secret may show that no one event has."""
         if _MASK in (whole or body):
             return recording
@@ -69,7 +67,7 @@ class RequestIdentity:
             echoes = self._secrets and any(secret.encode() in text for secret in self._secrets)
             if echoes or holds_secret(text):
                 return recording
-        return replace(recording, reply=pack(body), streamed=whole is not None, cuts=cuts)
+        return replace(recording, reply=pack(body), streamed=whole is not None)
 
 
 @lru_cache(maxsize=32)

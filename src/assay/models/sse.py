@@ -15,6 +15,7 @@ DONE = "[DONE]"
 Chunk = tuple[float, bytes]
 """Part of a body, after decompression, and the `perf_counter()` at which it arrived."""
 
+_SHORTEST_PAUSE_S = 0.1
 _EVENT_NAME = late_pattern(r"\n\nevent: .*")
 _WHOLE_EVENTS = late_pattern(rb".*(?:\n\n|\r\n\r\n|\r\r)", re.DOTALL)
 
@@ -68,6 +69,15 @@ def cuts_of(chunks: Sequence[Chunk], events: int) -> tuple[int, ...]:
     parts = [data for _, data in chunks if data]
     is_plain = len(parts) == events and all(map(bytes.endswith, parts, repeat(b"\n\n")))
     return () if is_plain else tuple(map(len, parts))
+
+
+def longest_pause(chunks: Sequence[Chunk]) -> tuple[int, float] | None:
+    """The part that was longest in coming, after the first, and the seconds that it took."""
+    if not chunks or chunks[-1][0] - chunks[0][0] < _SHORTEST_PAUSE_S:
+        return None
+    times = pairwise(at for at, data in chunks if data)
+    seconds, part = max(((b - a, n) for n, (a, b) in enumerate(times, 1)), default=(0.0, 0))
+    return (part, round(seconds, 3)) if seconds >= _SHORTEST_PAUSE_S else None
 
 
 def cut_up(body: bytes, cuts: Sequence[int]) -> list[bytes]:

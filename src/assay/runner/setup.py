@@ -25,6 +25,11 @@ class TrialSetup(Struct, frozen=True, kw_only=True):
     caches_verdicts: bool = True
 
     @property
+    def counts_calls(self) -> bool:
+        """Whether a check depends on every model call being in its trial's trace."""
+        return any(check.counts_calls for check in self.evaluators.values())
+
+    @property
     def most_calls(self) -> int:
         """How many calls may be in flight at once."""
         return self.concurrency * (1 + sum(len(check.models) for check in self.evaluators.values()))

@@ -38,6 +38,6 @@ def why_uncounted(programs: Iterable[str]) -> str | None:
         return None
     listed = ", ".join(f'"{name}"' for name in unknown)
     return (
-        f"the target started {listed}, and Assay cannot see another program's model calls. If "
+        f"the application started {listed}, and Assay cannot see another program's model calls. If "
         f"there are none, add programs_without_models = [{listed}] to assay.toml."
     )

@@ -112,10 +112,9 @@ class MovedEval:
         if own.borrowed and len(own.unrun) > kept:
             yield Doubt(f"This branch replaces most of the merge-base's cases. {apart}")
         limits = [talk.max_turns for talk in self._loaded.conversations if talk.max_turns]
-        if limits and limits[0] < (own.max_turns or 0):
-            ends = ((x.status, x.dialogue.ending) for x in self._record.trials() if x.dialogue)
-            if ("fail", "max_turns") in ends:
-                yield Doubt(f"This branch lowers max_turns, which cut the old code short. {apart}")
+        endings = (x.dialogue.ending for x in self._record.trials() if x.dialogue)
+        if limits and limits[0] < (own.max_turns or 0) and "max_turns" in endings:
+            yield Doubt(f"This branch lowers max_turns, which cut the old code short. {apart}")
 
     def doubts_of_state(self, watch: InputWatch) -> Iterator[Doubt]:
         """A new check runs here, and so cannot see what the old code did in its own process."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from assay.core.cases import Case, label_hash
 from assay.core.experiments import Experiment
+from assay.core.git import GitError, git_names
 from assay.gate import Baseline
 from assay.stores.record import Record
 from assay.workflows.baselines.differences import changed_files
@@ -27,31 +28,55 @@ def with_moved_cases(
     if not changed or run.selection.get("cases") != record.experiment.selection.get("cases"):
         return baseline
 
+    now = {case.id: label_hash(case) for case in cases}
+    collected = {id.partition("::")[0] for id in now}
+    is_only_tests = all(_is_of_tests(PurePosixPath(x)) for x in changed if x.endswith(".py"))
+
     @cache
-    def is_due(file: str) -> bool:
-        """Whether this session looked for the file's tests, and they have not been edited."""
+    def text_of(file: str) -> str:
+        with suppress(OSError):
+            return (root / file).read_text(errors="replace")
+        return ""
+
+    @cache
+    def is_due(file: str, test: str) -> bool:
+        """Whether this session looked for the test, and it has not been edited or removed."""
         if not was_searched(file):
             return False
-        with suppress(OSError):
-            text = (root / file).read_text(errors="replace")
-            return not any(_belongs_to_tests(PurePosixPath(name), file, text) for name in changed)
-        return False
+        if not (text := text_of(file)):
+            moved = (x for x in changed if x.endswith(".py") and x not in collected)
+            return any(f"def {test}(" in text_of(x) for x in moved if was_searched(x))
+        return not any(belongs_to_test(PurePosixPath(name), file, text) for name in changed)
 
-    now = {case.id: label_hash(case) for case in cases}
+    def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:
+        if name.suffix != ".py":
+            is_named = name.name in text and not _is_named_by_application(name.name, root)
+            return name.parent.name == "datasets" or is_named
+        is_helper = "tests" in name.parts and name.stem in text
+        return (
+            is_helper
+            or f"/{name}".endswith(f"/{file}")
+            or (name.name == "conftest.py" and is_only_tests)
+        )
+
     vanished: list[str] = []
     relabelled: list[str] = []
     for case in record.cases():
         label = now.get(case.id)
-        if label != label_hash(case) and is_due(case.id.partition("::")[0]):
+        file, *_, test = case.id.partition("[")[0].split("::")
+        if label != label_hash(case) and is_due(file, test):
             (vanished if label is None else relabelled).append(case.id)
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
 
 
-def _belongs_to_tests(changed: PurePosixPath, test: str, text: str) -> bool:
-    """Whether it is the test's own file, or a helper or a dataset that it names."""
-    if changed.suffix != ".py":
-        return changed.parent.name == "datasets" or changed.name in text
-    is_helper = changed.name == "conftest.py" or ("tests" in changed.parts and changed.stem in text)
-    return is_helper or f"/{changed}".endswith(f"/{test}")
+def _is_of_tests(file: PurePosixPath) -> bool:
+    return "tests" in file.parts or file.stem == "conftest" or "test" in file.stem.split("_")
+
+
+def _is_named_by_application(name: str, root: Path) -> bool:
+    with suppress(GitError):  # It fails where it finds nothing.
+        naming = git_names(root, "grep", "-lF", f"-e{name}", "--", "*.py")
+        return not all(_is_of_tests(PurePosixPath(file)) for file in naming)
+    return False

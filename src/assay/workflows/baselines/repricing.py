@@ -1,6 +1,6 @@
 """Puts a baseline's model calls at today's prices, so that a price cut hides no rise in use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from math import isclose, isfinite
 
 from msgspec.structs import replace
@@ -8,39 +8,50 @@ from msgspec.structs import replace
 from assay.core.spans import Span
 from assay.core.tally import Tally
 from assay.core.trials import Trial
+from assay.models.pricing import Pricer
 from assay.models.session import ModelSession
 
+_FALLEN = "fallen, so the baseline's calls are put at today's"
+_RISEN = "risen since the baseline, which counts as a rise in cost"
 
-def reprice(baseline: Tally, old: Iterable[Trial], new: Iterable[Trial]) -> list[str]:
-    """Gives the models whose prices had fallen.
 
-    A model is left alone unless today's prices explain each of the run's own calls to it. They do
-    not where a reply gives its cost, or a service tier is used.
+def reprice(
+    baseline: Tally, old: Iterable[Trial], new: Iterable[Trial], known: Sequence[Pricer]
+) -> Iterator[str]:
+    """Gives a sentence on each model whose price has moved. A rise is left to count as one.
+
+    Today's price of a model is the one that explains each of the run's own calls to it. There is
+    none where a reply gives its cost, or a service tier is used.
     """
     session, costs = ModelSession(), baseline.amounts.get("cost_usd")
 
-    def today(call: Span) -> float | None:
-        assert call.usage is not None and call.model is not None
-        pricer = session.terms(call.model, call.endpoint or "", provider=call.provider).pricer
-        return pricer.price(replace(call.usage, unpriced=1), call.model).cost_usd
+    def candidates(call: Span) -> list[Pricer]:
+        names, where = filter(None, (call.op_name, call.model)), call.endpoint or ""
+        return [*known, *(session.terms(x, where, provider=call.provider).pricer for x in names)]
 
-    explained: dict[str | None, bool] = {}
+    pricers: dict[str | None, list[Pricer]] = {}
     for call, usd in (each for trial in new for each in _priced_calls(trial)):
-        explained[call.model] = explained.get(call.model, True) and isclose(today(call) or 0, usd)
-    moved: set[str] = set()
-    cut: dict[int, float] = {}
-    for trial in old if costs and any(explained.values()) else ():
+        left = pricers[call.model] if call.model in pricers else candidates(call)
+        pricers[call.model] = [x for x in left if isclose(_cost(x, call) or 0, usd)]
+    moves: dict[str | None, str] = {}
+    cuts: dict[int, float] = {}
+    for trial in old if costs and any(pricers.values()) else ():
         if not trial.extra and (position := baseline.roster.positions.get(trial.case)) is not None:
-            cut[row := baseline.row(position, trial.repeat)] = 0.0  # Its last attempt counts.
+            cuts[row := baseline.row(position, trial.repeat)] = 0.0  # Its last attempt counts.
             for call, usd in _priced_calls(trial):
-                now = today(call) if explained.get(call.model) else None
-                if now is not None and now < usd and not isclose(now, usd):
-                    cut[row] += usd - now
-                    moved.add(str(call.model))
-    for row, usd in cut.items():
-        if costs and usd and isfinite(costs[row]):
+                now = next((_cost(x, call) for x in pricers.get(call.model, ())), None)
+                if now is not None and not isclose(now, usd):
+                    cuts[row] += max(usd - now, 0)
+                    moves[call.model] = _FALLEN if now < usd else _RISEN
+    for row, usd in cuts.items():
+        if costs and isfinite(costs[row]):
             costs[row] -= usd
-    return sorted(moved)
+    return (f"The price of {model} has {move}." for model, move in moves.items())
+
+
+def _cost(pricer: Pricer, call: Span) -> float | None:
+    assert call.usage is not None and call.model is not None
+    return pricer.price(replace(call.usage, unpriced=1), call.model, call.op_name).cost_usd
 
 
 def _priced_calls(trial: Trial) -> list[tuple[Span, float]]:

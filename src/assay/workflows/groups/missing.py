@@ -35,12 +35,12 @@ def missing_evals(
     missing = sorted(before.difference(found, (one.former_name for one in own)))
     if not (missing and (commit := baselines[0].fingerprint.code_version)):
         return missing, []
-    causes = {name: _why_lost(catalog.project.root, commit, name) for name in missing}
+    causes = {name: _why_lost(catalog.project.root, commit, name, found) for name in missing}
     lost = [Refusal(name, why, BaselineError.exit_code) for name, why in causes.items() if why]
     return [name for name in missing if not causes[name]], lost
 
 
-def _why_lost(root: Path, commit: str, name: str) -> str | None:
+def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str | None:
     """An eval is removed on purpose by editing a file that defined evals, so that none has it."""
     gone = "The merge-base has this eval, and it was not found here"
     for file in git_names(root, "ls-files", "--cached", "--others", "--exclude-standard", "*.py"):
@@ -58,7 +58,7 @@ def _why_lost(root: Path, commit: str, name: str) -> str | None:
         with suppress(GitError):
             old = git_text(root, "show", f"{commit}:./{file}")
             new = path.read_text(errors="replace") if path.exists() else ""
-            if parse_source(old).defines_evals and (not new or _is_taken_out(name, old, new)):
+            if _may_define(old, name) and (not new or _is_taken_out(name, old, new, found)):
                 return None
     return (
         f"{gone}, though no edit to its module removes it. See what dropped it. If that is meant, "
@@ -66,10 +66,21 @@ def _why_lost(root: Path, commit: str, name: str) -> str | None:
     )
 
 
-def _is_taken_out(name: str, old: str, new: str) -> bool:
-    """Whether an edit names it, or drops a word of a name that is made in a loop."""
-    before, after, own = (Counter(_WORD.findall(text.lower())) for text in (old, new, name))
-    return old.count(name) != new.count(name) or not own.keys().isdisjoint(before - after)
+def _may_define(source: str, name: str) -> bool:
+    """It does unless it spells out the names of its evals, and this is none of them."""
+    parsed = parse_source(source)
+    names = [getattr(given, "value", None) for given in parsed.eval_arguments(0, "name")]
+    is_spelt_out = bool(names) and all(isinstance(given, str) for given in names)
+    is_named = any(name == given or name.startswith(f"{given}--") for given in names)
+    return parsed.defines_evals and (is_named or not is_spelt_out)
+
+
+def _is_taken_out(name: str, old: str, new: str, found: Collection[str]) -> bool:
+    """Whether an edit names it, or drops a word that sets it apart from the evals that remain."""
+    texts = (old, new, name, " ".join(found))
+    before, after, own, others = (Counter(_WORD.findall(text.lower())) for text in texts)
+    telling = own.keys() - others.keys() or own.keys()
+    return old.count(name) != new.count(name) or not telling.isdisjoint(before - after)
 
 
 def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iterator[str]:

@@ -7,13 +7,12 @@ from assay.core.arguments import option
 from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
 from assay.core.policy import AMOUNTS
-from assay.core.results import Doubt
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
 from assay.workflows.groups.plan import GroupPlan, Member
-from assay.workflows.groups.shared_work import can_run_apart
+from assay.workflows.groups.shared_work import NOT_APART, can_run_apart
 from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import ProjectEvals
@@ -21,11 +20,6 @@ from assay.workflows.project.options import ONE_PROCESS, RunOptions, checked_opt
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.failed_cases import NothingFailedError
 from assay.workflows.runs.running import context_for, open_eval, run_in, store_setting
-
-_SHARED = (
-    "This eval cannot run in a process of its own, so it may have used what an earlier eval left "
-    "in memory. Run it in a command of its own."
-)
 
 
 async def run_group(
@@ -123,7 +117,7 @@ async def _run_one(
     with RunCatalog(shared.project, store_setting(eval, options)) as catalog:
         context, members = shared.on(catalog), plan.members(catalog, eval)
         if members[0].eval.name != eval.name:
-            return await run_variants(context, members)
+            return await run_variants(context, members, is_warm=is_warm)
         (member,) = members
         if is_warm:
             return Group([await _run_apart(context, member)])
@@ -148,5 +142,5 @@ async def _run_apart(context: RunContext, member: Member) -> Run:
             opened = await stack.enter_async_context(open_eval(context, eval, options, **fields))
         await opened.choose_baseline()
         if not is_apart:
-            opened.run.doubts.append(Doubt(_SHARED, blocks=False))
+            opened.run.doubts.append(NOT_APART)
         return await opened.record()

@@ -46,6 +46,12 @@ _MOST_FILES = 100_000
 _STATELESS = ("assay.models.", "assay.targets.")
 """The homes of the targets that run none of the application's code in this process."""
 
+NOT_APART = Doubt(
+    "This eval cannot run in a process of its own, so it may have used what an earlier eval left "
+    "in memory. Run it in a command of its own.",
+    blocks=False,
+)
+
 _running: ContextVar[str | None] = ContextVar("assay_variant", default=None)
 
 
@@ -123,9 +129,9 @@ class Siblings:
         alike, alone = f"It did just as the variant {twin} did", f"alone, with {option('variant')}"
         if (file := self._files_of_others.get(name)) and Path(file).is_file():
             return Doubt(
-                f"{alike}, and read {portable_path(Path(file), loaded.project.root)}, which "
-                "another variant wrote. Key that cache by what varies. If the file is the same for "
-                "all, list it or its folder in assay.toml's shared_files."
+                f"{alike}, and used {portable_path(Path(file), loaded.project.root)}, which "
+                "another variant wrote. Key that cache by what varies. If it is a log, or the same "
+                "for all, list it or its folder in assay.toml's shared_files."
             )
         home = type(loaded.target.function).__module__
         if "executor" in loaded.options or home.startswith(_STATELESS):

@@ -40,7 +40,7 @@ def conclude_run(
     """The run as it ends. `cut_short` says why it ended before its time, if it did."""
     early_stop = None if cut_short else early_stop
     if run.rules.holds_cost and (why := why_uncounted(tally.programs | tally.extra.programs)):
-        doubts = [*doubts, Doubt(f"The cost and the tokens may be too low: {why}")]
+        doubts = [*doubts, Doubt(f"Model calls may be missing: {why}")]
     conclusion = conclude(
         tally,
         run.rules,

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from assay.core.cases import Case
 from assay.core.experiments import Experiment
+from assay.core.importing import programs_left_by_imports
 from assay.core.policy import is_git_reference
 from assay.core.results import Doubt, EarlyStop
 from assay.core.roster import Roster
@@ -33,6 +34,7 @@ from assay.runner.sampler import InOrder, ReadCase, Sampler, StoppingEarly, plan
 from assay.stores import Publisher
 from assay.stores.record import Record
 from assay.stores.record_writer import RecordWriter, remove_abandoned_drafts
+from assay.tracing.programs import why_uncounted
 from assay.workflows.baselines.check_inputs import Inputs, InputWatch, merged
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.baselines.variables import named_variables
@@ -290,7 +292,10 @@ class OpenRun:
         """Those of the plan that have no result yet, or enough of them to settle the run."""
         tally, baseline = self.tally, self.chosen.baseline
         run, read, retries = self.experiment, self.read_case, self._retries
-        late = LateCalls(run.rules.holds_cost)
+        counts_calls = run.rules.holds_cost or bool(
+            self.spec.setup and self.spec.setup.counts_calls
+        )
+        late = LateCalls(counts_calls)
         sampler: Racing | StoppingEarly | None = None
         if self.race is not None:
             sampler = Racing(self.race, tally, run, baseline, read, retries)
@@ -303,8 +308,12 @@ class OpenRun:
             self._early_stop = sampler.early_stop
             if self._early_stop is None:
                 self._note_shortfall(sampler)
-        if not (self.cut_short or tally.missed_calls) and await late.may_be_made():
-            self.doubts.append(LATE_CALL)
+        # A gate on cost has its own finding where calls were missed.
+        if counts_calls and not (self.cut_short or (run.rules.holds_cost and tally.missed_calls)):
+            if tally.had_stray_calls or await late.may_be_made():
+                self.doubts.append(LATE_CALL)
+            if why := why_uncounted(programs_left_by_imports):
+                self.doubts.append(Doubt(f"Model calls may be missing: {why}"))
 
     async def run(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> None:
         """Run all the trials that a sampler chooses. Extra ones may replay a `counterpart`."""

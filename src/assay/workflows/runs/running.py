@@ -131,7 +131,7 @@ class OpenEval(Struct, frozen=True):
             _note_other_variables(run)
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
-            _allow_for_price_cuts(run)
+            _allow_for_price_cuts(run, loaded)
             await run_extra_trials(run, loaded)
             if examine is not None:
                 await examine(self)
@@ -289,14 +289,14 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
 
 
-def _allow_for_price_cuts(run: OpenRun) -> None:
+def _allow_for_price_cuts(run: OpenRun, loaded: LoadedEval) -> None:
     record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
     if record and baseline and any(name.startswith("cost_usd") for name in mine.rules.compared):
         from assay.workflows.baselines.repricing import reprice
 
         own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
-        if models := ", ".join(reprice(baseline.tally, record.trials(), own.trials())):
-            run.warnings.append(f"The baseline's cost is at today's lower prices for {models}.")
+        known = [pricer for model in loaded.models if (pricer := model.pricer)]
+        run.warnings += reprice(baseline.tally, record.trials(), own.trials(), known)
 
 
 def _note_other_variables(run: OpenRun) -> None:

@@ -88,7 +88,7 @@ def assign(loaded: LoadedEval, *, is_local: bool) -> tuple[Assignment, Callable[
     has_store = loaded.options.get("store", True) and loaded.eval.scores is not False
     caches = setup.caches_verdicts and has_store
     limits = replace(setup, target=None, evaluators={}, caches_verdicts=caches)
-    holds_cost = rules_with(loaded.eval.gate, loaded.options).holds_cost
+    holds_cost = rules_with(loaded.eval.gate, loaded.options).holds_cost or setup.counts_calls
     return Assignment(source, limits, loaded.options.get("max_cost"), None, holds_cost), dumps
 
 
