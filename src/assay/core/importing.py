@@ -66,18 +66,19 @@ def _noting_effects() -> Iterator[None]:
     with observing_files(note):
         yield
     if any(use == "program" and at >= began for (use, _), at in files_used_by_imports.items()):
-        programs_left_by_imports.update(_running_children())
+        programs_left_by_imports.update(_running_children(began / 1e9))
     variables_set_by_imports.update(os.environ.items() - variables.items())
     added = set(sys.path) - search_path
     paths_added_by_imports.update(str(Path(entry).absolute()) for entry in added)
 
 
-def _running_children() -> Iterator[str]:
+def _running_children(since: float) -> Iterator[str]:
     import psutil
 
     for child in psutil.Process().children():
         with suppress(psutil.Error, IndexError):  # One that has ended has no command.
-            yield Path(child.cmdline()[0]).name
+            if child.create_time() > since - 1:  # Linux gives its boot time in whole seconds.
+                yield Path(child.cmdline()[0]).name
 
 
 def _off_the_path(error: BaseException, root: Path) -> str:

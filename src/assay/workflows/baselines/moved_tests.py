@@ -45,7 +45,8 @@ def with_moved_cases(
             return False
         if not (text := text_of(file)):
             moved = (x for x in changed if x.endswith(".py") and x not in collected)
-            return any(f"def {test}(" in text_of(x) for x in moved if was_searched(x))
+            texts = map(text_of, filter(was_searched, moved))
+            return any(f"def {test}(" in other and "run_case" in other for other in texts)
         return not any(belongs_to_test(PurePosixPath(name), file, text) for name in changed)
 
     def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:
