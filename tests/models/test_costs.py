@@ -45,6 +45,11 @@ async def test_a_gateway_to_a_closed_model_is_billed_at_its_makers_price(server,
     assert reply.cost_usd == listed("gpt-4o", "openai", cache_read_tokens=500)
 
 
+def test_so_are_openais_embeddings():
+    pricer = Pricer(None, url="https://llm.example/v1")
+    assert pricer.knows("text-embedding-3-small") and not pricer.knows("nomic-embed-text")
+
+
 @pytest.mark.parametrize("name", ["mistral-7b", "deepseek-chat", "gpt-oss-120b", "gpt-99"])
 async def test_a_self_hosted_or_unknown_model_has_no_price(server, name):
     assert (await llm(model=name, base_url=server.url).chat("hi")).cost_usd is None
@@ -127,7 +132,7 @@ def test_a_budget_is_a_number_of_dollars(budget):
 async def test_settling_prices_other_clients_calls_and_leaves_our_own(server):
     async with ModelSession() as session:
         _, priced = await traced(llm(model="m", base_url=server.url, prices=A_DOLLAR_A_CALL)("x"))
-        _, unpriced = await traced(llm(model="text-embedding-3-small", base_url=server.url)("x"))
+        _, unpriced = await traced(llm(model="mistral-7b", base_url=server.url)("x"))
         *own, other = session.settle((*priced, *unpriced, reported("gpt-4o")))
     assert own == [*priced, *unpriced]
     assert other.usage.cost_usd == listed("gpt-4o", "openai")

@@ -17,7 +17,9 @@ from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
+import anthropic
 import httpx
+import openai
 import pytest
 
 from assay import Eval, Gate, budget, llm, op
@@ -221,6 +223,23 @@ def test_a_stream_that_stays_open_after_its_end_is_counted(server):
 
     server.script(Say("Hello", lingers=0.5))
     assert gated(target, "cost_usd").exit_code == 0
+
+
+@pytest.mark.parametrize("sdk", ["moderation", "token count", "transcription"])
+def test_a_request_that_names_a_model_is_a_call_unless_it_is_free(server, clients, sdk):
+    def target(n):
+        if sdk == "moderation":
+            ours.moderations.create(model="omni-moderation-latest", input="Hi")
+        elif sdk == "token count":
+            theirs.messages.count_tokens(model="m", messages=BODY["messages"])
+        else:
+            ours.audio.transcriptions.create(model="whisper-1", file=("a.wav", b"Hi"))
+        return clients["httpx"]()
+
+    ours = openai.OpenAI(base_url=server.url, api_key="unused")
+    theirs = anthropic.Anthropic(base_url=server.origin, api_key="unused")
+    server.script(lambda seen: "Hello" if "chat" in seen.path else Raw({"input_tokens": 1}))
+    assert gated(target, "cost_usd").exit_code == (3 if sdk == "transcription" else 0)
 
 
 def test_a_pools_idle_workers_have_nothing_left_to_call(clients):

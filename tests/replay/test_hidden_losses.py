@@ -264,6 +264,35 @@ def test_a_pause_that_the_application_no_longer_waits_for(server):
     assert passed(0.15, replay=live).summary.passed == 0
 
 
+def test_calls_are_live_once_a_trial_has_uploaded_something(server):
+    def target(uploads):
+        def ask(text):
+            if uploads:
+                httpx.post(f"{server.url}/files", json={"text": "Less."}, verify=False)
+            return httpx.post(**posting(server), verify=False).text
+
+        return ask
+
+    server.script(lambda seen: Raw({}) if "files" in seen.path else "Hello")
+    assert run(target(True), replay=run(target(False))).cost.system.replayed == 0
+
+
+def test_the_slowest_trials_that_passed_keep_their_pace(server):
+    def target(limit):
+        def ask(text):
+            began = time.monotonic()
+            llm(model="m", base_url=server.url).sync(text)
+            return text if time.monotonic() - began < limit and "lost" not in text else None
+
+        return ask
+
+    server.script(lambda seen: Say("Hello", delay=0.4 if "lost" in seen.prompt else 0.2))
+    cases = [{"input": f"{fate} {n}"} for fate in ("lost", "won") for n in range(3)]
+    live = Eval("app", target(30), cases, [lambda output: bool(output)]).run_sync()
+    again = Eval("app", target(0.1), cases, [lambda output: bool(output)]).run_sync(replay=live)
+    assert (live.summary.passed, again.summary.passed) == (3, 0)
+
+
 def test_a_replayed_stream_comes_in_parts(server):
     def count_parts(text):
         with httpx.stream("POST", **posting(server, stream=True), verify=False) as response:

@@ -148,3 +148,18 @@ def test_a_server_that_the_project_wrote_to_as_it_loaded_is_called_live(project,
     project.edit("app.py", "from assay", upload)
     assert project.run("--replay")["replay"]["live_trials"] == 30
     assert "were live" in project.printed
+
+
+def test_one_that_it_only_asked_as_it_loaded_is_replayed(project, server):
+    body = {"model": "m", "messages": [{"role": "user", "content": "Warm up."}]}
+    asking = f'import httpx\nhttpx.post("{server.url}/chat/completions", json={body})\nfrom assay'
+    server.script(lambda _: "right")
+    project.run()
+    project.edit("app.py", "from assay", asking)
+    assert project.run("--replay")["replay"]["live_trials"] == 0
+
+
+def test_the_totals_of_several_evals_have_the_merge_bases_cost(project):
+    project.edit("app.py", "def prompt", "# Reworded.\ndef prompt")
+    printed = project.assay("run", "--all", "--run-baseline", "--replay", "--no-confirm")
+    assert "merge-base cost" in printed.rpartition("In all")[2]

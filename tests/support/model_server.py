@@ -131,7 +131,7 @@ class ModelServer:
             request.path,
             dict(request.query),
             {name.lower(): value for name, value in request.headers.items()},
-            json.loads(data) if data else None,
+            json.loads(data) if data and "multipart" not in request.content_type else None,
             time.monotonic(),
             request.transport.get_extra_info("peername"),
         )

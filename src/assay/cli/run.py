@@ -100,12 +100,14 @@ def run(
 ) -> None:
     """Run the evals NAME and their variants, and exit with the worst verdict."""
     from assay.config import current_project
+    from assay.models.clients import watching_imports
     from assay.runner.loop import run_sync
     from assay.workflows.project.discovery import ProjectEvals
 
     if all_evals and names:
         raise UsageError("--all runs every eval. Leave it out, or leave out the names.")
-    project = ProjectEvals(current_project())
+    with watching_imports(flags["replay"] is not None):
+        project = ProjectEvals(current_project())
     leave_warnings_to_the_report()
     if all_evals or len(names) > 1:
         from assay.workflows.groups.running import choose_evals, run_group

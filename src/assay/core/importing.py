@@ -29,6 +29,8 @@ files_used_by_imports: dict[tuple[Use, str], int] = {}
 """With the time of each use, in nanoseconds."""
 written_before_imports: dict[Path, int] = {}
 """When each file that they opened to write had last been written. It is 0 for a new one."""
+only_asked_by_imports: dict[str, bool] = {}
+"""For each server that was seen to get a POST outside any trial, whether all were model calls."""
 programs_left_by_imports: set[str] = set()
 """The names of those that were still running afterwards, and so may work for trials."""
 

@@ -40,6 +40,7 @@ class Evaluator:
     """Whether editing a case's own checks changes what this one asks of that case."""
     reads_step_values = True
     counts_calls = False
+    matches_tool_calls = False
     """False for one that reads no step's arguments or result, where a secret may be masked."""
     _versioning: Versioning = "partial"
 

@@ -121,7 +121,9 @@ def tool_calls(
         return fail(" ".join([_explain(mismatch, wanted, made, "call"), *islice(hints, 2)]))
 
     settings = {"reference": to_json(reference), "mode": mode, "args": args, "revision": 2}
-    return builtin(check, "trajectory.tool_calls", name, **settings)
+    evaluator = builtin(check, "trajectory.tool_calls", name, **settings)
+    evaluator.matches_tool_calls = True
+    return evaluator
 
 
 def op_output(op: str, check: Any, at: At = "last", *, name: str | None = None) -> Evaluator:

@@ -115,12 +115,15 @@ def conclude(
             measured = _after_stop(measured, stop, summary)
             comparison = comparison and _as_foreseen(comparison, stop)
         critical_before = comparer.critical_before if comparer else {}
+        evidence = list(findings.check_evidence(tally, gate, metrics, figures))
+        # Why a metric is unknown says more than that it could not be compared.
+        found += (x for x in evidence if x.verdict == "error" and not summary.errored)
         found += [*measured, *findings.check_critical(tally, gate, critical_before)]
         found += _lost(comparer, tally, gate, changes)
         found += check_replayed_time(tally, gate, metrics, comparer)
         found += _check_held_gains(tally, gate, baseline, versions, aggregates)
         found += findings.check_error_rate(summary, gate)
-        found += findings.check_evidence(tally, gate, metrics, figures)
+        found += (x for x in evidence if x not in found)
         found += _check_aggregates(tally, metrics, aggregates or {})
         found += _check_baseline(gate, comparer, is_merge_base, only_supplies_numbers)
         found += (Finding("inconclusive", x.reason, blocks=x.blocks) for x in doubts)

@@ -1,7 +1,7 @@
 """Watches the HTTP clients that an application loads, for as long as a run lasts."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
@@ -30,6 +30,11 @@ def watching_clients() -> Iterator[None]:
     }
     with watching(hooks), observing_files(note_program):
         yield
+
+
+def watching_imports(replay: object) -> AbstractContextManager[None]:
+    """A run that replays needs to know what the project sends to providers as it is loaded."""
+    return watching_clients() if replay else nullcontext()
 
 
 def _follow_httpx(httpx: Any, patch: Patch) -> None:

@@ -9,6 +9,7 @@ from functools import cache, lru_cache, partial
 from time import perf_counter
 from typing import Any
 
+from assay.core.importing import only_asked_by_imports
 from assay.core.inline_data import LARGE, sharing_large_texts
 from assay.core.jsonform import decode, nests_too_deeply, to_json
 from assay.models.apis import api_at
@@ -20,7 +21,7 @@ from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
 from assay.models.sse import Chunk
 from assay.tracing.capture import Capture, Inside, claim_model_call, current_capture, step_var
-from assay.tracing.unread import UnreadCall, note_unread
+from assay.tracing.unread import UnreadCall, is_free, note_unread
 
 
 def send_observed(httpx: Any, send: Any, client: Any, request: Any, **options: Any) -> Any:
@@ -89,10 +90,14 @@ def _intercept(
     if api is not None:
         with suppress(httpx.RequestNotRead, ValueError, RecursionError):
             fields = decode(request.content)
-    if api is None or fields is None or not api.recognises(fields):
-        with suppress(httpx.RequestNotRead):
-            return note_unread(host, path if fields is None else "", request.content)
-        return note_unread(host, path)
+    is_read = api is not None and fields is not None and api.recognises(fields)
+    if current_capture() is None and not is_free(path):
+        only_asked_by_imports[host] = is_read and only_asked_by_imports.get(host, True)
+    if api is None or fields is None or not is_read:
+        unread = note_unread(host, path if fields is None else "", _body_of(httpx, request))
+        if unread is None and current_capture() is not None and not is_free(path):
+            current_session().recorder.uploaded_to.add(host)
+        return unread
     body, outer = request.content, step_var.get()
     if isinstance(outer, ObservedCall) and outer.sent == id(request):
         return None  # The hook was applied twice.
@@ -108,8 +113,11 @@ def _intercept(
     headers = _own_headers(client, request) + obstacles(transport, timeouts)
     if is_live := runs_own_code(httpx, transport):
         headers += (("transport", type(transport).__name__),)
-    elif capture.replies and isinstance(client, httpx.AsyncClient):
-        is_live = has_left_its_loop(transport)
+    elif capture.replies:
+        is_async = isinstance(client, httpx.AsyncClient)
+        is_live = (
+            is_async and has_left_its_loop(transport)
+        ) or host in session.recorder.uploaded_to
     asked = ModelRequest(
         api, address, url.query.decode(), headers, body, fields, model,
         limit if type(limit) is int and limit > 0 else 0, is_live,
@@ -119,6 +127,14 @@ def _intercept(
     prompt = api.read_prompt(fields)
     prompt = to_json(prompt) if nests_too_deeply(body) else prompt
     return capture, exchange, sharing_large_texts(prompt) if len(body) > LARGE else prompt
+
+
+def _body_of(httpx: Any, request: Any) -> Any:
+    """A form with a file is sent as a stream, so only its other fields are known."""
+    with suppress(httpx.RequestNotRead):
+        return request.content
+    fields = getattr(request.stream, "fields", ())
+    return {field.name: getattr(field, "value", None) for field in fields}
 
 
 def _own_headers(client: Any, request: Any) -> Pairs:

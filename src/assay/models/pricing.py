@@ -23,8 +23,8 @@ Rate = Annotated[float, Meta(ge=0, le=1e9)]
 # Nobody can host these, so whatever serves them is a gateway to their maker. Any other name on an
 # unknown host may be self-hosted, and is neither given a public price nor worth a look-up.
 _CLOSED_MODEL = re.compile(
-    r"(?:.*/)?((?:(?P<openai>gpt-\d|chatgpt-|o\d(?:-|$))|(?P<anthropic>claude-)"
-    r"|(?P<google>gemini-)|(?P<xai>grok-))[^/]*)",
+    r"(?:.*/)?((?:(?P<openai>gpt-\d|chatgpt-|o\d(?:-|$)|text-embedding-(?:3|ada)-)"
+    r"|(?P<anthropic>claude-)|(?P<google>gemini-)|(?P<xai>grok-))[^/]*)",
     re.IGNORECASE,
 )
 _BEDROCK_MODEL = late_pattern(r"(?:.*/)?((?:[a-z-]+\.)?anthropic\.claude-[^/]*)")

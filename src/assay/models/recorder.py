@@ -28,6 +28,8 @@ class Recorder:
         """The requests' settings that the record already has in full."""
         self.accepted: set[tuple[int, str]] = set()
         """In a replay, each `Envelope.access` and model for which a live call was answered."""
+        self.uploaded_to: set[str] = set()
+        """The servers that trials sent something other than a model call, which may be kept."""
         self.envelope = lru_cache(maxsize=64)(partial(read_envelope, outside_variables()))
 
 

@@ -28,6 +28,11 @@ def replay_headlines(run: Experiment) -> Iterator[Text]:
     if used.replayed_usd:
         text += f", which saved {'at least ' * bool(used.unpriced)}{say.dollars(used.replayed_usd)}"
     yield Text(f"{text}.")
+    if used.replayed and run.summary and run.summary.errored:
+        yield Text(
+            "A replayed response has none of the provider's headers. If the errors come from "
+            "reading one, run without replay."
+        )
     for server in run.replay.live_servers:
         yield Text(
             f"Calls to {server} were live, since it may run this project's code. If it runs none, "

@@ -149,6 +149,9 @@ class Step:
         if (steps := capture.steps) is not None:
             steps.append(self)
 
+    def note_free_request(self) -> None:
+        """It sent one that names a model and uses none of its tokens."""
+
     def succeed(self, outputs: Any) -> None:
         end = perf_counter()
         self.outputs = to_json(outputs)

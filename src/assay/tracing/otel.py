@@ -65,13 +65,17 @@ def _without_keys(start: Function) -> Function:
 class _ReportedStep(Step):
     """An OpenTelemetry span as a step. Attributes keep arriving, so are read at the trial's end."""
 
-    __slots__ = ("opened", "reported", "source")
+    __slots__ = ("may_be_free", "opened", "reported", "source")
 
     def __init__(self, capture: Capture, reported: Any, source: str) -> None:
         self.reported = reported
         self.source = source
+        self.may_be_free = False
         super().__init__(capture, "", OTHER, None)
         self.opened = self.start
+
+    def note_free_request(self) -> None:
+        self.may_be_free = True
 
     def close(self, end_time: int | None) -> None:
         """A model's span lasts until now if a request began after the end that it states.
@@ -104,6 +108,8 @@ class _ReportedStep(Step):
             parent_id=timed.parent_id,
             source=self.source,
         )
+        if self.may_be_free and span.usage and not span.usage.tokens:
+            return None  # Anthropic's SDK reports counting tokens as a call to the model.
         # Its times come from the clock of the steps around it, so that their order holds.
         span = replace(span, start=timed.start, duration_ms=timed.duration_ms)
         return (

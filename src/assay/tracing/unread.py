@@ -15,6 +15,7 @@ from assay.tracing.capture import (
     Capture,
     Inside,
     ModelCall,
+    Step,
     claim_model_call,
     current_capture,
     step_var,
@@ -22,6 +23,8 @@ from assay.tracing.capture import (
 from assay.tracing.threads import Function, Patch
 
 _MODEL_PATH = late_pattern(r"(/chat/completions|/v1/responses|/v1/messages)$|/models?/.")
+_FREE_PATHS = ("/moderations", "/messages/count_tokens", "/responses/input_tokens")
+"""They name a model, and neither use its tokens nor leave anything at the provider."""
 
 
 class UnreadCall(ModelCall):
@@ -82,12 +85,20 @@ def note_unread(host: str, path: str, body: Any = None) -> UnreadCall | None:
     """A POST is a model call if its path or its body says so, and may be one otherwise."""
     if _is_noted():
         return None
+    if is_free(path):
+        if (step := Step.enclosing()) is not None:
+            step.note_free_request()
+        return None
     if (capture := current_capture()) is not None:
         capture.unread = host
     path = path.partition("?")[0]
     if (_MODEL_PATH.search(path) or _names_model(body)) and (capture := claim_model_call()):
         return UnreadCall(capture, host, path, body)
     return None
+
+
+def is_free(path: str) -> bool:
+    return path.partition("?")[0].endswith(_FREE_PATHS)
 
 
 def _is_noted() -> bool:

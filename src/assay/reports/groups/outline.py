@@ -238,3 +238,5 @@ def _totals(runs: list[Experiment]) -> Iterator[tuple[Text, Text]]:
         yield Text("simulated user", "quiet"), Text(say.spending(user.spent_usd, user))
     if (judges := sum((run.cost.judges for run in runs), Usage())).calls:
         yield Text("judge cost", "quiet"), Text(say.spending(judges.spent_usd, judges))
+    if (old := sum((run.baseline_usage for run in runs), Usage())).calls:
+        yield Text("merge-base cost", "quiet"), Text(say.spending(old.spent_usd, old))

@@ -14,6 +14,7 @@ from assay.evaluators.adapt import name_evaluators
 from assay.evaluators.case_checks import case_evaluators, kinds_in, kinds_of
 from assay.evaluators.evaluator import measures_of
 from assay.gate import check_rules
+from assay.models.clients import watching_imports
 from assay.models.naming import models_among
 from assay.runner.setup import TrialSetup
 from assay.targets.target import load_target
@@ -48,7 +49,8 @@ class LoadedEval:
                 "Give it one, as in evaluators=[exact()], or give its cases checks."
             )
         judges = [model for check in self.evaluators.values() for model in check.models]
-        self.target = load_target(eval.graph, project.root, eval.arguments)
+        with watching_imports(options.get("replay")):
+            self.target = load_target(eval.graph, project.root, eval.arguments)
         self.system, remotes = inspect_target(project, self.target, eval.files, eval.version)
         walk = CodeWalk(project.root, whole_modules=True)
         if self.system.user_version is not None:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from assay.config import Project
 from assay.core.file_activity import server_address
 from assay.core.git import GitError, git_text
-from assay.core.importing import files_used_by_imports
+from assay.core.importing import files_used_by_imports, only_asked_by_imports
 from assay.core.sources import is_project_file, project_modules
 from assay.workflows.project.tree import has_modelfile
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
@@ -43,7 +43,8 @@ def _reached_by_imports(project: Project, endpoints: Iterable[str]) -> Iterator[
         port = parts.port or (443 if parts.scheme == "https" else 80)
         address = server_address(parts.hostname or "", port)
         is_listed = {parts.hostname, address}.intersection(project.settings.shared_services)
-        if ("server", address) in files_used_by_imports and not is_listed:
+        is_harmless = is_listed or only_asked_by_imports.get(parts.netloc)
+        if ("server", address) in files_used_by_imports and not is_harmless:
             yield parts.netloc
 
 

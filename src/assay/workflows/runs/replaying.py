@@ -101,7 +101,7 @@ def recorded_source(catalog: RunCatalog, run: Experiment, chosen: ChosenBaseline
 class Pacing:
     """Chooses the trials that are replayed at their live pace, since code may read the clock.
 
-    They are the slowest few, which a time budget would cut first, or all if time is gated.
+    They are the slowest passes, which a time budget would cut first, or all if time is gated.
     """
 
     def __init__(self, source: Record, gate: Gate) -> None:
@@ -110,7 +110,9 @@ class Pacing:
         )
         tally = source.tally
         timed = (row for row, ms in enumerate(tally.durations_ms) if ms >= _NOTICEABLE_MS)
-        slowest = nlargest(_PACED, timed, key=tally.durations_ms.__getitem__)
+        slowest = nlargest(
+            _PACED, timed, lambda x: (tally.statuses[x] == PASS, tally.durations_ms[x])
+        )
         keys = {x: (tally.roster.ids[x // tally.repeats], x % tally.repeats) for x in slowest}
         self._slowest = set(keys.values())
         self._had_passed = {key for row, key in keys.items() if tally.statuses[row] == PASS}

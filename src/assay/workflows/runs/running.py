@@ -132,6 +132,7 @@ class OpenEval(Struct, frozen=True):
             _require_same_user(run, loaded)
             _allow_for_moved_eval(run, loaded, self.dataset)
             _allow_for_price_cuts(run, loaded)
+            _note_broken_tools(run, loaded)
             await run_extra_trials(run, loaded)
             if examine is not None:
                 await examine(self)
@@ -297,6 +298,16 @@ def _allow_for_price_cuts(run: OpenRun, loaded: LoadedEval) -> None:
         own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
         known = [pricer for model in loaded.models if (pricer := model.pricer)]
         run.warnings += reprice(baseline.tally, record.trials(), own.trials(), known)
+
+
+def _note_broken_tools(run: OpenRun, loaded: LoadedEval) -> None:
+    record, mine = run.chosen.record, run.experiment
+    if record and any(check.matches_tool_calls for check in loaded.evaluators.values()):
+        from assay.stores.trial_index import TrialIndex
+        from assay.workflows.baselines.broken_tools import doubts_of_tools
+
+        own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
+        run.doubts += doubts_of_tools(TrialIndex(record), own.trials())
 
 
 def _note_other_variables(run: OpenRun) -> None:
