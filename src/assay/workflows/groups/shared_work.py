@@ -28,7 +28,6 @@ from assay.core.trials import Trial
 from assay.runner.pending import PendingTrial
 from assay.runner.replies import Replies
 from assay.runner.sampler import InOrder
-from assay.stores.record import Record
 from assay.stores.trial_index import TrialIndex
 from assay.tracing.capture import current_capture
 from assay.workflows.project.definition import EvalDefinition
@@ -158,8 +157,7 @@ class _Results(dict[int, Trial]):
     """The first trial of each of a variant's cases, by position. It is read when first wanted."""
 
     def __init__(self, variant: OpenEval) -> None:
-        run, self._tally = variant.run.experiment, variant.run.tally
-        self._index = TrialIndex(Record(variant.run.context.catalog.folder(run.eval, run.run_id)))
+        self._tally, self._index = variant.run.tally, TrialIndex(variant.run.journal())
 
     def has(self, position: int) -> bool:
         tally = self._tally

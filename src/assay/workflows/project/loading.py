@@ -71,6 +71,11 @@ class LoadedEval:
         )
 
     @property
+    def has_opaque_user(self) -> bool:
+        """Whether its simulated user is a function, which may change unseen."""
+        return any(talk.user and talk.user.is_opaque for talk in self.conversations)
+
+    @property
     def versions(self) -> dict[str, str]:
         return {name: check.version for name, check in self.evaluators.items()}
 

@@ -141,6 +141,10 @@ class OpenRun:
         """The cases as they were when the run began, so that editing the dataset is safe."""
         return map(self._writer.unmasked, self._in_memory or Record(self._writer.folder).cases())
 
+    def journal(self) -> Record:
+        """Its record as it stands, while it is being written."""
+        return Record(self._writer.folder)
+
     def compare_with(self, chosen: ChosenBaseline) -> None:
         self.chosen = chosen
         self.warnings[:] = [said for said in self.warnings if said not in self._baseline_notes]

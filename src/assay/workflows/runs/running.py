@@ -10,7 +10,6 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from assay.core.arguments import option
 from assay.core.cases import Case
 from assay.core.errors import BaselineError, InfrastructureError, SharedStateError
 from assay.core.experiments import Experiment
@@ -28,7 +27,6 @@ from assay.workflows.baselines.at_commit import (
     is_in_doubt,
     why_broken,
 )
-from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.search import (
     NEW_EVAL,
     NO_BASELINE,
@@ -38,7 +36,6 @@ from assay.workflows.baselines.search import (
     NewEvalError,
     recorded_baseline,
 )
-from assay.workflows.baselines.users import why_user_drifted
 from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
 from assay.workflows.catalog.run import Run
 from assay.workflows.project.definition import EvalDefinition, require_repeats
@@ -128,11 +125,10 @@ class OpenEval(Struct, frozen=True):
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
                 run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
             run.doubt_baseline(leftovers)
-            _note_other_variables(run)
-            _require_same_user(run, loaded)
-            _allow_for_moved_eval(run, loaded, self.dataset)
-            _allow_for_price_cuts(run, loaded)
-            _note_broken_tools(run, loaded)
+            if run.chosen.record is not None:
+                from assay.workflows.runs.scrutiny import scrutinize
+
+                scrutinize(run, loaded, self.dataset)
             await run_extra_trials(run, loaded)
             if examine is not None:
                 await examine(self)
@@ -263,82 +259,6 @@ def _leftovers(run: OpenRun) -> list[Doubt]:
     return list(doubts_of_leftovers(run))
 
 
-def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
-    """A change to the system may have taken the eval's checks or cases with it."""
-    record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
-    if record is None or baseline is None or run.cut_short:
-        return
-    from assay.workflows.baselines.moved_eval import MovedEval
-
-    if (own := record.experiment.own_eval) and own.former_name:
-        run.warnings.append(
-            f"The merge-base has no such variant, so its eval {own.former_name!r} is the baseline."
-            if mine.variant and mine.variant.of == own.former_name
-            else f"The merge-base's eval {own.former_name!r} is gone. It had the same cases, so "
-            "its target is the baseline."
-        )
-    moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
-    recorded = Record(run.context.catalog.folder(mine.eval, mine.run_id))
-    if is_git_reference(mine.rules.baseline):
-        vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
-        relabelled = moved.relabelled_cases(run.tally.roster, recorded)
-        baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
-        run.chosen = replace(run.chosen, baseline=baseline)
-    inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
-    run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
-    run.doubt_baseline(moved.doubts_of_lost_tests())
-    run.doubt_baseline(moved.doubts_of_checks(recorded.trials, inputs))
-
-
-def _allow_for_price_cuts(run: OpenRun, loaded: LoadedEval) -> None:
-    record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
-    if record and baseline and any(name.startswith("cost_usd") for name in mine.rules.compared):
-        from assay.workflows.baselines.repricing import reprice
-
-        own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
-        known = [pricer for model in loaded.models if (pricer := model.pricer)]
-        run.warnings += reprice(baseline.tally, record.trials(), own.trials(), known)
-
-
-def _note_broken_tools(run: OpenRun, loaded: LoadedEval) -> None:
-    record, mine = run.chosen.record, run.experiment
-    if record and any(check.matches_tool_calls for check in loaded.evaluators.values()):
-        from assay.stores.trial_index import TrialIndex
-        from assay.workflows.baselines.broken_tools import doubts_of_tools
-
-        own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
-        run.doubts += doubts_of_tools(TrialIndex(record), own.trials())
-
-
-def _note_other_variables(run: OpenRun) -> None:
-    """One that is now unset may have been a trial of the very change that the branch makes."""
-    stored, mine = run.chosen.record, run.experiment
-    if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
-        theirs, root = stored.experiment.fingerprint, run.context.project.root
-        fix = f"Run the merge-base with today's, as {option('run_baseline', True)} does."
-        for name in newly_set_variables(theirs, mine.fingerprint, root):
-            run.doubt_baseline([Doubt(f"It ran without {name}, which is set now. {fix}")])
-        for name, is_set in unexplained_variables(theirs, root).items():
-            if is_set:
-                run.warnings.append(f"The baseline ran with another value of {name}.")
-            else:
-                run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
-
-
-def _has_opaque_user(loaded: LoadedEval) -> bool:
-    return any(talk.user and talk.user.is_opaque for talk in loaded.conversations)
-
-
-def _require_same_user(run: OpenRun, loaded: LoadedEval) -> None:
-    """A user that is a function may have changed unseen since a stored baseline ran."""
-    stored, mine = run.chosen.record, run.experiment
-    if stored is None or mine.runs_baseline or not _has_opaque_user(loaded):
-        return
-    own = Record(run.context.catalog.folder(mine.eval, mine.run_id))
-    if drifted := why_user_drifted(stored, own.trials()):
-        raise BaselineError(drifted)
-
-
 async def _choose_baseline(
     run: OpenRun, loaded: LoadedEval, dataset: Dataset, *, before_calls: bool = True
 ) -> ChosenBaseline:
@@ -349,7 +269,7 @@ async def _choose_baseline(
     try:
         chosen = search.find(commit)
         if chosen.record is not None and loaded.options.get("run_baseline"):
-            if _has_opaque_user(loaded):
+            if loaded.has_opaque_user:
                 raise MissingGitBaselineError("Its user may have changed unseen.", "Run it again.")
             theirs, mine = chosen.record.experiment.fingerprint, run.experiment.fingerprint
             if commit and before_calls:

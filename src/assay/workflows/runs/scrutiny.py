@@ -1,0 +1,88 @@
+"""Looks, once the planned trials have run, for what would make a comparison unfair."""
+
+from msgspec.structs import replace
+
+from assay.core.arguments import option
+from assay.core.errors import BaselineError
+from assay.core.policy import is_git_reference
+from assay.core.results import Doubt
+from assay.datasets import Dataset
+from assay.stores.trial_index import TrialIndex
+from assay.workflows.baselines.broken_tools import doubts_of_tools
+from assay.workflows.baselines.check_inputs import merged
+from assay.workflows.baselines.moved_eval import MovedEval
+from assay.workflows.baselines.repricing import reprice
+from assay.workflows.baselines.users import why_user_drifted
+from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
+from assay.workflows.project.loading import LoadedEval
+from assay.workflows.runs.lifecycle import OpenRun
+
+
+def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
+    """Each finding corrects the baseline, raises a doubt about it, or refuses it."""
+    _note_other_variables(run)
+    _require_same_user(run, loaded)
+    _allow_for_moved_eval(run, loaded, dataset)
+    _allow_for_price_cuts(run, loaded)
+    _note_broken_tools(run, loaded)
+
+
+def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
+    """A change to the system may have taken the eval's checks or cases with it."""
+    record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
+    if record is None or baseline is None or run.cut_short:
+        return
+    if (own := record.experiment.own_eval) and own.former_name:
+        run.warnings.append(
+            f"The merge-base has no such variant, so its eval {own.former_name!r} is the baseline."
+            if mine.variant and mine.variant.of == own.former_name
+            else f"The merge-base's eval {own.former_name!r} is gone. It had the same cases, so "
+            "its target is the baseline."
+        )
+    moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
+    if is_git_reference(mine.rules.baseline):
+        vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
+        relabelled = moved.relabelled_cases(run.tally.roster, run.journal())
+        baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
+        run.chosen = replace(run.chosen, baseline=baseline)
+    inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
+    run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
+    run.doubt_baseline(moved.doubts_of_lost_tests())
+    run.doubt_baseline(moved.doubts_of_checks(run.journal().trials, inputs))
+
+
+def _allow_for_price_cuts(run: OpenRun, loaded: LoadedEval) -> None:
+    record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
+    if record and baseline and any(name.startswith("cost_usd") for name in mine.rules.compared):
+        known = [pricer for model in loaded.models if (pricer := model.pricer)]
+        run.warnings += reprice(baseline.tally, record.trials(), run.journal().trials(), known)
+
+
+def _note_broken_tools(run: OpenRun, loaded: LoadedEval) -> None:
+    record = run.chosen.record
+    if record and any(check.matches_tool_calls for check in loaded.evaluators.values()):
+        run.doubts += doubts_of_tools(TrialIndex(record), run.journal().trials())
+
+
+def _note_other_variables(run: OpenRun) -> None:
+    """One that is now unset may have been a trial of the very change that the branch makes."""
+    stored, mine = run.chosen.record, run.experiment
+    if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
+        theirs, root = stored.experiment.fingerprint, run.context.project.root
+        fix = f"Run the merge-base with today's, as {option('run_baseline', True)} does."
+        for name in newly_set_variables(theirs, mine.fingerprint, root):
+            run.doubt_baseline([Doubt(f"It ran without {name}, which is set now. {fix}")])
+        for name, is_set in unexplained_variables(theirs, root).items():
+            if is_set:
+                run.warnings.append(f"The baseline ran with another value of {name}.")
+            else:
+                run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
+
+
+def _require_same_user(run: OpenRun, loaded: LoadedEval) -> None:
+    """A user that is a function may have changed unseen since a stored baseline ran."""
+    stored, mine = run.chosen.record, run.experiment
+    if stored is None or mine.runs_baseline or not loaded.has_opaque_user:
+        return
+    if drifted := why_user_drifted(stored, run.journal().trials()):
+        raise BaselineError(drifted)
