@@ -51,14 +51,14 @@ class TimedConnection(HttpToolsProtocol):
             for each in heapq.nsmallest(self._room // 8, waiting, key=lambda each: each.expires):
                 each.drop()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._earn(len(data))
         if self._head_bytes is not None:
             if self._head_bytes > MAX_HEAD:
                 self.send_400_response(f"A request's headers are at most {MAX_HEAD:,} bytes.")
                 return
             self._head_bytes += len(data)
-        super().data_received(data)
+        super().data_received(bytes(data))
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
