@@ -39,9 +39,11 @@ class Evaluator:
     runs_case_checks = False
     """Whether editing a case's own checks changes what this one asks of that case."""
     reads_step_values = True
-    counts_calls = False
-    matches_tool_calls = False
     """False for one that reads no step's arguments or result, where a secret may be masked."""
+    counts_calls = False
+    """Whether it depends on every model call being in the trace."""
+    matches_tool_calls = False
+    """Whether it checks which tools were asked for, and not whether they worked."""
     _versioning: Versioning = "partial"
 
     def __init__(

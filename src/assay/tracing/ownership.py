@@ -129,6 +129,12 @@ class UnplacedSteps:
         tick = self.clock = next(self._ticks)
         return tick
 
+    def until_done(self, work: Any, owner: object, purpose: object) -> None:
+        """Count a task, or a pool's future, as unfinished. A hook may see the same one twice."""
+        if work not in self.unfinished:
+            self.unfinished[work] = owner, purpose
+            work.add_done_callback(self.unfinished.pop)
+
     def step_in(self, work: SpawnedWork) -> None:
         work.last_step = self._tick()
 

@@ -6,6 +6,7 @@ from types import FrameType
 
 from assay.config import current_project
 from assay.core.file_activity import Use
+from assay.core.results import Doubt
 from assay.core.spans import FUNCTION
 from assay.tracing.capture import ModelCall, current_capture, step_var
 
@@ -30,14 +31,17 @@ def note_program(use: Use, name: str) -> None:
 
 def why_uncounted(programs: Iterable[str]) -> str | None:
     """How these leave a cost unknown, unless the project says that they call no model."""
-    if not (names := set(programs)):
+    if names := set(programs):  # Most trials have none, and need not look the project up.
+        names.difference_update(current_project().settings.programs_without_models)
+    if not names:
         return None
-    if not (
-        unknown := sorted(names.difference(current_project().settings.programs_without_models))
-    ):
-        return None
-    listed = ", ".join(f'"{name}"' for name in unknown)
+    listed = ", ".join(f'"{name}"' for name in sorted(names))
     return (
         f"the application started {listed}, and Assay cannot see another program's model calls. If "
         f"there are none, add programs_without_models = [{listed}] to assay.toml."
     )
+
+
+def doubts_of_programs(programs: Iterable[str]) -> list[Doubt]:
+    why = why_uncounted(programs)
+    return [Doubt(f"Model calls may be missing: {why}")] if why else []

@@ -57,8 +57,7 @@ def submit_in_trace(submit: Function) -> Function:
         outside = copy_context()
         outside.run(capture_var.set, None)
         job = outside.run(submit, pool, work, *args, **kwargs)
-        unplaced.unfinished[job] = capture, code_of(function)
-        job.add_done_callback(unplaced.unfinished.pop)
+        unplaced.until_done(job, capture, code_of(function))
         return job
 
     return traced
@@ -70,9 +69,8 @@ def note_task(create_task: Function) -> Function:
         task = create_task(loop, *args, **kwargs)
         context = kwargs.get("context")
         capture = capture_var.get() if context is None else context.get(capture_var)
-        if capture is not None and task not in unplaced.unfinished:
-            unplaced.unfinished[task] = capture, purpose_of(task)
-            task.add_done_callback(unplaced.unfinished.pop)
+        if capture is not None:
+            unplaced.until_done(task, capture, purpose_of(task))
         return task
 
     return traced

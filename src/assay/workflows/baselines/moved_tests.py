@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
@@ -32,6 +32,8 @@ def with_moved_cases(
     collected = {id.partition("::")[0] for id in now}
     is_only_tests = all(_is_of_tests(PurePosixPath(x)) for x in changed if x.endswith(".py"))
 
+    is_applications = cache(partial(_is_named_by_application, root=root))
+
     @cache
     def text_of(file: str) -> str:
         with suppress(OSError):
@@ -51,7 +53,7 @@ def with_moved_cases(
 
     def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:
         if name.suffix != ".py":
-            is_named = name.name in text and not _is_named_by_application(name.name, root)
+            is_named = name.name in text and not is_applications(name.name)
             return name.parent.name == "datasets" or is_named
         is_helper = "tests" in name.parts and name.stem in text
         return (

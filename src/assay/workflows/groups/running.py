@@ -1,25 +1,23 @@
 """Runs evals one after another under one budget, each with its variants."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 from assay.core.arguments import option
 from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
-from assay.core.policy import AMOUNTS
-from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
-from assay.workflows.groups.plan import GroupPlan, Member
-from assay.workflows.groups.shared_work import NOT_APART, can_run_apart
+from assay.workflows.groups.opening import open_members
+from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.project.discovery import ProjectEvals
-from assay.workflows.project.options import ONE_PROCESS, RunOptions, checked_options, rules_with
+from assay.workflows.project.options import RunOptions, checked_options
 from assay.workflows.runs.context import RunContext
 from assay.workflows.runs.failed_cases import NothingFailedError
-from assay.workflows.runs.running import context_for, open_eval, run_in, store_setting
+from assay.workflows.runs.running import context_for, store_setting
 
 
 async def run_group(
@@ -118,29 +116,7 @@ async def _run_one(
         context, members = shared.on(catalog), plan.members(catalog, eval)
         if members[0].eval.name != eval.name:
             return await run_variants(context, members, is_warm=is_warm)
-        (member,) = members
-        if is_warm:
-            return Group([await _run_apart(context, member)])
-        return Group([await run_in(context, eval, member.options, **member.fields)])
-
-
-async def _run_apart(context: RunContext, member: Member) -> Run:
-    """In a process of its own, where what earlier evals left in this one could flatter it."""
-    eval, options, fields = member.eval, member.options, member.fields
-    rules, apart = rules_with(eval.gate, options), RunOptions(executor=ONE_PROCESS) | options
-    if any(name.startswith(AMOUNTS) for name in rules.named):
-        return await run_in(context, eval, apart, **fields)
-    if rules.baseline is None:
-        return await run_in(context, eval, options, **fields)
-    async with AsyncExitStack() as stack:
-        opened = None
-        if can_run_apart(eval, context.project):
-            with suppress(UsageError):  # As when this process holds a lock that an import takes.
-                opened = await stack.enter_async_context(open_eval(context, eval, apart, **fields))
-        is_apart = opened is not None or "executor" in options
-        if opened is None:
-            opened = await stack.enter_async_context(open_eval(context, eval, options, **fields))
-        await opened.choose_baseline()
-        if not is_apart:
-            opened.run.doubts.append(NOT_APART)
-        return await opened.record()
+        async with AsyncExitStack() as stack:
+            (opened,) = await open_members(stack, context, members, is_warm=is_warm)
+            await opened.choose_baseline()
+            return Group([await opened.record()])

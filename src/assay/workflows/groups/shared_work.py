@@ -6,8 +6,6 @@ have had no effect, or may never have been tried. A process of its own tells whi
 
 import asyncio
 import os
-import pickle
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,7 +13,6 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
-from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import AssayError
 from assay.core.file_activity import Use, observing_files
@@ -30,8 +27,7 @@ from assay.runner.replies import Replies
 from assay.runner.sampler import InOrder
 from assay.stores.trial_index import TrialIndex
 from assay.tracing.capture import current_capture
-from assay.workflows.project.definition import EvalDefinition
-from assay.workflows.project.discovery import is_found_by_name
+from assay.workflows.groups.opening import can_run_apart
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.project.options import ONE_PROCESS, RunOptions
 from assay.workflows.project.patterns import absolute_patterns, is_listed
@@ -45,33 +41,14 @@ _MOST_FILES = 100_000
 _STATELESS = ("assay.models.", "assay.targets.")
 """The homes of the targets that run none of the application's code in this process."""
 
-NOT_APART = Doubt(
-    "This eval cannot run in a process of its own, so it may have used what an earlier eval left "
-    "in memory. Run it in a command of its own.",
-    blocks=False,
-)
-
 _running: ContextVar[str | None] = ContextVar("assay_variant", default=None)
-
-
-def can_run_apart(eval: EvalDefinition, project: Project) -> bool:
-    """Whether another process can load the eval afresh, and be sent its cases."""
-    if sys.platform == "win32" or not is_found_by_name(eval, project):
-        return False
-    try:
-        for case in eval.dataset.cases() if eval.dataset.in_memory else ():
-            pickle.dumps(case)
-    except Exception:
-        return False
-    return True
 
 
 class Siblings:
     """The variants of one eval, which are held to a threshold or a baseline."""
 
     def __init__(self, variants: Sequence[OpenEval]) -> None:
-        self._variants = {_name(one): one for one in variants}
-        self._has_run = {name: asyncio.Event() for name in self._variants}
+        self._has_run = {_name(one): asyncio.Event() for one in variants}
         self._results: dict[str, _Results] = {}
         run = variants[0].run
         count = len(run.tally.roster)

@@ -2,28 +2,23 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
-
-from msgspec.structs import replace
+from contextlib import AsyncExitStack
 
 from assay.core.arguments import option
 from assay.core.errors import AssayError, BaselineError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
-from assay.core.policy import AMOUNTS
 from assay.core.redaction import masked_streams, redact
 from assay.core.tally import ERROR, FAIL
 from assay.gate.ranking import Entrant, rank
 from assay.runner.progress import Progress, ProgressDisplay
 from assay.workflows.catalog.run import Run
 from assay.workflows.groups.group import Group
+from assay.workflows.groups.opening import MAX_ON_WORKERS, open_members
 from assay.workflows.groups.plan import Member
-from assay.workflows.groups.shared_work import NOT_APART, Siblings, can_run_apart
-from assay.workflows.project.options import ONE_PROCESS, RunOptions, rules_with
+from assay.workflows.groups.shared_work import Siblings
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.running import OpenEval, open_eval
+from assay.workflows.runs.running import OpenEval
 
-MAX_ON_WORKERS = 16
-"""On a cluster each variant has trial processes of its own."""
 _TICK_S = 0.1
 
 
@@ -47,13 +42,7 @@ async def run_variants(
     refusals: list[Refusal] = []
     async with AsyncExitStack() as stack:
         stack.enter_context(masked_streams())  # The first run to end would take the masks off.
-        rules = rules_with(eval.gate, options)
-        may_be_flattered = rules.baseline or any(x.startswith(AMOUNTS) for x in rules.named)
-        wants_apart = is_warm and may_be_flattered and "executor" not in options
-        apart = await _open_apart(stack, shared, members) if wants_apart else []
-        opened = apart or [await _open(stack, shared, member) for member in members]
-        for one in opened if wants_apart and not apart else ():
-            one.run.doubts.append(NOT_APART)
+        opened = await open_members(stack, shared, members, is_warm=is_warm)
         if context.shows_progress:
             showing = asyncio.create_task(_show_progress(eval.variant.of, opened))
             stack.callback(showing.cancel)
@@ -87,33 +76,6 @@ async def run_variants(
 
 def refusal(name: str, error: AssayError) -> Refusal:
     return Refusal(name, redact(str(error)), error.exit_code)
-
-
-async def _open(stack: AsyncExitStack, context: RunContext, member: Member) -> OpenEval:
-    opening = open_eval(context, member.eval, member.options, **member.fields)
-    try:
-        return await stack.enter_async_context(opening)
-    except UsageError as error:
-        assert member.eval.variant is not None
-        error.args = (f"No variant was run, because {member.eval.variant.name} cannot be. {error}",)
-        raise
-
-
-async def _open_apart(
-    stack: AsyncExitStack, context: RunContext, members: Sequence[Member]
-) -> list[OpenEval]:
-    """Each with a process of its own, or none of them."""
-    if len(members) > MAX_ON_WORKERS or not can_run_apart(members[0].eval, context.project):
-        return []
-    with suppress(UsageError):  # As when this process holds a lock that an import takes.
-        async with AsyncExitStack() as own:
-            apart = RunOptions(executor=ONE_PROCESS)
-            opened = [
-                await _open(own, context, replace(x, options=x.options | apart)) for x in members
-            ]
-            await stack.enter_async_context(own.pop_all())
-            return opened
-    return []
 
 
 async def _record(opened: OpenEval, siblings: Siblings | None) -> Run:

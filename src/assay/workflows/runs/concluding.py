@@ -16,7 +16,7 @@ from assay.evaluators.evaluator import Evaluator, aggregates_of
 from assay.gate import conclude
 from assay.gate.rules import ExtraEvidence
 from assay.stores import ScoreStore
-from assay.tracing.programs import why_uncounted
+from assay.tracing.programs import doubts_of_programs
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.runs.judge_summaries import summarize_judges
 
@@ -39,8 +39,8 @@ def conclude_run(
 ) -> Experiment:
     """The run as it ends. `cut_short` says why it ended before its time, if it did."""
     early_stop = None if cut_short else early_stop
-    if run.rules.holds_cost and (why := why_uncounted(tally.programs | tally.extra.programs)):
-        doubts = [*doubts, Doubt(f"Model calls may be missing: {why}")]
+    if run.rules.holds_cost:
+        doubts = [*doubts, *doubts_of_programs(tally.programs | tally.extra.programs)]
     conclusion = conclude(
         tally,
         run.rules,

@@ -99,7 +99,7 @@ class Footprint:
     def is_unmoved(self) -> bool:
         """Whether every trial sent the baseline's first request or, with none, gave its output."""
         earlier = TrialIndex(self.stored)
-        for trial in Record(self.folder).trials():
+        for trial in self.run.journal().trials():
             old = earlier.planned(trial.case, trial.repeat)
             is_paired = old and old.case_hash == trial.case_hash and not (old.error or trial.error)
             if old and is_paired and _first_sign(old) != _first_sign(trial):

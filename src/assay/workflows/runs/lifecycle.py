@@ -34,7 +34,7 @@ from assay.runner.sampler import InOrder, ReadCase, Sampler, StoppingEarly, plan
 from assay.stores import Publisher
 from assay.stores.record import Record
 from assay.stores.record_writer import RecordWriter, remove_abandoned_drafts
-from assay.tracing.programs import why_uncounted
+from assay.tracing.programs import doubts_of_programs
 from assay.workflows.baselines.check_inputs import Inputs, InputWatch, merged
 from assay.workflows.baselines.search import NO_BASELINE, ChosenBaseline
 from assay.workflows.baselines.variables import named_variables
@@ -139,10 +139,10 @@ class OpenRun:
 
     def cases(self) -> Iterator[Case]:
         """The cases as they were when the run began, so that editing the dataset is safe."""
-        return map(self._writer.unmasked, self._in_memory or Record(self._writer.folder).cases())
+        return map(self._writer.unmasked, self._in_memory or self.journal().cases())
 
     def journal(self) -> Record:
-        """Its record as it stands, while it is being written."""
+        """Its record as it stands."""
         return Record(self._writer.folder)
 
     def compare_with(self, chosen: ChosenBaseline) -> None:
@@ -316,8 +316,7 @@ class OpenRun:
         if counts_calls and not (self.cut_short or (run.rules.holds_cost and tally.missed_calls)):
             if tally.had_stray_calls or await late.may_be_made():
                 self.doubts.append(LATE_CALL)
-            if why := why_uncounted(programs_left_by_imports):
-                self.doubts.append(Doubt(f"Model calls may be missing: {why}"))
+            self.doubts += doubts_of_programs(programs_left_by_imports)
 
     async def run(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> None:
         """Run all the trials that a sampler chooses. Extra ones may replay a `counterpart`."""
@@ -348,7 +347,7 @@ class OpenRun:
         if setup is None:
             return
         if self._in_memory is None:
-            read = stack.enter_context(Record(self._writer.folder).case_reader())
+            read = stack.enter_context(self.journal().case_reader())
             self.read_case: ReadCase = self._writer.unmasking(read)
         else:
             self.read_case = self._in_memory.__getitem__
@@ -394,8 +393,7 @@ class OpenRun:
             if run.replay is not None and self._replayed is not None:
                 from assay.workflows.runs.request_changes import with_changes
 
-                own = Record(self._writer.folder)
-                run = replace(run, replay=with_changes(run.replay, own, self._replayed))
+                run = replace(run, replay=with_changes(run.replay, self.journal(), self._replayed))
             if run.origin != "service":
                 run = replace(run, outside_servers=self._servers.outside())
             self._writer.save(run)
@@ -408,4 +406,4 @@ class OpenRun:
             logging.getLogger("assay").warning(problem)
             # Not saved: the store's state is no fact about the run, and `publish` will change it.
             run = replace(run, warnings=(*run.warnings, problem))
-        self.result: Run = Run(Record(self._writer.folder), self.chosen.record, run)
+        self.result: Run = Run(self.journal(), self.chosen.record, run)
