@@ -7,7 +7,7 @@ import pytest
 from genai_prices.data import providers
 
 from assay.core.spans import Usage
-from assay.models.pricing import Billing, Pricer
+from assay.models.pricing import Billing, Pricer, Prices
 
 
 def sizes(model, draw):
@@ -55,3 +55,21 @@ def test_models_of_every_provider_at_the_edges_of_their_tiers(context):
                 assert priced.cost_usd == float(listed.total_price), (provider.id, model.id, size)
                 compared += 1
     assert compared > 200
+
+
+@pytest.mark.parametrize(("model", "tier"), [("gpt-4o", "priority"), ("gpt-5.5", "flex")])
+def test_own_prices_are_the_standard_tiers(model, tier):
+    usage, billing = (
+        Usage(calls=1, tokens_in=1000, tokens_out=100),
+        Billing({}, {"service_tier": tier}),
+    )
+
+    def ratio(pricer):
+        return (
+            pricer.price(usage, model, billing=billing).cost_usd
+            / pricer.price(usage, model).cost_usd
+        )
+
+    listed = ratio(Pricer(None))
+    assert (listed > 1) == (tier == "priority")
+    assert ratio(Pricer(Prices(3, 7))) == pytest.approx(max(listed, 1))

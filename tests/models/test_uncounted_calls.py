@@ -156,7 +156,7 @@ def test_a_call_after_the_last_trial_is_not_free(clients, way):
     assert ended.exit_code == 2 and "after its trial had ended" in " ".join(ended.reasons)
 
 
-@pytest.mark.parametrize("way", ["task", "thread", "pool"])
+@pytest.mark.parametrize("way", ["task", "thread", "pool", "timer"])
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_work_that_each_trial_leaves_running_may_yet_call_a_model(clients, way, is_shared):
     async def target(n):
@@ -164,6 +164,8 @@ def test_work_that_each_trial_leaves_running_may_yet_call_a_model(clients, way, 
             pass
         elif way == "task":
             work.append(asyncio.create_task(asyncio.sleep(60)))
+        elif way == "timer":
+            work.append(asyncio.get_running_loop().call_later(60, lambda: None))
         elif way == "thread":
             work.append(threading.Thread(target=over.wait))
             work[-1].start()

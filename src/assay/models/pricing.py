@@ -71,6 +71,7 @@ class Billing(Struct, frozen=True, gc=False):
 
 
 _STANDARD = Billing()
+_FASTER = frozenset({"priority", "fast"})
 
 
 class _Entry(NamedTuple):
@@ -112,13 +113,24 @@ class Pricer:
         # A reply that counts no tokens has not said what it used.
         if self._prices is not None:
             free = not (self._prices.input or self._prices.output)
-            return self._prices.cost(usage) if usage.tokens or free else None
+            if not (usage.tokens or free):
+                return None
+            return self._prices.cost(usage) * self._premium(usage, models, billing)
         if billing.usd:
             return billing.usd
         for model in models if usage.tokens else ():
             if entry := self._entry(model):
                 return _listed_cost(entry, usage, billing)
         return None
+
+    def _premium(self, usage: Usage, models: tuple[str, ...], billing: Billing) -> float:
+        """`prices` are the standard ones, so a faster tier costs as much more as the table says."""
+        if _FASTER.isdisjoint(billing.context.values()):
+            return 1.0
+        entry = next(filter(None, map(self._entry, models)), None)
+        tier = Billing(context=billing.context)
+        usual, faster = (entry and _listed_cost(entry, usage, x) for x in (_STANDARD, tier))
+        return max(faster / usual, 1.0) if usual and faster else 1.0
 
     def _entry(self, model: str) -> _Entry | None:
         if model not in self._entries:

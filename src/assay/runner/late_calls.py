@@ -51,8 +51,12 @@ class LateCalls:
 
 def _left_running() -> dict[object, tuple[object, object]]:
     """The busy work of the trials that have returned, each with its trace and its purpose."""
+    now = time.monotonic()
+    timers = [
+        x for x in list(unplaced.timers.items()) if x[0].when() > now and not x[0].cancelled()
+    ]
     return {
         work: (owner, purpose)
-        for work, (owner, purpose) in unplaced.unfinished.copy().items()
+        for work, (owner, purpose) in (*unplaced.unfinished.copy().items(), *timers)
         if owner.returned and not waits_for_jobs(work)
     }

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from assay.tracing.threads import Patch, follow_threads, note_task
+from assay.tracing.threads import Patch, follow_threads, note_task, note_timer
 
 Hook = Callable[[Any, Patch], None]
 """Patches a module, which it is given once the application has loaded it."""
@@ -49,8 +49,9 @@ def watching(hooks: Mapping[str, Hook] = {}) -> Iterator[None]:
 
 
 def follow_tasks() -> None:
-    """Within `watching`, also note each task that a trial creates, which takes time."""
+    """Within `watching`, also note each task and timer that a trial creates, which takes time."""
     _patch(BaseEventLoop, "create_task", note_task)
+    _patch(BaseEventLoop, "call_at", note_timer)
 
 
 def _follow_otel_api(module: Any, patch: Patch) -> None:

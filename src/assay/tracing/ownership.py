@@ -17,6 +17,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 # How long a thread that has handed over its result may take to end.
 GRACE_SECONDS = 0.1
@@ -120,6 +121,9 @@ class UnplacedSteps:
         self.running: dict[object, SpawnedWork] = {}
         self.unfinished: dict[object, tuple[Any, object]] = {}
         """Each thread, task and job of a pool that a trial began, with its trace and purpose."""
+        self.timers: WeakKeyDictionary[asyncio.TimerHandle, tuple[Any, object]]
+        self.timers = WeakKeyDictionary()
+        """The same for each callback that one scheduled. A loop lets go of those that have run."""
         self.private: set[object] = set()
         """The purposes of threads and tasks that trials have been seen to wait for."""
         self._ticks = itertools.count(1)

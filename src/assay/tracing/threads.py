@@ -11,6 +11,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial, wraps
 from typing import Any
 
+from assay.core.sources import is_project_file
 from assay.tracing.capture import Capture, Step, capture_var, step_var, thread_var
 from assay.tracing.ownership import TrialThread, code_of, purpose_of, unplaced
 from assay.tracing.processes import children
@@ -72,6 +73,21 @@ def note_task(create_task: Function) -> Function:
         if capture is not None:
             unplaced.until_done(task, capture, purpose_of(task))
         return task
+
+    return traced
+
+
+def note_timer(call_at: Function) -> Function:
+    """Only the project's own callbacks count, since libraries keep timers of their own."""
+
+    @wraps(call_at)
+    def traced(loop: BaseEventLoop, when: float, callback: Function, *args: Any, **kw: Any) -> Any:
+        timer = call_at(loop, when, callback, *args, **kw)
+        if (capture := capture_var.get()) is not None:
+            code = code_of(callback)
+            if is_project_file(getattr(code, "co_filename", None)):
+                unplaced.timers[timer] = capture, code
+        return timer
 
     return traced
 
