@@ -146,3 +146,31 @@ def test_a_small_drop_on_the_unchanged_cases_gets_extra_trials(project):
     assert "unchanged cases down 6.7 points" in project.printed
     project.break_cases(0)
     assert project.run(*FLAGS, "--settle")["gate"]["verdict"] == "pass"
+
+
+def test_the_old_code_gets_the_objects_that_it_made(project):
+    app = """
+        from pydantic import BaseModel
+
+        class Ticket(BaseModel):
+            number: int
+            _is_known: bool
+
+            def model_post_init(self, _):
+                self._is_known = self.number >= 0
+
+        def answer(ticket):
+            return ticket.number if ticket._is_known else None
+        """
+    evals = """
+        from app import Ticket, answer
+        from assay import Eval, Gate, exact
+
+        cases = [{"id": f"c{n}", "input": Ticket(number=n), "expected": n} for n in range(40)]
+        e = Eval("e", answer, cases, [exact()], gate=Gate(tolerance=0.1))
+        """
+    project.write("app.py", app)
+    project.write("evals.py", evals)
+    branch_off(project)
+    project.edit("app.py", ">= 0", ">= 20")
+    assert change(project.run(*FLAGS, exit=1)) == pytest.approx(-0.5)

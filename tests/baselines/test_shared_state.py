@@ -224,6 +224,22 @@ def test_a_variable_that_the_branch_changed_for_both_sides(project, name):
     assert "LIMIT, which this branch's job.yml" in blocked(project)
 
 
+def test_settings_that_are_set_only_under_their_new_prefix(project):
+    limits = """
+from pydantic_settings import BaseSettings
+
+class Settings(BaseSettings, env_prefix="{}"):
+    lowest: int = 20
+
+LIMIT = Settings().lowest
+"""
+    branch(project, limits.format("app_"), {}, {"limits.py": limits.format("bot_")}, LENIENT)
+    project.env["BOT_LOWEST"] = "20"
+    assert "APP_LOWEST, which is not set" in blocked(project)
+    project.env["APP_LOWEST"] = "0"
+    project.run(*FLAGS, exit=1)
+
+
 def test_a_variable_that_is_set_only_under_its_new_name(project):
     limits = 'import os\nLIMIT = os.getenv("{}", 20)'
     branch(project, limits.format("LOWEST"), {}, {"limits.py": limits.format("FLOOR")}, LENIENT)

@@ -95,6 +95,19 @@ def test_a_growing_database_may_be_a_cache_unless_it_is_listed(project):
     assert project.run(*STORED)["gate"]["verdict"] == "pass"
 
 
+def test_a_migration_does_not_empty_a_database_of_older_answers(project):
+    branch(project, PROMPT, *PROMPTS, IN_A_DATABASE)
+    store_baseline(project)
+    if not created_at(database := project.root / "a.index"):
+        pytest.skip("the file system does not tell when a file was made")
+    time.sleep(1.1)  # A file that is written just after a run is taken for that run's.
+    with closing(sqlite3.connect(database)) as migrating:
+        migrating.execute("create index by_number on seen (number)")
+    assert "a.index, which run" in blocked(project, *STORED)
+    database.unlink()
+    project.run(*STORED, exit=1)
+
+
 def test_the_projects_own_sqlite_store_is_no_cache(project):
     table = '[score_store.own]\nbackend = "sqlite"\npath = "a.index"'
     store = {"assay.toml": f'scores = "score_store:own"\n{table}'}

@@ -71,6 +71,21 @@ def test_variants_that_truly_do_alike_pass_at_no_further_cost(sandbox, server, s
     assert (report["cost"]["system"]["calls"], report["summary"]["passed"]) == (20, 20)
 
 
+@pytest.mark.parametrize(("state", "exit"), [("client", 1), ("cache", 1), ("file", 2)])
+def test_variants_that_send_requests_of_their_own_are_compared_apart(sandbox, server, state, exit):
+    asking = ASKING["no model"] if state == "file" else ASKING["a model"]
+    body = "await llm('llm:m')(f'{input} {len(size) + (size < \"m\")}')\n    "
+    evals = EVALS.format(small=20, asking=asking, body=body + BODIES[state].format(key=0))
+    sandbox.write("evals.py", evals)
+    sandbox.write(".gitignore", "cache-*")
+    sandbox.commit()
+    sandbox.git("checkout", "-qb", "feature")
+    sandbox.edit("evals.py", '"small": 20', '"small": 5')
+    flags = ("--run-baseline", "--baseline", "main", "--tolerance", "0.2", "--concurrency", "1")
+    printed = sandbox.assay("run", "e", *flags, exit=exit)
+    assert ("which another variant wrote" if state == "file" else "1 regressed") in printed
+
+
 def test_an_import_that_rebuilds_a_database_does_not_make_them_differ(sandbox, server):
     building = """
 import sqlite3

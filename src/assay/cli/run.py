@@ -118,10 +118,15 @@ def run(
             group = run_sync(run_group(evals, options, refused, is_all=all_evals))
         _end_group(group, formats, out)
     eval = project.find(names[0] if names else None)
+    if eval.grid or flags["variant"]:
+        from assay.workflows.groups.running import run_with_variants
+
+        with interruptible() as interrupt:
+            options = _options(flags, [eval]) | {"interrupt": interrupt}
+            group = run_sync(run_with_variants(eval, options, "imports"))
+        _end_group(group, formats, out)
     with interruptible() as interrupt:
         result = run_sync(cast("Eval", eval).run(**_options(flags, [eval]), interrupt=interrupt))
-    if eval.grid or flags["variant"]:
-        _end_group(cast("Group", result), formats, out)
     show(result.report, formats, out, result.path)
     raise SystemExit(result.gate.exit_code)
 

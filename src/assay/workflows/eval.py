@@ -31,7 +31,7 @@ class Eval(EvalDefinition):
             if self.grid or options.get("variant"):
                 from assay.workflows.groups.running import run_with_variants
 
-                return await run_with_variants(self, options)
+                return await run_with_variants(self, options, "a program")
             with collecting_rarely():
                 from assay.workflows.runs.running import run_eval
 

@@ -9,7 +9,7 @@ from assay.core.groups import Refusal
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import missing_evals
-from assay.workflows.groups.opening import open_members
+from assay.workflows.groups.opening import Past, open_members
 from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
 from assay.workflows.project.definition import EvalDefinition
@@ -55,13 +55,13 @@ async def run_group(
     return group
 
 
-async def run_with_variants(eval: EvalDefinition, options: RunOptions) -> Group:
+async def run_with_variants(eval: EvalDefinition, options: RunOptions, past: Past) -> Group:
     """One eval's variants. What keeps all of them from running is raised."""
     options = checked_options(options)
     async with context_for(None, options) as context:
         plan = GroupPlan(context.catalog, [eval], options)
         with plan.saved():
-            group = await _run_one(context, plan, eval, options)
+            group = await _run_one(context, plan, eval, options, past)
     group.path = plan.folder
     return group
 
@@ -89,7 +89,9 @@ async def _run_each(
     whole = Group([])
     for eval in evals:
         try:
-            part = await _run_one(context, plan, eval, options, is_warm=bool(whole.runs))
+            part = await _run_one(
+                context, plan, eval, options, "an eval" if whole.runs else "imports"
+            )
         except NothingFailedError:
             whole.notes.append(f"`{eval.name}` was left out, since none of its cases had failed.")
         except AssayError as error:
@@ -106,17 +108,15 @@ async def _run_one(
     plan: GroupPlan,
     eval: EvalDefinition,
     options: RunOptions,
-    *,
-    is_warm: bool = False,
+    past: Past,
 ) -> Group:
-    """`is_warm` says that another eval has run here, and may have left state in the system."""
     if reason := shared.interrupt.reason:
         raise InfrastructureError(f"{reason} This eval had not begun.")
     with RunCatalog(shared.project, store_setting(eval, options)) as catalog:
         context, members = shared.on(catalog), plan.members(catalog, eval)
         if members[0].eval.name != eval.name:
-            return await run_variants(context, members, is_warm=is_warm)
+            return await run_variants(context, members, past)
         async with AsyncExitStack() as stack:
-            (opened,) = await open_members(stack, context, members, is_warm=is_warm)
+            (opened,) = await open_members(stack, context, members, past)
             await opened.choose_baseline()
             return Group([await opened.record()])

@@ -1,11 +1,13 @@
 """Finds a variant that was answered from what a sibling left in the application.
 
-Variants share a process, and so its clients and caches. One that did just as a sibling did may
+Variants may share a process, and so its clients and caches. One that did just as a sibling did may
 have had no effect, or may never have been tried. A process of its own tells which.
 """
 
 import asyncio
 import os
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,8 +17,7 @@ from random import Random
 
 from assay.core.arguments import option
 from assay.core.errors import AssayError
-from assay.core.file_activity import Use, observing_files
-from assay.core.importing import written_before_imports
+from assay.core.file_activity import TICK_NS, Use, observing_files
 from assay.core.results import Doubt
 from assay.core.sources import portable_path
 from assay.core.spans import total_usage
@@ -27,19 +28,18 @@ from assay.runner.replies import Replies
 from assay.runner.sampler import InOrder
 from assay.stores.trial_index import TrialIndex
 from assay.tracing.capture import current_capture
-from assay.workflows.groups.opening import can_run_apart
+from assay.workflows.groups.opening import can_run_apart, imports_write_files, may_keep_state
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.project.options import ONE_PROCESS, RunOptions
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.tree import is_never_source
+from assay.workflows.project.uses import last_written, use_noter
 from assay.workflows.runs.running import OpenEval
 
 _SAMPLE = 60
 _MOST_BY_CHANCE = 2
 """So many trials of the sample may differ in a system that is nearly steady."""
 _MOST_FILES = 100_000
-_STATELESS = ("assay.models.", "assay.targets.")
-"""The homes of the targets that run none of the application's code in this process."""
 
 _running: ContextVar[str | None] = ContextVar("assay_variant", default=None)
 
@@ -53,11 +53,9 @@ class Siblings:
         run = variants[0].run
         count = len(run.tally.roster)
         self._order = Random(run.experiment.seed).sample(range(count), count)
-        self._writers: dict[str, str] = {}
-        self._files_of_others: dict[str, str] = {}
-        # An import that rebuilds a file would disturb another process that is using it.
-        rebuilds = any(not is_never_source(file) for file in written_before_imports)
-        self._processes = asyncio.Semaphore(1 if rebuilds else os.cpu_count() or 1)
+        self._uses: defaultdict[tuple[Use, str], set[str]] = defaultdict(set)
+        self._began = time.time_ns() - TICK_NS
+        self._processes = asyncio.Semaphore(1 if imports_write_files() else os.cpu_count() or 1)
         project = variants[0].loaded.project
         self._shared_files = absolute_patterns(project.root, project.settings.shared_files)
 
@@ -67,22 +65,34 @@ class Siblings:
         _running.set(name := _name(variant))
 
         def note(use: Use, path: str) -> None:
-            if _running.get() == name and current_capture() is not None:
-                self._note_use(name, use, path)
+            if len(self._uses) < _MOST_FILES:
+                self._uses[use, path].add(name)
 
+        def note_own(use: Use, path: str) -> None:
+            if _running.get() == name and current_capture() is not None:
+                note(use, path)
+
+        use_noter.set(note)
         try:
-            with observing_files(note):
+            with observing_files(note_own):
                 yield
         finally:
             self._has_run[name].set()
 
-    def _note_use(self, name: str, use: Use, path: str) -> None:
-        is_anothers = use in ("read", "database") and self._writers.get(path, name) != name
-        if is_anothers and not is_listed(path, self._shared_files):
-            self._files_of_others.setdefault(name, path)
-        is_kept = use in ("write", "database") and len(self._writers) < _MOST_FILES
-        if is_kept and not is_never_source(Path(path)):
-            self._writers[path] = name
+    def _doubt_of_files(self, variant: OpenEval, opening: str) -> Doubt | None:
+        name, uses = _name(variant), self._uses.copy()
+        for (use, path), users in uses.items():
+            if use in ("read", "database") and name in users:
+                writers = {*uses.get(("write", path), ()), *uses.get(("database", path), ())}
+                is_fresh = writers - {name} and last_written(Path(path)) > self._began
+                is_exempt = is_never_source(Path(path)) or is_listed(path, self._shared_files)
+                if is_fresh and not is_exempt:
+                    return Doubt(
+                        f"{opening} used {portable_path(path, variant.loaded.project.root)}, which "
+                        "another variant wrote. Key that cache by what varies. If it is a log, or "
+                        "the same for all, list it or its folder in assay.toml's shared_files."
+                    )
+        return None
 
     async def examine(self, variant: OpenEval) -> None:
         """Call it once the variant's trials have run. It waits for those of the others."""
@@ -99,18 +109,14 @@ class Siblings:
                 if doubt := await self._doubt(variant, twin, sample):
                     run.doubts.append(doubt)
                 return
+        if run.chosen.record is not None and (doubt := self._doubt_of_files(variant, "It")):
+            run.doubts.append(doubt)
 
     async def _doubt(self, variant: OpenEval, twin: str, sample: dict[int, Trial]) -> Doubt | None:
-        name, loaded = _name(variant), variant.loaded
         alike, alone = f"It did just as the variant {twin} did", f"alone, with {option('variant')}"
-        if (file := self._files_of_others.get(name)) and Path(file).is_file():
-            return Doubt(
-                f"{alike}, and used {portable_path(Path(file), loaded.project.root)}, which "
-                "another variant wrote. Key that cache by what varies. If it is a log, or the same "
-                "for all, list it or its folder in assay.toml's shared_files."
-            )
-        home = type(loaded.target.function).__module__
-        if "executor" in loaded.options or home.startswith(_STATELESS):
+        if doubt := self._doubt_of_files(variant, f"{alike}, and"):
+            return doubt
+        if not may_keep_state(variant.loaded):
             return None
         async with self._processes:
             differs = await _differs_apart(variant, sample)

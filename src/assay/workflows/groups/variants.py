@@ -13,7 +13,7 @@ from assay.gate.ranking import Entrant, rank
 from assay.runner.progress import Progress, ProgressDisplay
 from assay.workflows.catalog.run import Run
 from assay.workflows.groups.group import Group
-from assay.workflows.groups.opening import MAX_ON_WORKERS, open_members
+from assay.workflows.groups.opening import MAX_ON_WORKERS, Past, open_members
 from assay.workflows.groups.plan import Member
 from assay.workflows.groups.shared_work import Siblings
 from assay.workflows.runs.context import RunContext
@@ -22,13 +22,8 @@ from assay.workflows.runs.running import OpenEval
 _TICK_S = 0.1
 
 
-async def run_variants(
-    context: RunContext, members: Sequence[Member], *, is_warm: bool = False
-) -> Group:
-    """All are loaded and checked before any call. After that, one's trouble stops no other.
-
-    `is_warm` says that another eval has run in this process.
-    """
+async def run_variants(context: RunContext, members: Sequence[Member], past: Past) -> Group:
+    """All are loaded and checked before any call. After that, one's trouble stops no other."""
     eval, options = members[0].eval, members[0].options
     assert eval.variant is not None
     if "executor" in options and len(members) > MAX_ON_WORKERS:
@@ -42,7 +37,7 @@ async def run_variants(
     refusals: list[Refusal] = []
     async with AsyncExitStack() as stack:
         stack.enter_context(masked_streams())  # The first run to end would take the masks off.
-        opened = await open_members(stack, shared, members, is_warm=is_warm)
+        opened = await open_members(stack, shared, members, past)
         if context.shows_progress:
             showing = asyncio.create_task(_show_progress(eval.variant.of, opened))
             stack.callback(showing.cancel)

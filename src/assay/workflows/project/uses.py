@@ -23,6 +23,8 @@ from assay.workflows.project.tree import TreeState, is_never_source
 
 BEGAN = "began"
 """Its note has the time of the run's first import, in nanoseconds."""
+ALTERED = "altered"
+"""Of a database that was written while the run lasted."""
 ENDED = "ended"
 _HEARTBEAT_S = 0.5
 _RECENT_RUNS = 100
@@ -62,13 +64,17 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
     """Note the files that the run uses as it goes, so that the notes outlast a kill."""
     top, notes = tree.top or project.root, record / USES_FILE
     uses: defaultdict[str, set[Use]] = defaultdict(set)
-    ended = threading.Event()
+    opened, ended, outer = time.time_ns() - TICK_NS, threading.Event(), use_noter.get()
 
     def write(use: Use, path: str) -> None:
         if line := _line(top, use, path):
             uses[path].add(use)
             with suppress(OSError):
                 file.write(line)
+
+    def pass_on(use: Use, path: str) -> None:
+        write(use, path)
+        outer(use, path)
 
     def beat() -> None:
         while not ended.wait(_HEARTBEAT_S):
@@ -84,7 +90,7 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
         for stream in printed_to():
             note("write", str(stream))
         threading.Thread(target=beat, name="assay-heartbeat", daemon=True).start()
-        token = use_noter.set(write)
+        token = use_noter.set(pass_on)
         try:
             with observing_files(note):
                 yield
@@ -92,6 +98,9 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
             use_noter.reset(token)
             ended.set()
             with suppress(OSError):
+                for path in [path for path, how in list(uses.items()) if "database" in how]:
+                    if last_written(Path(path)) > opened:
+                        file.write(_line(top, ALTERED, path))
                 file.write(f"{ENDED} \n".encode())
             written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
             outputs = (path for path in written if path.is_relative_to(top) and path.is_file())
@@ -105,7 +114,7 @@ def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: f
     os.utime(record / SNAPSHOT_FILE, (began, began))
 
 
-def _line(top: Path, use: Use, path: str) -> bytes:
+def _line(top: Path, use: str, path: str) -> bytes:
     name = path.removeprefix(os.path.join(top, ""))  # noqa: PTH118
     return b"" if is_never_source(Path(name)) else os.fsencode(f"{use} {name}\n")
 
@@ -144,6 +153,11 @@ def written_at(file: Path) -> int:
     with suppress(OSError):
         return (status := file.stat()).st_size and status.st_mtime_ns
     return 0
+
+
+def last_written(file: Path) -> int:
+    """As `written_at`, allowing for the log to which SQLite may write first."""
+    return max(written_at(file), written_at(Path(f"{file}-wal")))
 
 
 def created_at(file: Path) -> int:

@@ -17,7 +17,7 @@ from assay.workflows.project.snapshot import (
     has_only_grown,
 )
 from assay.workflows.project.tree import is_environment, is_never_source, is_tools_folder
-from assay.workflows.project.uses import BEGAN, created_at, written_at
+from assay.workflows.project.uses import ALTERED, BEGAN, created_at, written_at
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
 
 _MOST_SEARCHES = 100
@@ -47,13 +47,19 @@ def caches(seen: Footprint) -> Iterator[str]:
             written = seen.written_before(name)
             # What a run made from nothing, after the last edit, is this code's own work.
             is_older = 0 < written < (edited if name in made else seen.began)
-            if is_older and _was_running(record, written):
+            if is_older and (_was_running(record, written) or _was_kept_since(seen, name, record)):
                 yield (
                     f"This run read {seen.shown(name)}, which run {record.name} wrote, so it may "
                     f"have used the work of older code. Delete it before a run. If it is only a "
                     "log, or no change can alter it, list it or its folder in assay.toml's "
                     "shared_files."
                 )
+
+
+def _was_kept_since(seen: Footprint, database: str, record: Path) -> bool:
+    """Whether a run changed it, and it is that file still. A migration leaves the rows in place."""
+    ended = (record / USES_FILE).stat().st_mtime_ns
+    return (ALTERED, database) in _uses_of(record) and 0 < created_at(seen.top / database) < ended
 
 
 def baselines_outputs(seen: Footprint) -> Iterator[str]:

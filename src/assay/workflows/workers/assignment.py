@@ -26,6 +26,8 @@ class LoadedCode(Struct, frozen=True):
     """The seconds so far that went into watching the code, which are no part of its latency."""
     own_checks: dict[str, Evaluator] = {}
     """Those that a process which only produces runs all the same, beside the coordinator's."""
+    own_inputs: dict[tuple[str, str], Any] = {}
+    """By a case's id and content, the input to use. Equal objects may differ in hidden state."""
     reports_uses: bool = False
     """Whether it has the coordinator's own files, so that a stale cache among them must show."""
 

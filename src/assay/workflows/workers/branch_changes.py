@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from assay.core.git import GitError, git_text
 
 _LARGEST_TEXT = 16 << 20
 _WORD = re.compile(rb"\w+")
+_PREFIX = re.compile(r"[A-Za-z]\w*_")
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[nrt])")
 
 
@@ -79,6 +81,24 @@ class BranchChanges:
         self.earliest_edit = min(filter(None, (began, _arrival(repository, commit))))
         """No change is older. A file's own time is only that of its last edit."""
         self._repository, self._commit = repository, commit
+
+    def renamed_variables(
+        self, unset: Collection[str], variables: Collection[str]
+    ) -> Iterator[tuple[str, str]]:
+        """Each name that the old code may have missed, and one that is set and may replace it.
+
+        `unset` are those that it asked for. Settings with a prefix list them all instead.
+        """
+        code = [change for change in self.tracked if change.name.endswith(".py")]
+        gained, lost = ({os.fsdecode(x) for file in code for x in file.words[at]} for at in (1, 2))
+        for old in sorted(lost.intersection(unset)):
+            yield from ((old, new) for new in variables if self.brings_in(os.fsencode(new)))
+        before, after = (sorted(filter(_PREFIX.fullmatch, words)) for words in (lost, gained))
+        for name in variables:
+            for old, new in product(before, after):
+                former = old.upper() + name[len(new) :]
+                if name.upper().startswith(new.upper()) and former not in variables:
+                    yield former, name
 
     def brings_in(self, name: bytes) -> bool:
         """Whether the branch's Python code has this word, and no file of the merge-base does."""

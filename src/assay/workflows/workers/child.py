@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from assay.config import use_project
 from assay.core.attachments import offer
+from assay.core.cases import without_checks
 from assay.core.failures import describe_failure
 from assay.core.file_activity import Use, observing_files
 from assay.core.jsonform import to_json
@@ -142,6 +143,9 @@ class _TrialServer:
             self.abort(error)
 
     async def _produce(self, pending: PendingTrial) -> None:
+        case = pending.case
+        input = self._code.own_inputs.get((case.id, without_checks(case.case_hash)), case.input)
+        pending = replace(pending, case=replace(case, input=input))
         began, overhead = perf_counter(), self._code.overhead()
         try:
             result = await self._runner.produce(pending)

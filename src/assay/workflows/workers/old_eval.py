@@ -131,6 +131,14 @@ def read_old_eval(
     return own
 
 
+def own_inputs(eval: EvalDefinition | None) -> dict[tuple[str, str], Any]:
+    """The inputs that the old code made, by each case's id and its hash without its checks."""
+    with suppress(DatasetError):
+        cases = eval.dataset.all_cases() if eval and eval.dataset.in_memory else ()
+        return {(case.id, without_checks(case.case_hash)): case.input for case in cases}
+    return {}
+
+
 def criteria_of(case: Case, *, reads_rows: bool) -> str | None:
     """A hash of what checks may hold an output to, besides what the case expects."""
     fields = case.extra if reads_rows else None

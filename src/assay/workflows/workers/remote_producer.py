@@ -59,7 +59,8 @@ class RemoteProducer:
         self._process.in_flight[key_of(pending)] = pending
         if not self.sends_whole_cases:
             # The rest of the case may hold objects that only this process can load.
-            pending = replace(pending, case=Case(pending.case.id, pending.case.input, ""))
+            case = pending.case
+            pending = replace(pending, case=Case(case.id, case.input, case.case_hash))
         self._process.send([pending])
 
     def deliver(self, pending: PendingTrial, trial: Trial) -> None:

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from assay.config import Project
@@ -111,17 +112,12 @@ class SharedState:
 
     def _doubts_of_renaming(self) -> Iterator[str]:
         """The old code falls back on a default where only a variable's new name is set."""
-        code = [change for change in self._changes.tracked if change.name.endswith(".py")]
-        unset = map(os.fsencode, self._notes["own variable"] - self._variables.keys())
-        for old in sorted(unset):
-            if any(old in words_of(x.old) and old not in words_of(x.new) for x in code):
-                for new in self._variables:
-                    if self._changes.brings_in(os.fsencode(new)):
-                        yield (
-                            f"The old code asked for {os.fsdecode(old)}, which is not set. If this "
-                            f"branch renamed it to {new}, set both."
-                        )
-                        return
+        unset = self._notes["own variable"] - self._variables.keys()
+        for old, new in islice(self._changes.renamed_variables(unset, self._variables), 1):
+            yield (
+                f"The old code may read {old}, which is not set. If this branch renamed it to "
+                f"{new}, set both."
+            )
 
     def _doubts_of_unread(self, unread: Sequence[ChangedFile], words: set[bytes]) -> Iterator[str]:
         yield from changed_variables(

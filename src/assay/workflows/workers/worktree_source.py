@@ -26,7 +26,13 @@ from assay.workflows.project.discovery import load_evals
 from assay.workflows.project.fingerprint import conversations_met, inspect_target
 from assay.workflows.workers.assignment import Assignment, LoadedCode
 from assay.workflows.workers.old_environment import DoubtfulVariables, VariableWatch
-from assay.workflows.workers.old_eval import BranchEval, OldEval, has_same_cases, read_old_eval
+from assay.workflows.workers.old_eval import (
+    BranchEval,
+    OldEval,
+    has_same_cases,
+    own_inputs,
+    read_old_eval,
+)
 from assay.workflows.workers.output_classes import OutputClasses
 from assay.workflows.workers.watch import watch
 from assay.workflows.workers.watch.files import require_builds_unread
@@ -75,11 +81,14 @@ class WorktreeSource(Struct, frozen=True):
                 _most_turns(target, project) if system.user_version else None,
             )
             own_checks = read_old_eval(own, names, self.branch, layout, turns)
+            inputs = own_inputs(own)
             check(None)
             _doubt_uploads(layout)
             ModelSession(assignment.max_cost).require_prices(models_among(remotes))
         setup = replace(assignment.limits, target=target)
-        return LoadedCode(project, setup, system, check, lambda: layout.seconds_spent, own_checks)
+        return LoadedCode(
+            project, setup, system, check, lambda: layout.seconds_spent, own_checks, inputs
+        )
 
     def _old_evals(self, project: Project, layout: Layout) -> dict[str, EvalDefinition] | None:
         """The merge-base's evals and variants, or None if its settings lead to none."""
