@@ -47,6 +47,17 @@ def git_names(folder: Path, command: str, *arguments: str) -> list[str]:
     return os.fsdecode(git(folder, command, "-z", *arguments)).split("\0")[:-1]
 
 
+def repository_of(folder: Path) -> Path:
+    """The top of the working tree that a folder is in."""
+    return Path(git_text(folder, "rev-parse", "--show-toplevel")).resolve()
+
+
+def changed_between(folder: Path, *commits: str) -> list[str]:
+    """The files that differ between two commits, or one and the working tree, from the top."""
+    options = ("--name-only", "--no-renames", "--no-relative", "--end-of-options")
+    return git_names(folder, "diff", *options, *commits, "--")
+
+
 def is_ignored(file: Path | None, root: Path) -> bool:
     with suppress(GitError):
         return file is not None and bool(git_text(root, "check-ignore", "--", str(file)))

@@ -7,8 +7,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from assay.core.experiments import Experiment, Fingerprint
-from assay.core.git import GitError, git
+from assay.core.git import GitError, changed_between
 from assay.core.results import Changed, CheckChange, Differences
+from assay.core.text import valid_text
 
 MAX_FILES = 100
 
@@ -57,11 +58,9 @@ def changed_files(old: Fingerprint, new: Fingerprint, root: Path) -> tuple[str, 
     before, now = old.uncommitted or {}, new.uncommitted or {}
     names = {*before, *now}
     if old.code_version != new.code_version:
-        options = ("--name-only", "--no-renames", "--no-relative", "-z", "--end-of-options")
         try:
-            listed = git(root, "diff", *options, old.code_version, new.code_version, "--")
+            names.update(map(valid_text, changed_between(root, old.code_version, new.code_version)))
         except GitError:
             return None
-        names.update(listed.decode(errors="replace").split("\0")[:-1])
     same = {name for name, _ in before.items() & now.items()}
     return tuple(sorted(names - same))

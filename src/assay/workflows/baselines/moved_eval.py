@@ -11,7 +11,7 @@ from pathlib import Path
 
 from assay.core.cases import has_hashed_id, label_hash, without_checks
 from assay.core.experiments import Fingerprint
-from assay.core.git import git_text, is_ignored
+from assay.core.git import is_ignored, repository_of
 from assay.core.importing import files_used_by_imports
 from assay.core.jsonform import digest
 from assay.core.redaction import redact
@@ -215,7 +215,7 @@ class MovedEval:
         """The files that differ from the baseline's, where that is known."""
         if not (names := changed_files(self._then, self._now, self._root)):
             return None if names is None else set()
-        top = Path(git_text(self._root, "rev-parse", "--show-toplevel"))
+        top = repository_of(self._root)
         return {(top / name).resolve() for name in names}
 
     @cached_property

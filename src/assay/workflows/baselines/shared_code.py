@@ -16,7 +16,7 @@ from typing import Any
 
 from assay.core.codehash import CodeWalk
 from assay.core.experiments import Fingerprint
-from assay.core.git import GitError, git, git_text
+from assay.core.git import GitError, git, repository_of
 from assay.core.reflection import SCALARS
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.syntax import SourceFile, parse_source, shape
@@ -161,7 +161,7 @@ class SharedCode:
         if then.code_version is None or (then.version_dirty and then.uncommitted is None):
             return None
         with suppress(GitError, ValueError):
-            top = Path(git_text(self._root, "rev-parse", "--show-toplevel")).resolve()
+            top = repository_of(self._root)
             name = file.resolve().relative_to(top).as_posix()
             if (was := (then.uncommitted or {}).get(name)) is not None:
                 return _source(str(file)) if was == short_hash(file) else None

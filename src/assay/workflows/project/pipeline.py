@@ -8,7 +8,7 @@ from typing import Literal
 
 from assay.config import Project
 from assay.core.errors import UsageError
-from assay.core.git import GitError, git_text
+from assay.core.git import GitError, git_text, repository_of
 from assay.core.jsonform import as_text
 from assay.core.redaction import is_secret_name
 from assay.core.sources import is_project_file
@@ -112,7 +112,7 @@ def _render(forge: Forge, **values: object) -> str:
 def _repository(folder: Path) -> Path:
     """Forges read pipelines at the top of the repository, which may be above the project."""
     try:
-        return Path(git_text(folder, "rev-parse", "--show-toplevel")).resolve()
+        return repository_of(folder)
     except GitError:
         return folder
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from assay.core.git import GitError, git, git_names
+from assay.core.git import GitError, changed_between, git, git_names
 from assay.core.lazy import late_pattern
 from assay.workflows.project.tree import (
     LARGEST_SETTINGS,
@@ -139,7 +139,7 @@ def changes_since(then: Snapshot, taken_at: int, top: Path, tree: TreeState) -> 
     committed: set[str] = set()
     if then.commit is not None:
         committed.update(git_names(top, "ls-tree", "-r", "--name-only", then.commit))
-        moved = git_names(top, "diff", "--name-only", "--no-renames", then.commit, "--")
+        moved = changed_between(top, then.commit)
         tree = tree._replace(uncommitted=(*tree.uncommitted, *moved))
     # The files of a submodule that was clean were not listed either.
     unlisted += tuple(f"{name}/" for name in committed.intersection(tree.uncommitted))

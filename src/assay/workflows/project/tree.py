@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from assay.core.errors import BaselineError
 from assay.core.file_activity import printed_to
-from assay.core.git import GitError, git_names, git_text
+from assay.core.git import GitError, changed_between, git_names, git_text, repository_of
 from assay.core.importing import files_used_by_imports
 from assay.core.lazy import late_pattern
 from assay.core.outputs import noted_outputs
@@ -49,7 +49,7 @@ class TreeState(NamedTuple):
 
 def tree_state(root: Path) -> TreeState:
     try:
-        top = Path(git_text(root, "rev-parse", "--show-toplevel")).resolve()
+        top = repository_of(root)
         options = ("--porcelain=v2", "--branch", "--no-renames", "--ignore-submodules=none")
         entries = git_names(top, "status", *options, "--untracked-files=all", "--ignored=matching")
     except GitError:
@@ -146,8 +146,7 @@ def commit_of(root: Path, name: str) -> str | None:
 
 
 def changed_dependency_files(root: Path, commit: str) -> list[str]:
-    names = git_names(root, "diff", "--name-only", commit, "--")
-    return list(filter(is_dependency_file, names))
+    return list(filter(is_dependency_file, changed_between(root, commit)))
 
 
 def is_dependency_file(name: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from assay.core.git import GitError, git, git_names
+from assay.core.git import GitError, changed_between, git, git_names
 from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.spans import LLM
@@ -50,8 +50,7 @@ class Footprint:
     @cached_property
     def changed(self) -> list[str]:
         """The tracked files in which this tree differs from the baseline's."""
-        options = ("--name-only", "--no-renames")
-        return git_names(self.top, "diff", *options, self.commit, "--") if self.commit else []
+        return changed_between(self.top, self.commit) if self.commit else []
 
     @cached_property
     def edits(self) -> dict[str, int]:
@@ -133,7 +132,7 @@ class Footprint:
     def sources_of(self, recipes: list[str], *commits: str) -> list[str]:
         """These, and what they name, among the files that `git diff` gives for `commits`."""
         text = b"".join((self.top / file).read_bytes() for file in recipes)
-        moved = git_names(self.top, "diff", "--name-only", "--no-renames", *commits, "--")
+        moved = changed_between(self.top, *commits)
         return [
             name
             for name in filter(self._is_related, moved)

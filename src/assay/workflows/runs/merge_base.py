@@ -18,7 +18,7 @@ from assay.core.errors import (
     UsageError,
 )
 from assay.core.experiments import Fingerprint, OwnEval
-from assay.core.git import git_text, is_ignored
+from assay.core.git import is_ignored, repository_of
 from assay.core.importing import paths_added_by_imports
 from assay.core.policy import Gate
 from assay.core.spans import Usage
@@ -124,7 +124,7 @@ async def old_system(
     if len(loaded.conversations) > 1:
         raise _refusal(commit, "Its target holds several conversations. Give each its own eval.")
     talk = next(iter(loaded.conversations), None)
-    repository = Path(git_text(project.root, "rev-parse", "--show-toplevel")).resolve()
+    repository = repository_of(project.root)
     folder = project.root.relative_to(repository)
     written = files_written(project, repository)
     with checked_out(repository, commit, project.root, project.settings, written) as worktree:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from assay.config import Project
 from assay.core.file_activity import server_address
-from assay.core.git import GitError, git_text
+from assay.core.git import GitError, repository_of
 from assay.core.importing import files_used_by_imports, only_asked_by_imports
 from assay.core.sources import is_project_file, project_modules
 from assay.workflows.project.tree import has_modelfile
@@ -92,7 +92,7 @@ def _with_layouts(project: Project, endpoints: Collection[str]) -> Iterator[tupl
     """An address of each server, and the tree as the watch on a merge-base would know it."""
     repository = project.root
     with suppress(GitError):
-        repository = Path(git_text(repository, "rev-parse", "--show-toplevel")).resolve()
+        repository = repository_of(repository)
     facts = {
         **dict.fromkeys(("changed", "untracked", "built", "maybe_built", "other_checkouts"), ()),
         "repository": str(repository),

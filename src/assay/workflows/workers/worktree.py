@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from assay.config.settings import Settings
 from assay.core.errors import BaselineError
-from assay.core.git import GitError, git, git_names, git_text
+from assay.core.git import GitError, changed_between, git, git_names, git_text
 from assay.core.importing import written_before_imports
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.tree import has_modelfile, is_environment, is_never_source
@@ -123,7 +123,7 @@ class _Checkout:
         def names(*arguments: str) -> list[Path]:
             return [folder / name for name in git_names(new, *arguments)]
 
-        self.changed.update(map(str, names("diff", "--name-only", "--no-renames", commit, "--")))
+        self.changed.update(str(folder / name) for name in changed_between(new, commit))
         others = ("ls-files", "--others", "--exclude-standard")
         self.untracked.update(str(name) for name in names(*others) if not is_never_source(name))
         self._ignored += names(*others, "--ignored", "--directory")
