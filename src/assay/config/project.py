@@ -16,6 +16,7 @@ from assay.core.lazy import late_pattern
 from assay.core.redaction import is_secret_name, register_secret
 
 CONFIG_NAME = "assay.toml"
+PROJECT_FILES = (CONFIG_NAME, "evals.py", "evals")
 _VARIABLE = late_pattern(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 Section = Literal["llm", "score_store"]
@@ -75,6 +76,10 @@ def expand(value: Any, key: str, where: str) -> Any:
     if is_secret_name(key):
         register_secret(expanded)
     return expanded
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / name).exists() for name in PROJECT_FILES)
 
 
 def load_project(root: Path | str = ".") -> Project:

@@ -40,6 +40,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True):
     code_version: str | None = None
     version_dirty: bool | None = None
     branch: str | None = None
+    folder: str | None = None
+    """The project's, from the top of its repository."""
     uncommitted: dict[str, str] | None = None
     """A short hash of each file that makes the tree dirty, where they are few enough."""
     graph_hash: str = ""

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from assay.core.errors import UsageError
 
+SUBMODULE, LINK = "160000", "120000"
+"""Modes of an entry."""
+
 
 class GitError(UsageError):
     """Git is missing, or refused a command."""
@@ -23,12 +26,12 @@ def outside_hooks(variables: Mapping[str, str] | None = None) -> dict[str, str]:
     return {name: value for name, value in given.items() if name not in hooks}
 
 
-def git(folder: Path, *arguments: str) -> bytes:
+def git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
     """The output of one git command. It takes no lock that a user's own git could trip over."""
     command = ["git", "--no-optional-locks", *arguments]
     try:
         done = subprocess.run(
-            command, cwd=folder, env=outside_hooks(), capture_output=True, stdin=subprocess.DEVNULL
+            command, cwd=folder, env=outside_hooks(), capture_output=True, input=given
         )
     except OSError as error:
         raise GitError(f"git could not be started: {error}") from error

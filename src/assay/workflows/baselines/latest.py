@@ -96,6 +96,8 @@ class _History:
         self.held_gains: dict[str, Record] = {}
         accepted_at, accepted = last_acceptance(catalog, eval) or (0.0, None)
         self.start = self._record(accepted)
+        if self.start and not catalog.is_own(self.start.experiment):
+            self.start = None
         runs = self._live_runs(eval, since=accepted_at if self.start else 0.0)
         since: list[Experiment] = []
         before: list[Experiment] = []
@@ -132,7 +134,7 @@ class _History:
         return self._runs[max(at + 1 - STEADY_RUNS, 0) : at + 1]
 
     def _live_runs(self, eval: str, since: float) -> Iterator[Experiment]:
-        for run in self._catalog.runs(eval):
+        for run in self._catalog.own_runs(eval):
             if run.started_at < since:
                 return
             if is_usable(run) and not run.only_supplies_numbers and run.rescored_from is None:

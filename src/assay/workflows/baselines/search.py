@@ -1,16 +1,21 @@
 """Chooses the run to compare with."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from assay.config import Project
 from assay.core.arguments import option
 from assay.core.errors import BaselineError, RecordError
 from assay.core.experiments import Experiment
+from assay.core.importing import files_used_by_imports
 from assay.core.policy import is_git_reference
 from assay.core.roster import Roster
+from assay.core.sources import checkout_of, is_project_file
 from assay.datasets import Dataset
 from assay.gate import Baseline
 from assay.gate.predecessors import find_predecessors
@@ -20,7 +25,9 @@ from assay.workflows.baselines import at_commit
 from assay.workflows.baselines.users import why_another_user
 from assay.workflows.catalog.current import why_not_live
 from assay.workflows.catalog.run_catalog import RunCatalog
+from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.tree import commit_of
+from assay.workflows.project.uses import source_of
 
 
 class ChosenBaseline(Struct, frozen=True):
@@ -149,8 +156,9 @@ class BaselineSearch:
     def _at_commit(self, commit: str) -> ChosenBaseline:
         mine = self._run.fingerprint
         if mine.code_version == commit and mine.version_dirty is False:
+            _require_one_repository(self._catalog.project)
             return ChosenBaseline(is_merge_base=True)
-        runs = list(at_commit.ranked(self._catalog.runs(self._run.eval, commit), self._run))
+        runs = list(at_commit.ranked(self._catalog.own_runs(self._run.eval, commit), self._run))
         partial = None
         for run in _one_of_each_kind(runs):
             record = self._catalog.record_of(run)
@@ -209,6 +217,21 @@ class BaselineSearch:
         scored = copy(baseline.tally)
         scored.roster = scored.roster.with_hashes(self._roster.checks_edited_since(scored.roster))
         return why_too_few_pair(pair_cases(self._roster, scored), baseline)
+
+
+def _require_one_repository(project: Project) -> None:
+    """The project's commit says nothing of an application that another repository holds."""
+    top = checkout_of(project.root)
+    shared = absolute_patterns(project.root, [*project.settings.shared_files, sys.prefix, str(top)])
+    read = (source_of(path) for use, path in files_used_by_imports if use == "read")
+    for file in (Path(x) for x in read if x.endswith(".py") and is_project_file(x)):
+        other = checkout_of(file.parent)
+        if (other / ".git").exists() and file.exists() and not is_listed(file, shared):
+            raise BaselineError(
+                f"{file} is in another repository than the project, so a git baseline cannot see "
+                f"it change. Use {option('baseline', 'latest')}, or keep assay.toml in {other}. "
+                "If it is no part of what you gate, list its folder in shared_files."
+            )
 
 
 def _one_of_each_kind(runs: Iterable[Experiment]) -> Iterator[Experiment]:

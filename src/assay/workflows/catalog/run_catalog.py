@@ -12,8 +12,10 @@ from threading import Lock
 from typing import Any, Self
 
 from assay.config import Project, current_project
+from assay.config.project import is_project
 from assay.core.errors import AssayError, ConfigError, RecordError
 from assay.core.experiments import Experiment
+from assay.core.sources import checkout_of
 from assay.stores import ExperimentFilter, ScoreStore, download, open_store
 from assay.stores.record import RUN_FILE, Record
 from assay.stores.record_writer import RecordWriter
@@ -96,6 +98,17 @@ class RunCatalog:
     ) -> Iterator[Experiment]:
         """The runs here and in the stores, each once, newest first."""
         return (run for run in self._merged(eval, code_version, before) if run.extends is None)
+
+    def own_runs(self, eval: str | None, code_version: str | None = None) -> Iterator[Experiment]:
+        """Less those of the repository's other projects, which may share a store and a name."""
+        return filter(self.is_own, self.runs(eval, code_version))
+
+    def is_own(self, run: Experiment) -> bool:
+        """A project that has been moved keeps its runs."""
+        if (folder := run.fingerprint.folder) is None:
+            return True
+        home = checkout_of(self.project.root) / folder
+        return home == self.project.root or not is_project(home)
 
     def extensions_of(self, run: Experiment) -> list[Experiment]:
         """The records of a baseline's extra trials that can be read, oldest first."""

@@ -86,7 +86,7 @@ def _is_taken_out(name: str, old: str, new: str, found: Collection[str]) -> bool
 def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iterator[str]:
     """The evals that were run on a clean tree at the commits of these runs."""
     for commit in filter(None, {run.fingerprint.code_version for run in baselines}):
-        for run in catalog.runs(None, commit):
+        for run in catalog.own_runs(None, commit):
             if run.origin == "run" and run.fingerprint.version_dirty is False:
                 yield run.variant.of if run.variant else run.eval
                 if not (run.group and run.group.is_chosen):

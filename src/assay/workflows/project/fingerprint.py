@@ -101,6 +101,7 @@ def make_fingerprint(
         code_version=tree.commit,
         version_dirty=tree.dirty,
         branch=tree.branch,
+        folder=tree.folder,
         uncommitted=uncommitted_hashes(tree),
         graph_hash=system.graph_hash,
         config_hash=system.config_hash,

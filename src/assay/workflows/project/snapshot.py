@@ -97,6 +97,12 @@ def files_at_start(record: Path) -> dict[str, FileState]:
     return {os.fsdecode(name): state for name, state in files.items() if state}
 
 
+def paths_at_start(record: Path) -> list[str] | None:
+    """Their names, with the folders that were too large to list. None if they were not taken."""
+    taken = _snapshot_of(record)
+    return [*map(os.fsdecode, (*taken.files, *taken.unlisted))] if taken.commit else None
+
+
 def checked_out_at(record: Path) -> int | None:
     """When the commit that a run began at was checked out, if that is known."""
     return _snapshot_of(record).checked_out

@@ -6,12 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from assay.config.project import PROJECT_FILES
 from assay.core.errors import BaselineError
 from assay.core.file_activity import printed_to
 from assay.core.git import GitError, changed_between, git_names, git_text, repository_of
 from assay.core.importing import files_used_by_imports
 from assay.core.lazy import late_pattern
 from assay.core.outputs import noted_outputs
+from assay.core.sources import portable_path
 from assay.workflows.project.branch import branch_name
 
 LARGEST_SETTINGS = 32 << 10
@@ -45,6 +47,8 @@ class TreeState(NamedTuple):
     """Files, and whole folders."""
     changed: tuple[str, ...] = ()
     """Those of `uncommitted` that make it dirty."""
+    folder: str | None = None
+    """The project's."""
 
 
 def tree_state(root: Path) -> TreeState:
@@ -66,7 +70,8 @@ def tree_state(root: Path) -> TreeState:
     tracked = (name for name in edited if not is_never_source(Path(name)))
     changed = (*tracked, *_possible_source(root, top, untracked))
     uncommitted, ignored = (*edited, *untracked), tuple(names["!"])
-    return TreeState(commit, bool(changed), branch, top, uncommitted, ignored, changed)
+    folder = portable_path(root, top)
+    return TreeState(commit, bool(changed), branch, top, uncommitted, ignored, changed, folder)
 
 
 def _possible_source(root: Path, top: Path, untracked: list[str]) -> list[str]:
@@ -143,6 +148,16 @@ def commit_of(root: Path, name: str) -> str | None:
         return git_text(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     except GitError:
         return None
+
+
+def former_folder(top: Path, folder: Path, commit: str) -> Path | None:
+    """Where a project was at a commit, by git's renames of its settings or its evals."""
+    names = git_names(top, "diff", "--name-status", "-M", "--diff-filter=R", commit, "--")
+    for old, new in zip(map(Path, names[1::3]), map(Path, names[2::3]), strict=True):
+        inside = new.relative_to(folder).parts if new.is_relative_to(folder) else ()
+        if inside and inside[0] in PROJECT_FILES and old.parts[-len(inside) :] == inside:
+            return old.parents[len(inside) - 1]
+    return None
 
 
 def changed_dependency_files(root: Path, commit: str) -> list[str]:

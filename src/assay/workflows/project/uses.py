@@ -18,6 +18,7 @@ from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
 from assay.core.sources import is_project_file
 from assay.tracing.capture import current_capture
+from assay.workflows.project.absences import absent_modules, absent_paths
 from assay.workflows.project.snapshot import SNAPSHOT_FILE, USES_FILE, files_used
 from assay.workflows.project.tree import TreeState, is_never_source
 
@@ -25,6 +26,8 @@ BEGAN = "began"
 """Its note has the time of the run's first import, in nanoseconds."""
 ALTERED = "altered"
 """Of a database that was written while the run lasted."""
+ABSENT, UNINSTALLED = "absent", "uninstalled"
+"""Of a tracked path and of a module that the run did not have."""
 ENDED = "ended"
 _HEARTBEAT_S = 0.5
 _RECENT_RUNS = 100
@@ -101,6 +104,7 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
                 for path in [path for path, how in list(uses.items()) if "database" in how]:
                     if last_written(Path(path)) > opened:
                         file.write(_line(top, ALTERED, path))
+                file.write(_absences(top) if tree.commit else b"")
                 file.write(f"{ENDED} \n".encode())
             written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
             outputs = (path for path in written if path.is_relative_to(top) and path.is_file())
@@ -109,9 +113,15 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
 
 def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: float) -> None:
     """For a run whose trials were made before its record, as a pytest session's are."""
-    (record / USES_FILE).write_bytes(b"".join(_line(top, use, path) for use, path in uses))
+    lines = (_line(top, use, path) for use, path in uses)
+    (record / USES_FILE).write_bytes(b"".join(lines) + _absences(top))
     (record / SNAPSHOT_FILE).touch()
     os.utime(record / SNAPSHOT_FILE, (began, began))
+
+
+def _absences(top: Path) -> bytes:
+    paths = (_line(top, ABSENT, name) for name in sorted(absent_paths(top)))
+    return b"".join((*paths, *(_line(top, UNINSTALLED, name) for name in absent_modules())))
 
 
 def _line(top: Path, use: str, path: str) -> bytes:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from assay.core.git import GitError, git, git_names, git_text, is_ignored
+from assay.core.git import SUBMODULE, GitError, git, git_names, git_text, is_ignored
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
@@ -27,7 +27,6 @@ from assay.workflows.runs.stale_files import (
     caches,
 )
 
-_SUBMODULE = "160000"
 _MOST_SETTINGS = 100
 
 
@@ -96,7 +95,7 @@ def _submodules(seen: Footprint) -> Iterator[str]:
         fields = git_names(seen.top, "diff", "--raw", "--no-abbrev", seen.commit, "HEAD")
         for entry, name in zip(fields[::2], fields[1::2], strict=False):
             _, mode, _, wanted, _ = entry.split()
-            if mode == _SUBMODULE and not _holds(seen.top / name, wanted):
+            if mode == SUBMODULE and not _holds(seen.top / name, wanted):
                 yield (
                     f"The submodule {name} is not at the commit that this branch gives it. "
                     "Run `git submodule update --init`."

@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from assay.config.project import is_project
 from assay.core.cases import without_checks
 from assay.core.errors import (
     BaselineError,
@@ -33,7 +35,7 @@ from assay.workflows.project.discovery import ProjectEvals
 from assay.workflows.project.fingerprint import System
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.project.options import selecting_options
-from assay.workflows.project.tree import TreeState
+from assay.workflows.project.tree import TreeState, former_folder
 from assay.workflows.project.uses import files_written
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.old_cases import OldCases
@@ -104,7 +106,7 @@ class OldSystem(Struct, frozen=True):
             cases=self.cases,
             cases_are_objects=run.spec.cases_are_objects or self.own.in_memory,
             system=self.system,
-            tree=TreeState(self.commit, dirty=False),
+            tree=TreeState(self.commit, dirty=False, folder=run.spec.tree.folder),
             setup=replace(run.spec.setup, target=None),
             executor=self.executor,
             resumes=None,
@@ -129,8 +131,7 @@ async def old_system(
     written = files_written(project, repository)
     with checked_out(repository, commit, project.root, project.settings, written) as worktree:
         layout = worktree.layout
-        if not (root := Path(layout.worktree, folder)).is_dir():
-            raise BaselineError(f"The merge-base {commit[:10]} has no folder {folder} to run.")
+        root = _old_root(layout, folder, commit)
         variables, doubtful = old_environment(layout, commit)
         for name in set_up_by_script(loaded.setup, project.root)[:1]:
             layout.note(
@@ -204,6 +205,27 @@ async def run_merge_base(
             f"{' '.join(made.gate.reasons)}{first}"
         )
     return made
+
+
+def _old_root(layout: Layout, folder: Path, commit: str) -> Path:
+    """The project's folder in the checkout, which the branch may have moved."""
+    if is_project(root := Path(layout.worktree, folder)):
+        return root
+    if (former := former_folder(Path(layout.repository), folder, commit)) is not None:
+        ignored = (Path(name) for name in sorted((*layout.built, *layout.maybe_built)))
+        for name in islice((name for name in ignored if name.is_relative_to(folder)), 1):
+            layout.note(
+                "doubt",
+                f"The project has moved from {former}, where the old code lacks ignored files such "
+                f"as {name}. Copy those that it needs there, and list them in shared_files.",
+            )
+        return Path(layout.worktree, former)
+    if not root.is_dir():
+        raise BaselineError(
+            f"The merge-base {commit[:10]} has no folder {folder} to run. If the project is new, "
+            "gate this change with a threshold and no baseline."
+        )
+    return root
 
 
 def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:

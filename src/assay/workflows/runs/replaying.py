@@ -54,12 +54,12 @@ def choose_source(
         except RecordError as error:
             raise RecordError(f"There is nothing to replay. {error}") from error
     elif chosen.is_merge_base:
-        here = catalog.runs(run.eval, run.fingerprint.code_version)
+        here = catalog.own_runs(run.eval, run.fingerprint.code_version)
         clean = (other for other in here if other.fingerprint.version_dirty is False)
         record = _newest(catalog, filter(is_usable, clean))
         lack = "branches need a live run of this commit"
     else:
-        record = chosen.record or _newest(catalog, catalog.runs(run.eval))
+        record = chosen.record or _newest(catalog, catalog.own_runs(run.eval))
     if record is None:
         return Source(warnings=(f"Nothing was replayed, since {lack}.",))
     from assay.workflows.runs.own_servers import live_servers

@@ -234,12 +234,12 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
     if not is_fresh and is_another_environment(stored.fingerprint, seen):
         run.experiment = replace(mine, fingerprint=seen)
         run.compare_with(await _choose_baseline(run, loaded, dataset, before_calls=False))
-    elif run.rests_on_own_checks and mine.runs_baseline and (at := stored.fingerprint.code_version):
+    elif mine.runs_baseline and _is_unreliable(run) and (at := stored.fingerprint.code_version):
         search = BaselineSearch(run.context.catalog, mine, run.tally.roster, dataset)
         try:
             run.compare_with(search.named(await _run_baseline(run, loaded, at, None)))
         except (BaselineError, InfrastructureError) as problem:
-            said = f"The stored baseline was not run with today's checks. {problem}"
+            said = f"The stored baseline could not be run again. {problem}"
             if isinstance(problem, SharedStateError):  # The check may read that state too.
                 run.doubt_baseline([Doubt(said)])
             else:
@@ -249,6 +249,12 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
         return
     if mine.rules.stop_early:
         await run.run_plan()  # It stopped on the evidence of the other baseline.
+
+
+def _is_unreliable(run: OpenRun) -> bool:
+    from assay.workflows.runs.unfinished_setup import lacked_by_baseline
+
+    return run.rests_on_own_checks or lacked_by_baseline(run) is not None
 
 
 def _leftovers(run: OpenRun) -> list[Doubt]:
@@ -285,7 +291,7 @@ async def _choose_baseline(
         try:
             chosen = search.named(await _run_baseline(run, loaded, commit, missing.partial))
         except NewEvalError:
-            there = run.context.catalog.runs(run.experiment.eval, commit)
+            there = run.context.catalog.own_runs(run.experiment.eval, commit)
             if any(x.origin == "run" and x.fingerprint.version_dirty is False for x in there):
                 raise missing from None
             run.experiment = replace(run.experiment, caveats=(*run.experiment.caveats, NEW_EVAL))

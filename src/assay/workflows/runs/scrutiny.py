@@ -16,11 +16,13 @@ from assay.workflows.baselines.users import why_user_drifted
 from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.runs.lifecycle import OpenRun
+from assay.workflows.runs.unfinished_setup import doubts_of_setup
 
 
 def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
     """Each finding corrects the baseline, raises a doubt about it, or refuses it."""
     _note_other_variables(run)
+    run.doubt_baseline(doubts_of_setup(run))
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_price_cuts(run, loaded)

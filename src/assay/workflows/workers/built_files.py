@@ -99,7 +99,18 @@ def _name_in(line: bytes) -> bytes:
 def _sets_any(change: ChangedFile, lines: set[bytes]) -> bool:
     """Whether it brought in one of these variables' lines, or values."""
     settings = (found for found in map(_VARIABLE.fullmatch, lines) if found and found[1])
-    return any(x[0] in change.added_lines or change.has_gained(x[1]) for x in settings)
+    return any(
+        x[0] in change.added_lines
+        or change.has_gained(x[1])
+        or (_spells(x[0], change.added_lines) and not _spells(x[0], change.removed_lines))
+        for x in settings
+    )
+
+
+def _spells(setting: bytes, lines: set[bytes]) -> bool:
+    """Whether a line has its name and its value, as the source of a generated list does."""
+    words = words_of(setting.removeprefix(b"export ").lower())
+    return any(words <= words_of(line.lower()) for line in lines)
 
 
 def _shows_in(change: ChangedFile, words: set[bytes], lines: set[bytes]) -> bool:

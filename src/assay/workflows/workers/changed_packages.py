@@ -6,16 +6,21 @@ import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions, version
-from pathlib import PurePosixPath
+from itertools import islice, product
+from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.specifiers import SpecifierSet
 
 from assay.workflows.project.tree import OTHER_LANGUAGES, is_dependency_file
 from assay.workflows.workers.branch_changes import ChangedFile
 
+_FIX = "Run the eval on the merge-base with its own packages, which stores a baseline."
+_NO_INSTALLER = (".py", ".md", ".rst")
 _NAME = r"[A-Za-z][\w.-]*"
 # As requirements.txt, a list in pyproject.toml, or Poetry's table has one.
 _REQUIREMENT = re.compile(
@@ -23,6 +28,7 @@ _REQUIREMENT = re.compile(
     r"""(?:[<>~!=]=|[<>;@]|["'],?$|$|= *["'][\^~<>])"""
 )
 _VERSIONS = re.compile(rf"({_NAME})(?:\[.*?\])? *\(?((?: *(?:[<>]=?|[=~!]=) *[\w.+!*]+ *,?)+)")
+_ENTRY_POINT = re.compile(rb"""\w["']? *= *["']?[A-Za-z_][\w.]*:[A-Za-z_][\w.]*(?:["']|$)""")
 _ANY_PIN = re.compile(rb"[\w\]][=~]=\d")
 _BOUNDED = re.compile(rf"({_NAME})[^;]*?(?:==|~=|<)")
 
@@ -31,25 +37,55 @@ def changed_packages(
     changes: Iterable[ChangedFile], imported: Collection[str], *, had_program: bool
 ) -> Iterator[str]:
     """`imported` has the top-level names that the old code loaded from installed packages."""
-
-    @cache  # It reads the list of files of every installed package.
-    def used() -> set[str]:
-        providers = packages_distributions()
-        return {_canonical(package) for name in imported for package in providers.get(name, ())}
-
+    used = cache(partial(_providers, imported))
     for change in changes:
-        if OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
+        if change.name.endswith(".patch"):
+            moved = ["patched packages"] if had_program else []
+        elif OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
             moved = ["packages"] if had_program and change.removed_lines else []
         elif is_dependency_file(change.name):
             moved = sorted(set(_required_otherwise(change, used())))
-            moved += ["entry points"] * (_entry_points(change.old) != _entry_points(change.new))
+            is_lost = any(map(_ENTRY_POINT.search, change.removed_lines))
+            if is_lost or _entry_points(change.old) != _entry_points(change.new):
+                moved.append("entry points")
         else:
             moved = sorted(_pinned_anew(change, used())) if _ANY_PIN.search(change.new) else []
         if moved:
-            yield (
-                f"The old code ran with this branch's {', '.join(moved)}, from {change.name}. Run "
-                "the eval on the merge-base with its own packages, which stores a baseline."
-            )
+            what = ", ".join(moved)
+            yield f"The old code ran with this branch's {what}, from {change.name}. {_FIX}"
+
+
+def changed_installs(
+    unread: Collection[ChangedFile], missed: Collection[str], imported: Collection[str]
+) -> Iterator[str]:
+    """The modules that the old code lacked, or had built, because of how this branch is installed.
+
+    Any change to a file that is neither Python nor prose may be to an installer or its input.
+    """
+    others = [x for x in unread if is_dependency_file(x.name) or not x.name.endswith(_NO_INSTALLER)]
+    for module, change in islice(product(sorted(missed), others), 1):
+        yield (
+            f"The old code could not import {module}, and this branch's {change.name} may decide "
+            f"what is installed. {_FIX}"
+        )
+    for package in sorted(_providers(imported)) if others else ():
+        if (origin := urlsplit(_origin(package))).scheme == "file":
+            source = Path(url2pathname(origin.path)).resolve()
+            for change in islice((x for x in others if x.path.is_relative_to(source)), 1):
+                yield f"The old code ran with {package}, as built from {change.name}. {_FIX}"
+
+
+def _providers(modules: Iterable[str]) -> set[str]:
+    """It reads the list of files of every installed package."""
+    providers = packages_distributions()
+    return {_canonical(package) for name in modules for package in providers.get(name, ())}
+
+
+def _origin(package: str) -> str:
+    """The address that it was installed from, unless that was an index."""
+    with suppress(ValueError, LookupError, PackageNotFoundError):
+        return str(json.loads(distribution(package).read_text("direct_url.json") or "")["url"])
+    return ""
 
 
 def _entry_points(text: bytes) -> Any:
@@ -89,19 +125,15 @@ def _required_otherwise(change: ChangedFile, used: set[str]) -> Iterator[str]:
 
 def _is_installed_from(package: str, lines: Iterable[str]) -> bool:
     """Whether one of these requirements is the address that it came from, with no name."""
-    with suppress(ValueError, LookupError, PackageNotFoundError):
-        url = json.loads(distribution(package).read_text("direct_url.json") or "")["url"]
-        return any(url.removesuffix(".git") in line for line in lines)
-    return False
+    url = _origin(package).removesuffix(".git")
+    return bool(url) and any(url in line for line in lines)
 
 
 def left_at_old_version(old: bytes, new: bytes) -> Iterator[str]:
     """The imported packages that are installed as a list's old text asks, and not as its new."""
     then, now = _wanted(old), _wanted(new)
     if moved := {name for name in then.keys() & now.keys() if then[name] != now[name]}:
-        providers = packages_distributions()
-        loaded = {_canonical(x) for name in providers.keys() & sys.modules for x in providers[name]}
-        for name in sorted(moved & loaded):
+        for name in sorted(moved & _providers(list(sys.modules))):
             if _is_met(name, then[name]) and not _is_met(name, now[name]):
                 yield name
 

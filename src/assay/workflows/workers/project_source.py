@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.config import load_project, use_project
-from assay.config.project import CONFIG_NAME
+from assay.config.project import is_project
 from assay.core.errors import UsageError
 from assay.core.jsonform import digest
 from assay.core.lazy import require_extra
@@ -63,8 +63,7 @@ class ProjectSource(Struct, frozen=True):
             return Path(self.root)
         if named := os.environ.get("ASSAY_PROJECT"):
             return Path(named)
-        is_project = any(Path(name).exists() for name in (CONFIG_NAME, "evals.py", "evals"))
-        return Path.cwd() if is_project or not Path(self.root).is_dir() else Path(self.root)
+        return Path.cwd() if is_project(Path()) or not Path(self.root).is_dir() else Path(self.root)
 
 
 def assign(loaded: LoadedEval, *, is_local: bool) -> tuple[Assignment, Callable[[Any], bytes]]:

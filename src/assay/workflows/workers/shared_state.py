@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from assay.config import Project
@@ -29,7 +29,7 @@ from assay.workflows.workers.branch_changes import (
     words_of,
 )
 from assay.workflows.workers.built_files import earlier_source_of, source_of
-from assay.workflows.workers.changed_packages import changed_packages
+from assay.workflows.workers.changed_packages import changed_installs, changed_packages
 from assay.workflows.workers.changed_variables import changed_variables
 from assay.workflows.workers.native_activity import NativeActivity
 from assay.workflows.workers.watch.files import may_be_built, require_builds_unread
@@ -53,7 +53,7 @@ class SharedState:
         variables: Mapping[str, str],
         inputs: Collection[Path],
     ) -> None:
-        self._layout, self._changes, self._made = worktree
+        self._layout, self._changes, self._made, self._links = worktree
         self._project = project
         self._variables = variables
         self._inputs = {*inputs, project.root / "assay.toml"}
@@ -128,6 +128,13 @@ class SharedState:
             words_read=words,
         )
         yield from self._doubts_of_absent_builds()
+        yield from changed_installs(unread, self._notes["missed module"], self._notes["package"])
+        for link, change in product(self._links, unread):
+            if any(os.fsencode(link.name) in x for x in change.added_lines ^ change.removed_lines):
+                yield (
+                    f"The ignored link {link} may have been made by this branch's {change.name}. "
+                    "Commit it, or list it in assay.toml's shared_files."
+                )
         for service in sorted(self._notes["service"]):
             yield f"The old code called {service}, whose data may have come from this branch."
 

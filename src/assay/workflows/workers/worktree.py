@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from assay.config.settings import Settings
 from assay.core.errors import BaselineError
-from assay.core.git import GitError, changed_between, git, git_names, git_text
+from assay.core.git import LINK, SUBMODULE, GitError, changed_between, git, git_names, git_text
 from assay.core.importing import written_before_imports
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.tree import has_modelfile, is_environment, is_never_source
@@ -25,7 +25,7 @@ from assay.workflows.workers.watch.layout import LAYOUT_FILE, SITE_FOLDER, Layou
 
 _PREFIX = "assay-baseline-"
 _LOCK = "lock"
-_SUBMODULE, _LINK = "160000", "120000"
+_LFS_POINTER = b"version https://git-lfs"
 _LARGEST_COPY = 64 << 20
 _ALL_COPIES = 1 << 30
 
@@ -35,6 +35,8 @@ class Worktree(NamedTuple):
     changes: BranchChanges
     made: Collection[Path]
     """The ignored files that are in an ignored folder, or that the project's code wrote."""
+    links: Collection[Path]
+    """The names of the ignored symbolic links."""
 
 
 @contextmanager
@@ -88,7 +90,7 @@ def checked_out(
             site = scratch / SITE_FOLDER
             shutil.copytree(Path(watch.__file__).parent, site / watch.PACKAGE_ALIAS)
             (site / "sitecustomize.py").write_text(watch.SITECUSTOMIZE)
-            yield Worktree(Layout(scratch), changes, checkout.made)
+            yield Worktree(Layout(scratch), changes, checkout.made, checkout.links)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -113,6 +115,7 @@ class _Checkout:
         self.built: dict[str, str] = {}
         self.maybe_built: list[str] = []
         self.made: set[Path] = set()
+        self.links: list[Path] = []
         self.environments: list[Path] = []
 
     def add(self, folder: Path, commit: str) -> None:
@@ -127,14 +130,16 @@ class _Checkout:
         others = ("ls-files", "--others", "--exclude-standard")
         self.untracked.update(str(name) for name in names(*others) if not is_never_source(name))
         self._ignored += names(*others, "--ignored", "--directory")
-        for entry in git_names(old, "ls-files", "--stage"):
+        entries = git_names(old, "ls-files", "--stage")
+        if any(entry.endswith(".gitattributes") for entry in entries):
+            for name in git_names(old, "ls-files", "--", ":(exclude,attr:!filter)"):
+                self._filter(folder, name, commit)
+        for entry in entries:
             details, _, name = entry.partition("\t")
             mode, object, _ = details.split()
-            if mode == _LINK and (old / name).is_symlink():
+            if mode == LINK and (old / name).is_symlink():
                 self._link(folder / name, (old / name).readlink())
-            elif mode == _SUBMODULE and (
-                (new / name / ".git").exists() or not (new / name).is_dir()
-            ):
+            elif mode == SUBMODULE and not _is_empty(new / name):
                 try:
                     self.add(folder / name, object)
                 except GitError as error:
@@ -143,6 +148,21 @@ class _Checkout:
                         "which is not here. Fetch it with `git submodule foreach git fetch`, or "
                         f"run the eval on the merge-base and store the result. {error}"
                     ) from error
+
+    def _filter(self, folder: Path, name: str, commit: str) -> None:
+        """A filter, such as that of LFS, has its files and its remote in the user's repository."""
+        new, old = self._repository / folder / name, self._worktree / folder / name
+        if old.is_symlink() or not old.is_file():
+            return
+        if str(folder / name) not in self.changed:
+            if new.is_file():
+                old.unlink()
+                self._copy(folder / name)
+            return
+        content = git(self._repository / folder, "cat-file", "--filters", f"{commit}:{name}")
+        if content.startswith(_LFS_POINTER) and not _is_pointer(new):
+            content = git(self._repository / folder, "lfs", "smudge", "--", name, given=content)
+        old.write_bytes(content)
 
     def copy_ignored(
         self, changes: BranchChanges, shared: Collection[str], written: Collection[Path]
@@ -167,6 +187,7 @@ class _Checkout:
                         old.symlink_to(new)
                 elif new.is_symlink():
                     self._link(name, new.readlink())
+                    self.links += [] if is_listed(new, shared) else [name]
                 elif new.is_dir():
                     old.mkdir(exist_ok=True)
                     waiting += [name / child.name for child in new.iterdir()]
@@ -214,15 +235,30 @@ class _Checkout:
         for name in ("shallow", "packed-refs"):
             if (common / name).exists():
                 shutil.copy(common / name, own / name)
+        if (common / "refs/heads").is_dir():
+            shutil.copytree(common / "refs", own / "refs", dirs_exist_ok=True)
+        (own / "info").mkdir(exist_ok=True)
+        (own / "info/attributes").write_text("* -filter\n")
         settings = {
             "include.path": common / "config",
-            "lfs.storage": common / "lfs",
             "core.hooksPath": own / "no-hooks",
             "core.sparseCheckout": "false",
             "submodule.recurse": "false",
         }
         options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
         git(old, *options, f"--work-tree={old}", "checkout", "--quiet", "--detach", commit)
+        (own / "info/attributes").unlink()
+
+
+def _is_empty(folder: Path) -> bool:
+    """As that of a submodule is, until it is checked out."""
+    return folder.is_dir() and not any(folder.iterdir())
+
+
+def _is_pointer(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(len(_LFS_POINTER)) == _LFS_POINTER
+    return False
 
 
 def _has_only(files: set[Path], path: Path) -> bool:

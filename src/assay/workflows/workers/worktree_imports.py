@@ -10,6 +10,7 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import distributions
 from pathlib import Path
+from traceback import walk_stack
 from types import ModuleType
 from urllib.parse import urlparse
 from urllib.request import url2pathname
@@ -63,24 +64,35 @@ class WorktreeImports(MetaPathFinder):
             for folder in filter(None, sys.path if path is None else path):
                 file = Path(folder, name.rpartition(".")[2] + ".py")
                 require_not_missed(self._layout, self._layout.locate(str(file))[1])
-        if spec is None or place is None or place.is_relative_to(self.worktree):
+        if spec is not None and (place is None or place.is_relative_to(self.worktree)):
             return spec
-        if (moved := self._moved(place)) is not None:
-            folders: Iterable[Path] = [_folder_of(name, moved)]
-        elif name in self._installed and is_installed(str(place)):
+        folders: Iterable[Path] = ()
+        if place and (moved := self._moved(place)) is not None:
+            folders = [_folder_of(name, moved)]
+        elif name in self._installed and (
+            is_installed(str(place)) if place else self._is_moved(name)
+        ):
             folders = self._folders_that_may_hold(name)
-        else:
+        elif spec is not None:
             return spec
         for folder in map(str, folders):
             if old := PathFinder.find_spec(name, [folder]):
                 if path is None:
                     _pass_on(folder)
                 return old
+        if _asker().startswith(self._layout.worktree):
+            self._layout.note("missed module", name)
+        if spec is None:
+            return None
         raise ModuleNotFoundError(f"The merge-base has no module {name!r}.", name=name)
+
+    def _is_moved(self, name: str) -> bool:
+        """Whether it was installed from a folder that the merge-base does not have."""
+        return not self._installed[name].is_dir()
 
     def _folders_that_may_hold(self, name: str) -> Iterator[Path]:
         """Where the source of an installed copy may be, the likeliest first."""
-        project = self._installed[name]
+        project = self.worktree if self._is_moved(name) else self._installed[name]
         yield from (project / "src", project)
         for pattern in (f"{name}/__init__.py", f"{name}.py"):
             for file in sorted(project.rglob(pattern), key=lambda file: len(file.parts)):
@@ -122,7 +134,13 @@ class WorktreeImports(MetaPathFinder):
                     names.update((distribution.read_text("top_level.txt") or "").split())
                 for name in sorted(names - {"assay"}):
                     if name.isidentifier():
-                        yield name, old if old.is_dir() else self.worktree
+                        yield name, old
+
+
+def _asker() -> str:
+    """The file whose import is being served."""
+    files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
+    return next((file for file in files if is_project_file(file) or is_installed(file)), "")
 
 
 def _folder_of(name: str, place: Path) -> Path:

@@ -31,6 +31,7 @@ Note = Literal[
     "own file",  # The name of a file of the worktree that was read,
     "own missed",  # or of one that was looked for there and not found.
     "package",  # A top-level name in site-packages that was read.
+    "missed module",  # One that a file of the worktree could not import.
     "read",  # The path of a file outside both trees that was opened to be read,
     "missed",  # that was looked for and not found,
     "named",  # that was found, or handed to another program,

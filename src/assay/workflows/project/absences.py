@@ -1,0 +1,40 @@
+"""Finds the parts of a project's set-up that are not here, and that a run may have done without."""
+
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from assay.core.git import SUBMODULE, GitError, git_names
+from assay.core.lazy import late_pattern
+from assay.core.sources import is_project_file, project_modules
+
+_IMPORT = late_pattern(r"(?m)^[ \t]+(?:from|import) +(\w+)")
+
+
+def absent_paths(top: Path) -> set[str]:
+    """The submodules that are not checked out, and what a sparse checkout leaves out."""
+    found: set[str] = set()
+    may_be_sparse = (top / ".git").is_file() or (top / ".git/info/sparse-checkout").exists()
+    with suppress(GitError, OSError):
+        is_partial = may_be_sparse or (top / ".gitmodules").exists()
+        for entry in git_names(top, "ls-files", "-t", "--stage", "--sparse") if is_partial else ():
+            details, _, name = entry.partition("\t")
+            if details.startswith("S"):
+                gone = [x for x in (Path(name), *Path(name).parents) if not (top / x).exists()]
+                found.update(x.as_posix() for x in gone[-1:])
+            elif details.split()[1] == SUBMODULE and not (top / name / ".git").exists():
+                found.add(name)
+    return found
+
+
+def absent_modules() -> Iterator[str]:
+    """Those that the project's code imports within a block, as an optional one is."""
+    files = filter(is_project_file, (scope.get("__file__") for _, scope in project_modules()))
+    source = "".join(line for file in files for line in linecache.getlines(str(file)))
+    for name in sorted(set(_IMPORT.findall(source)).difference(sys.modules)):
+        with suppress(Exception):  # The application may have finders of its own.
+            if find_spec(name) is None:
+                yield name
