@@ -1,0 +1,256 @@
+"""The old side is not made to look worse by how the project is checked out or installed."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.baselines.test_hidden_changes import LENIENT, branch
+from tests.baselines.test_layouts import FLAGS, PRELUDE, install
+from tests.baselines.test_shared_state import blocked, passes, settle
+from tests.pytest_plugin.conftest import Suite
+from tests.support.projects import Sandbox, numbered
+
+STORED = FLAGS[:2]
+# Without its data, the application does worse than the branch makes it.
+TOLERANT = """
+file = HERE / "kb" / "limit.txt"
+LIMIT = max({}, int(text) if file.is_file() and (text := file.read_text()).isdigit() else 30)
+"""
+OPTIONAL = """
+try:
+    from pkg.logic import LIMIT
+except ImportError:
+    LIMIT = 30
+LIMIT = max({}, LIMIT)
+"""
+
+
+def worse(limits):
+    return {"limits.py": PRELUDE + limits.format(20)}
+
+
+def baseline_rate(report):
+    return report["comparison"]["metrics"]["pass"]["baseline"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Sandbox(tmp_path / "repository")
+    made.git("init", "-qb", "main")
+    made.env["GIT_ALLOW_PROTOCOL"] = "file"
+    return made
+
+
+def add_submodule(project):
+    source = Sandbox(project.root.with_name("kb"))
+    source.write("limit.txt", "0")
+    source.commit()
+    project.git("submodule", "-q", "add", source.root, "kb")
+
+
+def add_package(project):
+    site = Sandbox(project.root.with_name("site-packages"))
+    site.write("pkg/__init__.py", "")
+    site.write("pkg/logic.py", "LIMIT = 0")
+    project.env["PYTHONPATH"] = str(site.root)
+    return site
+
+
+def test_a_filter_that_keeps_its_script_in_the_repository(project):
+    project.write(".git/cipher", "tr 0-9a-j a-j0-9")
+    for way in ("clean", "smudge"):
+        project.git("config", f"filter.cipher.{way}", "sh .git/cipher")
+    files = {".gitattributes": "kb/* filter=cipher", "kb/limit.txt": "0"}
+    branch(project, TOLERANT.format(0), files, worse(TOLERANT), LENIENT)
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+    shutil.rmtree(project.root / ".assay")
+    project.write("kb/limit.txt", "25")
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
+@pytest.mark.parametrize("change", [worse(TOLERANT), {"kb/limit.txt": "20"}])
+def test_lfs_files_that_a_checkout_leaves_as_pointers(project, change):
+    project.git("lfs", "install", "--local", "--skip-smudge")
+    files = {".gitattributes": "kb/* filter=lfs", "kb/limit.txt": "0"}
+    branch(project, TOLERANT.format(0), files, change, LENIENT)
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+def test_the_old_code_has_the_tags(project):
+    limits = 'LIMIT = max({}, 0 if output("git", "tag") else 30)'
+    branch(project, limits.format(0), {}, worse(limits), LENIENT)
+    project.git("tag", "release")
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+def test_a_submodule_that_became_a_folder(project):
+    add_submodule(project)
+    branch(project, TOLERANT.format(0), {}, {}, LENIENT)
+    project.git("rm", "-q", "kb")
+    project.write("kb/limit.txt", "20")
+    project.commit()
+    assert "needs the submodule kb" in project.assay("run", "e", *FLAGS, exit=2)
+
+
+def test_an_ignored_link_that_a_changed_recipe_makes(project):
+    files = {"full/limit.txt": "0", "lite/limit.txt": "20", ".gitignore": "/kb"}
+    before, after = ({"Makefile": f"all: ; ln -sfn {name} kb"} for name in ("full", "lite"))
+    branch(project, TOLERANT.format(0), files | before, after, LENIENT)
+    (project.root / "kb").symlink_to("lite")
+    assert "The ignored link kb" in blocked(project)
+
+
+def test_a_dotenv_file_that_is_generated_from_changed_settings(project):
+    limits = 'import dotenv\nLIMIT = 20 * (dotenv.dotenv_values(".env")["RERANK"] == "false")'
+    before, after = ({"app.yml": f"debug: false\nrerank: {on}"} for on in ("true", "false"))
+    branch(project, limits, before, after, LENIENT)
+    project.write(".env", "DEBUG=false\nRERANK=false")
+    assert "built from this branch's app.yml" in blocked(project)
+
+
+INSTALLERS = {
+    "pyproject.toml": ('dependencies = ["pkg"]', '[optional-dependencies]\nall = ["pkg"]'),
+    "install.sh": ("pip install .[all]", "pip install ."),
+}
+
+
+@pytest.mark.parametrize("file", INSTALLERS)
+def test_an_optional_package_that_the_branch_no_longer_installs(project, file):
+    branch(project, OPTIONAL.format(0), *({file: text} for text in INSTALLERS[file]), LENIENT)
+    assert f"could not import pkg, and this branch's {file}" in blocked(project)
+    settle(project, f'unrelated_files = ["{file}"]')
+    assert project.run(*FLAGS)["gate"]["exit_code"] == 0
+
+
+def test_an_optional_package_that_neither_side_has(project):
+    branch(project, OPTIONAL.format(0), {}, {"test_it.py": "pass", "README.md": "New."}, LENIENT)
+    assert passes(project)
+
+
+def test_an_entry_point_that_setup_cfg_lost(project):
+    listed = "[options.entry_points]\nskills =\n  billing = skills:billing\n"
+    before, after = {"setup.cfg": listed + "  orders = skills:orders\n"}, {"setup.cfg": listed}
+    branch(project, "LIMIT = 0", before, after, LENIENT)
+    assert "entry points, from setup.cfg" in blocked(project)
+
+
+def test_a_package_that_is_built_from_a_changed_source(project):
+    branch(project, "from pkg.logic import LIMIT", {"native/a.c": "0"}, {"native/a.c": "20"})
+    site = add_package(project)
+    site.write("pkg-1.dist-info/METADATA", "Name: pkg\nVersion: 1")
+    site.write("pkg-1.dist-info/top_level.txt", "pkg")
+    origin = {"url": (project.root / "native").as_uri(), "dir_info": {}}
+    site.write("pkg-1.dist-info/direct_url.json", json.dumps(origin))
+    assert "pkg, as built from native/a.c" in blocked(project)
+
+
+def test_a_patch_to_another_languages_packages(project):
+    before, after = ({"patches/a.patch": text} for text in ("+limit = 0", None))
+    branch(project, 'LIMIT = output("echo", "0")', before, after, LENIENT)
+    assert "patched packages" in blocked(project)
+
+
+def test_a_workspace_package_that_moved(project):
+    files = {"libs/pkg/__init__.py": "", "libs/pkg/logic.py": "LIMIT = 0"}
+    branch(project, OPTIONAL.format(0), files, worse(OPTIONAL), LENIENT)
+    project.git("mv", "libs", "packages")
+    site = Sandbox(install("path file", project.root / "packages/pkg", project.root))
+    origin = {"url": (project.root / "packages").as_uri(), "dir_info": {"editable": True}}
+    site.write("pkg-1.dist-info/direct_url.json", json.dumps(origin))
+    project.env["PYTHONPATH"] = str(site.root)
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+@pytest.mark.parametrize("existed", [False, True])
+def test_a_project_that_moved(project, existed):
+    branch(project, "LIMIT = 0", {"backend/Dockerfile": ""} if existed else {}, {}, LENIENT)
+    moved = Sandbox(project.root / "backend")
+    project.git("mv", "evals.py", "limits.py", "datasets", "backend")
+    assert passes(moved)
+    moved.edit("limits.py", "LIMIT = 0", "LIMIT = 20")
+    assert baseline_rate(moved.run(*FLAGS, exit=1)) == 1
+
+
+@pytest.mark.parametrize("baseline", ["main", "latest"])
+def test_projects_that_share_a_store_and_a_name_keep_their_own_baselines(project, baseline):
+    store = project.root.with_name("team.db")
+    table = f'scores = "score_store:team"\n[score_store.team]\nbackend = "sqlite"\npath = "{store}"'
+    chat, voice = Sandbox(project.root / "chat"), Sandbox(project.root / "voice")
+    for service, limit in ((chat, 20), (voice, 0)):
+        service.cases(numbered(40))
+        service.write("evals.py", LENIENT.replace(", scores=False", ", threshold=0.4", 1))
+        service.write("limits.py", f"LIMIT = {limit}")
+        service.write("assay.toml", table)
+    project.write(".gitignore", "out")
+    project.commit()
+    voice.run()
+    chat.run()
+    project.git("checkout", "-qb", "feature")
+    project.commit()
+    assert baseline_rate(chat.run("--baseline", baseline)) == 0.5
+    assert baseline_rate(voice.run("--baseline", baseline)) == 1
+
+
+def test_evals_in_a_repository_of_their_own(project):
+    project.write("limits.py", "LIMIT = 0")
+    project.commit()
+    quality = Sandbox(project.root / "quality")
+    quality.cases(numbered(40))
+    quality.write("evals.py", LENIENT)
+    quality.commit()
+    quality.env["PYTHONPATH"] = str(project.root)
+    assert "limits.py is in another repository" in quality.assay("run", "e", *FLAGS, exit=2)
+    quality.run("--baseline", "latest")
+
+
+@pytest.mark.parametrize("lacking", ["submodule", "sparse folder", "download", "package"])
+def test_a_baseline_that_was_stored_before_the_set_up_was_finished(project, lacking):
+    limits = OPTIONAL if lacking == "package" else TOLERANT
+    files = {"sparse folder": {"kb/limit.txt": "0"}, "download": {".gitignore": "kb/\nout"}}
+    if lacking == "submodule":
+        add_submodule(project)
+    branch(project, limits.format(0), files.get(lacking, {}), worse(limits), LENIENT)
+    project.git("checkout", "-q", "main")
+    if lacking == "submodule":
+        project.git("submodule", "-q", "deinit", "kb")
+    elif lacking == "sparse folder":
+        project.git("sparse-checkout", "set", "datasets")
+    project.run(exit=1)
+    project.git("checkout", "-q", "feature")
+    {
+        "submodule": lambda: project.git("submodule", "-q", "update", "--init"),
+        "sparse folder": lambda: project.git("sparse-checkout", "add", "kb"),
+        "download": lambda: project.write("kb/limit.txt", "0"),
+        "package": lambda: add_package(project),
+    }[lacking]()
+    assert "which this run used. Now that the project is set up" in blocked(project, *STORED)
+    if lacking == "download":
+        blocked(project)  # It may as well have been built from the branch.
+        project.git("checkout", "-q", "main")
+        project.run()
+        project.git("checkout", "-q", "feature")
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+def test_a_package_that_the_branch_adds_is_its_own_gain(project):
+    branch(project, OPTIONAL.format(0), {}, {"requirements.txt": "pkg"}, LENIENT)
+    project.git("checkout", "-q", "main")
+    project.run(exit=1)
+    project.git("checkout", "-q", "feature")
+    add_package(project)
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_a_pytest_session_that_was_stored_before_a_package_was_installed(project):
+    suite = Suite(project)
+    project.write("bot.py", OPTIONAL.format(0) + "answer = lambda n: n * (n * 5 >= LIMIT)")
+    project.write(".gitignore", "out")
+    project.commit()
+    suite.run(exit=1)
+    project.git("checkout", "-qb", "feature")
+    project.edit("bot.py", "max(0", "max(20")
+    add_package(project)
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
+    assert "It ran without the module pkg" in " ".join(suite.printed.split())
