@@ -1,6 +1,7 @@
 """The old side is not made to look worse by how the project is checked out or installed."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.baselines.test_hidden_changes import LENIENT, branch
 from tests.baselines.test_layouts import FLAGS, PRELUDE, install
 from tests.baselines.test_shared_state import blocked, passes, settle
+from tests.baselines.test_stale_work import backdate, store_baseline
 from tests.pytest_plugin.conftest import Suite
 from tests.support.projects import Sandbox, numbered
 
@@ -99,7 +101,7 @@ def test_an_ignored_link_that_a_changed_recipe_makes(project):
     before, after = ({"Makefile": f"all: ; ln -sfn {name} kb"} for name in ("full", "lite"))
     branch(project, TOLERANT.format(0), files | before, after, LENIENT)
     (project.root / "kb").symlink_to("lite")
-    assert "The ignored link kb" in blocked(project)
+    assert "changed a step of Makefile" in blocked(project)
 
 
 def test_a_dotenv_file_that_is_generated_from_changed_settings(project):
@@ -119,13 +121,13 @@ INSTALLERS = {
 @pytest.mark.parametrize("file", INSTALLERS)
 def test_an_optional_package_that_the_branch_no_longer_installs(project, file):
     branch(project, OPTIONAL.format(0), *({file: text} for text in INSTALLERS[file]), LENIENT)
-    assert f"could not import pkg, and this branch's {file}" in blocked(project)
+    assert f"never read the changed {file}" in blocked(project)
     settle(project, f'unrelated_files = ["{file}"]')
     assert project.run(*FLAGS)["gate"]["exit_code"] == 0
 
 
 def test_an_optional_package_that_neither_side_has(project):
-    branch(project, OPTIONAL.format(0), {}, {"test_it.py": "pass", "README.md": "New."}, LENIENT)
+    branch(project, OPTIONAL.format(0), {}, {"test_it.py": "pass", "fixture.json": "1"}, LENIENT)
     assert passes(project)
 
 
@@ -149,7 +151,7 @@ def test_a_package_that_is_built_from_a_changed_source(project):
 def test_a_patch_to_another_languages_packages(project):
     before, after = ({"patches/a.patch": text} for text in ("+limit = 0", None))
     branch(project, 'LIMIT = output("echo", "0")', before, after, LENIENT)
-    assert "patched packages" in blocked(project)
+    assert "changed a step of patches/a.patch" in blocked(project)
 
 
 def test_a_workspace_package_that_moved(project):
@@ -254,3 +256,135 @@ def test_a_pytest_session_that_was_stored_before_a_package_was_installed(project
     add_package(project)
     suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
     assert "It ran without the module pkg" in " ".join(suite.printed.split())
+
+
+def test_a_pytest_session_that_was_stored_before_a_key_was_set(project):
+    suite = Suite(project)
+    keyed = "LIMIT = 0 if os.getenv('SEARCH_KEY') else 6\nanswer = lambda n: n * (n >= LIMIT)"
+    project.write("bot.py", f"import os, dotenv\ndotenv.load_dotenv('.env.local')\n{keyed}")
+    project.write(".gitignore", "out\n.env.local")
+    project.commit()
+    suite.run(exit=1)
+    project.git("checkout", "-qb", "feature")
+    project.edit("bot.py", "= 0 if", "= 4 if")
+    project.write(".env.local", "SEARCH_KEY=k-123456789")
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=1)
+    assert "It ran without SEARCH_KEY" in " ".join(suite.printed.split())
+
+
+def test_a_baseline_that_was_stored_without_a_key_that_only_an_sdk_names(project):
+    branch(project, OPTIONAL.format(0), {}, worse(OPTIONAL), LENIENT)
+    site = add_package(project)
+    site.write("pkg/logic.py", "import os\nLIMIT = 0 if os.getenv('PKG_API_KEY') else 30")
+    project.git("checkout", "-q", "main")
+    project.run(exit=1)
+    project.git("checkout", "-q", "feature")
+    project.env["PKG_API_KEY"] = "k-123456789"
+    assert "It ran without PKG_API_KEY" in blocked(project, *STORED)
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+@pytest.mark.parametrize("mark", ["--skip-worktree", "--assume-unchanged"])
+def test_an_edit_that_git_was_told_to_overlook_makes_the_tree_dirty(project, mark):
+    branch(project, TOLERANT.format(0), {"kb/limit.txt": "0", ".gitignore": "out"}, {}, LENIENT)
+    project.git("update-index", mark, "kb/limit.txt")
+    assert project.run()["fingerprint"]["version_dirty"] is False
+    project.write("kb/limit.txt", "20")
+    assert project.run(exit=1)["fingerprint"]["version_dirty"] is True
+
+
+WORKFLOW = ".github/workflows/evals.yml"
+STEPS = "- name: Set up\n  uses: checkout@v4\n  run: apt install $(cat tools.txt)\n- run: assay run"
+SET_UPS = {
+    "a Makefile": ("Makefile", "export TOP_K = 60\nall: ; true", "all: ; true"),
+    "a script with no ending": ("bin/start", "#!/bin/sh\n. full.env", "#!/bin/sh\n. lite.env"),
+    "the pipeline": (WORKFLOW, STEPS, STEPS.replace("apt install", "apt install --small")),
+    "a file that the pipeline names": ("tools.txt", "curl\ntesseract", "curl"),
+    "an included list": ("requirements.txt", "-r html.txt\npyyaml", "pyyaml"),
+}
+NO_SET_UPS = {
+    "another pipeline": (".github/workflows/release.yml", "- run: build", "- run: publish"),
+    "an action's version": (WORKFLOW, STEPS, STEPS.replace("@v4", "@v5")),
+    "the gate's flags": (WORKFLOW, STEPS, STEPS + " --settle"),
+    "a comment": ("setup.sh", "# Old\ntrue", "# New\ntrue"),
+    "a new target": ("Makefile", "all: ; true", "all: ; true\nlint: ; true"),
+}
+
+
+@pytest.mark.parametrize("name", SET_UPS | NO_SET_UPS)
+def test_a_changed_step_of_the_set_up_ran_for_both_sides(project, name):
+    file, before, after = (SET_UPS | NO_SET_UPS)[name]
+    branch(project, "LIMIT = 0", {WORKFLOW: STEPS, file: before}, {file: after}, LENIENT)
+    if name in SET_UPS:
+        assert f"changed a step of {file}" in blocked(project)
+        store_baseline(project)
+    assert passes(project)
+
+
+def test_a_new_run_of_the_merge_base_that_falls_short_of_the_stored_one(project):
+    limits = 'LIMIT = os.environ["LIMIT"]'
+    branch(project, limits, {"profile": "full"}, {"profile": "lite"}, LENIENT)
+    project.env["LIMIT"] = "0"
+    store_baseline(project)
+    project.env["LIMIT"] = "20"
+    assert "clearly worse than in run" in blocked(project)
+
+
+def test_the_old_code_has_the_empty_folders(project):
+    limits = 'LIMIT = max({}, 0 if (HERE / "uploads").is_dir() else 30)'
+    branch(project, limits.format(0), {}, worse(limits), LENIENT)
+    (project.root / "uploads").mkdir()
+    assert baseline_rate(project.run(*FLAGS, exit=1)) == 1
+
+
+def test_a_build_in_a_form_that_the_old_code_does_not_look_for(project):
+    limits = 'LIMIT = next((x.read_text() for x in (HERE / "build").glob("*.{}")), 30)'
+    branch(project, limits.format("old"), {}, {"limits.py": PRELUDE + limits.format("new")})
+    project.write("build/limit.new", "20")
+    assert "did not use this branch's limit.new" in blocked(project)
+
+
+def test_a_dropped_package_that_is_still_installed(project):
+    before, after = {"requirements.txt": "pkg\npyyaml"}, {"requirements.txt": "pyyaml"}
+    branch(project, OPTIONAL.format(0), before, after, LENIENT)
+    site = add_package(project)
+    site.write("pkg-1.dist-info/METADATA", "Name: pkg\nVersion: 1")
+    site.write("pkg-1.dist-info/top_level.txt", "pkg")
+    store_baseline(project)
+    assert "imported pkg, which requirements.txt has dropped" in blocked(project, *STORED)
+    project.write("pyproject.toml", '[project]\ndependencies = ["pkg"]')
+    project.commit()
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_an_installed_copy_that_lacks_a_new_file(project):
+    files = {"src/pkg/__init__.py": "", "src/pkg/logic.py": "LIMIT = 0"}
+    branch(project, "from pkg.logic import LIMIT", files, {"src/pkg/rule.txt": "20"}, LENIENT)
+    project.git("checkout", "-q", "main")
+    site = project.env["PYTHONPATH"] = install("copy", project.root / "src/pkg", project.root)
+    backdate(f"{site}/pkg")
+    store_baseline(project)
+    assert "not the changed src/pkg/rule.txt" in blocked(project, *STORED)
+
+
+def test_node_modules_that_are_older_than_their_list(project):
+    evals = LENIENT.replace("answer, ", "__import__('assay').command(['sh', 'app.sh']), ")
+    files = {"app.sh": "cat", ".gitignore": "node_modules\nout", "package.json": '{"a": "1"}'}
+    branch(project, "LIMIT = 0", files, {"package.json": '{"a": "2"}'}, evals)
+    (installed := project.root / "node_modules").mkdir()
+    backdate(installed)
+    store_baseline(project)
+    assert "node_modules is older than the changed package.json" in blocked(project, *STORED)
+    os.utime(installed)
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_evals_that_moved_to_a_folder_which_is_not_read(project):
+    other = LENIENT.replace('Eval("e"', 'Eval("f" + "g"')
+    branch(project, "LIMIT = 0", {"evals/a.py": LENIENT, "evals/b.py": other}, {}, "")
+    project.git("rm", "-q", "evals.py")
+    project.commit()
+    project.git("branch", "-f", "main")
+    (project.root / "evals/b.py").unlink()
+    project.write("evals/b/c.py", other.partition("def answer")[0] + 'e = Eval("f" + "g", int, [])')
+    assert "evals/b/c.py is not read" in project.assay("run", "--all", *FLAGS, exit=2)

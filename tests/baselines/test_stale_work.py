@@ -231,9 +231,9 @@ def test_a_server_that_was_started_before_the_change(project):
 
 def test_old_code_that_makes_do_without_a_build(project):
     limits = "try:\n    LIMIT = open('build/a').read()\nexcept OSError:\n    LIMIT = 20"
-    recipes = {"Makefile": "all:\n\techo 0 > build/a"}, {"Makefile": "all:\n\techo 0 > build/b"}
+    recipes = ({"make.py": f"print(0, file=open('build/{name}', 'w'))"} for name in "ab")
     branch(project, limits, *recipes, LENIENT)
-    assert "The old code did not find build/a, which Makefile" in blocked(project)
+    assert "The old code did not find build/a, which make.py" in blocked(project)
     shutil.rmtree(project.root / ".assay")
     settle(project, 'shared_files = ["build"]')
     assert passes(project)

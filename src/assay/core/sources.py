@@ -1,6 +1,7 @@
 """Facts about users' code: which files are the project's own, and how a callable runs."""
 
 import inspect
+import linecache
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -33,6 +34,12 @@ def project_modules() -> Iterator[tuple[str, dict[str, Any]]]:
                 yield name, vars(module)
             elif file is not None:
                 _library_modules[name] = module
+
+
+def project_source() -> str:
+    """The text of all those modules."""
+    files = filter(is_project_file, (scope.get("__file__") for _, scope in project_modules()))
+    return "".join(line for file in files for line in linecache.getlines(str(file)))
 
 
 def portable_path(path: str | Path, root: Path | None = None) -> str:

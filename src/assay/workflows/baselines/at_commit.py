@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from math import sqrt
 
 from assay.core.cases import without_checks
 from assay.core.experiments import Experiment, Fingerprint
 from assay.core.jsonform import to_json
 from assay.core.roster import Roster
-from assay.core.tally import PASS
+from assay.core.tally import PASS, Tally
 from assay.stores.record import Record
 from assay.workflows.baselines.variables import other_variables
 from assay.workflows.catalog.current import is_usable
+from assay.workflows.catalog.run_catalog import RunCatalog
+
+_BEYOND_NOISE = 2
+"""In standard errors."""
 
 
 def ranked(runs: Iterable[Experiment], today: Experiment) -> Iterator[Experiment]:
@@ -53,6 +58,19 @@ def is_in_doubt(run: Experiment) -> bool:
 
 def _pass_rate(run: Experiment) -> float:
     return (run.summary and run.summary.pass_rate) or 0.0
+
+
+def clearly_better(catalog: RunCatalog, fresh: Experiment, tally: Tally) -> str | None:
+    """The id of a run that was stored at a merge-base, and that a new run there falls short of."""
+    passed, trials = tally.statuses.count(PASS), tally.completed
+    for run in catalog.own_runs(fresh.eval, fresh.fingerprint.code_version) if trials else ():
+        is_stored = run.origin == "run" and run.fingerprint.version_dirty is False
+        if is_stored and run.summary and is_usable(run) and not run.is_selection:
+            old, new = _pass_rate(run), passed / trials
+            variance = old * (1 - old) / run.summary.cases + new * (1 - new) / trials
+            if old - new > _BEYOND_NOISE * sqrt(variance):
+                return run.run_id
+    return None
 
 
 def is_another_environment(

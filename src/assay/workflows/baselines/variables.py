@@ -1,9 +1,9 @@
 """Tells whether a stored run was made with settings that no longer hold, as an experiment is."""
 
-import linecache
 import re
 import sys
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from assay.core.experiments import Fingerprint
@@ -12,7 +12,7 @@ from assay.core.held_credentials import variables_in
 from assay.core.importing import outside_variables
 from assay.core.jsonform import digest
 from assay.core.redaction import is_secret_name, mask_secrets
-from assay.core.sources import is_project_file, project_modules
+from assay.core.sources import project_source
 from assay.core.text import valid_text
 
 
@@ -21,14 +21,14 @@ def named_variables() -> dict[str, str]:
 
     A credential has none, since only its being set is kept.
     """
-    files = filter(is_project_file, (scope.get("__file__") for _, scope in project_modules()))
-    source = "".join(line for file in files for line in linecache.getlines(str(file)))
+    source = project_source()
     has_fields = "pydantic_settings" in sys.modules
     return {
         name: "" if is_secret_name(name) or mask_secrets(value) != value else digest(value)
         for name, value in current_variables().items()
         if f'"{name}"' in source
         or f"'{name}'" in source
+        or (is_secret_name(name) and re.search(rf"{_import_of_reader(name)}\b", source))
         or (has_fields and _is_field(name, source))
     }
 
@@ -52,7 +52,16 @@ def newly_set_variables(then: Fingerprint, now: Fingerprint, root: Path) -> list
     is_noted = then.assay_version == now.assay_version and then.version_dirty is False
     for name in sorted(now.variables.keys() - then.variables.keys()) if is_noted else ():
         with suppress(GitError):  # It fails where it finds nothing.
-            git(root, "grep", "-qFw", "-e", name, str(then.code_version), "--", ":/*.py")
+            names = (name, *([_import_of_reader(name)] if is_secret_name(name) else ()))
+            git(
+                root,
+                "grep",
+                "-qEw",
+                *(f"-e{x}" for x in names),
+                str(then.code_version),
+                "--",
+                ":/*.py",
+            )
             found += [] if _is_changed_by_branch(name, then, root) else [name]
     return found
 
@@ -66,9 +75,15 @@ def _is_changed_by_branch(name: str, then: Fingerprint, root: Path) -> bool:
 
 
 def current_variables() -> dict[str, str]:
-    """From the shell and `.env`. What a module sets is part of its code."""
-    found = dict(variables_in(Path(".env"))) | outside_variables()
+    """From the shell, `.env` and `.env.local`. What a module sets is part of its code."""
+    files = [Path(".env"), *sorted(Path().glob(".env*.local"))]
+    found = dict(chain.from_iterable(map(variables_in, files))) | outside_variables()
     return {valid_text(name): valid_text(value) for name, value in found.items()}
+
+
+def _import_of_reader(credential: str) -> str:
+    """A pattern for importing the SDK that reads a key unasked, as tavily does TAVILY_API_KEY."""
+    return f"(import|from) {re.escape(credential.partition('_')[0].lower())}"
 
 
 def _is_field(name: str, source: str) -> bool:

@@ -11,6 +11,7 @@ from assay.core.experiments import Experiment
 from assay.core.git import GitError, git_names, git_text
 from assay.core.groups import Refusal
 from assay.core.policy import is_git_reference
+from assay.core.sources import project_modules
 from assay.core.syntax import parse_source
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
@@ -52,6 +53,13 @@ def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str
                         f"{gone}, though {file} still defines it. Make it a global of an evals "
                         "module, or delete it."
                     )
+    loaded = {scope.get("__file__") for _, scope in project_modules()}
+    for path in sorted(root.glob("evals/*/**/*.py")):
+        if str(path) not in loaded and parse_source(path.read_text(errors="replace")).defines_evals:
+            return (
+                f"{gone}, and {path.relative_to(root)} is not read. Import it from a module that "
+                "is directly in evals/, or move it out of that folder."
+            )
     entries = iter(git_names(root, "diff", "--name-status", "--relative", "-M", commit, "*.py"))
     for status, file in zip(entries, entries, strict=False):
         path = root / (next(entries) if status.startswith("R") else file)

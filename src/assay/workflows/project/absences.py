@@ -1,6 +1,6 @@
 """Finds the parts of a project's set-up that are not here, and that a run may have done without."""
 
-import linecache
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,9 +9,10 @@ from pathlib import Path
 
 from assay.core.git import SUBMODULE, GitError, git_names
 from assay.core.lazy import late_pattern
-from assay.core.sources import is_project_file, project_modules
+from assay.core.sources import project_source
 
 _IMPORT = late_pattern(r"(?m)^[ \t]+(?:from|import) +(\w+)")
+_VARIABLE = late_pattern(r"""(?:environ|getenv)[\w.]*[\[(]\s*["'](\w+)""")
 
 
 def absent_paths(top: Path) -> set[str]:
@@ -32,9 +33,11 @@ def absent_paths(top: Path) -> set[str]:
 
 def absent_modules() -> Iterator[str]:
     """Those that the project's code imports within a block, as an optional one is."""
-    files = filter(is_project_file, (scope.get("__file__") for _, scope in project_modules()))
-    source = "".join(line for file in files for line in linecache.getlines(str(file)))
-    for name in sorted(set(_IMPORT.findall(source)).difference(sys.modules)):
+    for name in sorted(set(_IMPORT.findall(project_source())).difference(sys.modules)):
         with suppress(Exception):  # The application may have finders of its own.
             if find_spec(name) is None:
                 yield name
+
+
+def absent_variables() -> list[str]:
+    return sorted(set(_VARIABLE.findall(project_source())).difference(os.environ))

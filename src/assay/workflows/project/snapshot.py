@@ -91,6 +91,13 @@ def files_used(record: Path) -> Iterator[tuple[str, str]]:
         yield use, name
 
 
+def uses_of(record: Path) -> list[tuple[str, str]]:
+    """The same, or nothing for a record that was made elsewhere."""
+    with suppress(OSError):
+        return list(files_used(record))
+    return []
+
+
 def files_at_start(record: Path) -> dict[str, FileState]:
     """The files that git did not have as they were, when a run began."""
     files = _snapshot_of(record).files

@@ -1,6 +1,7 @@
 """What git says about the project's working tree."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from assay.config.project import PROJECT_FILES
 from assay.core.errors import BaselineError
 from assay.core.file_activity import printed_to
-from assay.core.git import GitError, changed_between, git_names, git_text, repository_of
+from assay.core.git import GitError, changed_between, git, git_names, git_text, repository_of
 from assay.core.importing import files_used_by_imports
 from assay.core.lazy import late_pattern
 from assay.core.outputs import noted_outputs
@@ -21,6 +22,7 @@ LARGEST_SETTINGS = 32 << 10
 _NEVER_SOURCE = frozenset({".git", ".assay", "__pycache__", ".DS_Store"})
 # How many fields come before the name, in each kind of line of `git status --porcelain=v2`.
 _FIELDS = {"1": 8, "u": 10, "?": 1, "!": 1}
+_MARKED = late_pattern(rb"(?:^|\0)[Ssh] 100\d+ (\w+) 0\t([^\0\n]+)(?=\0)")
 OTHER_LANGUAGES = late_pattern(
     r"package(-lock)?\.json|pnpm-lock\.yaml|yarn\.lock|go\.(mod|sum)|Cargo\.(toml|lock)"
 )
@@ -66,12 +68,24 @@ def tree_state(root: Path) -> TreeState:
     for entry in entries:
         if (kind := entry[0]) in names:
             names[kind].append(entry.split(" ", _FIELDS[kind])[-1])
-    edited, untracked = [*names["1"], *names["u"]], names["?"]
+    edited, untracked = [*names["1"], *names["u"], *_hidden_edits(top)], names["?"]
     tracked = (name for name in edited if not is_never_source(Path(name)))
     changed = (*tracked, *_possible_source(root, top, untracked))
     uncommitted, ignored = (*edited, *untracked), tuple(names["!"])
     folder = portable_path(root, top)
     return TreeState(commit, bool(changed), branch, top, uncommitted, ignored, changed, folder)
+
+
+def _hidden_edits(top: Path) -> Iterator[str]:
+    """Git does not look at files that are marked skip-worktree or assume-unchanged."""
+    with suppress(GitError):
+        marked = _MARKED.findall(git(top, "ls-files", "-vz", "--stage"))
+        files = [(hash, name) for hash, name in marked if (top / os.fsdecode(name)).is_file()]
+        if paths := b"".join(name + b"\n" for _, name in files):
+            hashes = git(top, "hash-object", "--stdin-paths", given=paths).split()
+            for (then, name), now in zip(files, hashes, strict=True):
+                if now != then:
+                    yield os.fsdecode(name)
 
 
 def _possible_source(root: Path, top: Path, untracked: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import chain
 from pathlib import Path
 from types import FrameType
 
@@ -18,7 +19,7 @@ from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
 from assay.core.sources import is_project_file
 from assay.tracing.capture import current_capture
-from assay.workflows.project.absences import absent_modules, absent_paths
+from assay.workflows.project.absences import absent_modules, absent_paths, absent_variables
 from assay.workflows.project.snapshot import SNAPSHOT_FILE, USES_FILE, files_used
 from assay.workflows.project.tree import TreeState, is_never_source
 
@@ -26,8 +27,8 @@ BEGAN = "began"
 """Its note has the time of the run's first import, in nanoseconds."""
 ALTERED = "altered"
 """Of a database that was written while the run lasted."""
-ABSENT, UNINSTALLED = "absent", "uninstalled"
-"""Of a tracked path and of a module that the run did not have."""
+ABSENT, UNINSTALLED, UNSET = "absent", "uninstalled", "unset"
+"""Of a tracked path, a module and a variable that the run did not have."""
 ENDED = "ended"
 _HEARTBEAT_S = 0.5
 _RECENT_RUNS = 100
@@ -113,7 +114,8 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
 
 def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: float) -> None:
     """For a run whose trials were made before its record, as a pytest session's are."""
-    lines = (_line(top, use, path) for use, path in uses)
+    unset = ((UNSET, name) for name in absent_variables())
+    lines = (_line(top, use, name) for use, name in chain(uses, unset))
     (record / USES_FILE).write_bytes(b"".join(lines) + _absences(top))
     (record / SNAPSHOT_FILE).touch()
     os.utime(record / SNAPSHOT_FILE, (began, began))

@@ -53,25 +53,50 @@ def _copies(seen: Footprint) -> Iterator[str]:
             homes = [Path(scope["__file__"]).parent] if scope.get("__file__") else []
             for home in homes or map(Path, scope.get("__path__") or ()):
                 copy = home.joinpath(*parts[start + 1 :] or parts[-1:])
-                if _is_older_version(copy, seen.top, name):
+                if _is_older_version(copy, seen.top, name) or _lacks(seen, home, copy, name):
                     yield (
-                        f"This run imported a package that has {copy}, and not the changed {name}. "
+                        f"This run imported the copy in {home}, and not the changed {name}. "
                         "Install the project again from here, or with `pip install -e`."
                     )
 
 
+def _lacks(seen: Footprint, home: Path, copy: Path, name: str) -> bool:
+    """Whether a package was installed from the project before this file was added to it."""
+    if copy.exists() or name not in seen.edits or not is_installed(str(home)):
+        return False
+    sources = ((seen.top / name).parents[len(copy.relative_to(home).parts) - 1]).glob("*.py")
+    twins = [(file, home / file.name) for file in sources]
+    is_copy = any(twin.exists() and twin.read_bytes() == file.read_bytes() for file, twin in twins)
+    return is_copy and (seen.top / name).exists() and home.stat().st_mtime_ns < seen.edits[name]
+
+
 def _packages(seen: Footprint) -> Iterator[str]:
     for name in filter(is_dependency_file, seen.edits):
-        from assay.workflows.workers.changed_packages import left_at_old_version
+        from assay.workflows.workers.changed_packages import left_at_old_version, left_installed
 
-        with suppress(FileNotFoundError):
-            for package in left_at_old_version(
-                seen.old_content(name), (seen.top / name).read_bytes()
-            ):
-                yield (
-                    f"This branch's {seen.shown(name)} asks for another version of {package} "
-                    "than the one that is installed. Install the branch's packages."
-                )
+        file, shown, fix = seen.top / name, seen.shown(name), "Install the branch's packages."
+        old, new = seen.old_content(name), file.read_bytes() if file.exists() else b""
+        for package in left_at_old_version(old, new):
+            yield (
+                f"This branch's {shown} asks for another version of {package} than the one that "
+                f"is installed. {fix}"
+            )
+        for package in left_installed(old, new):
+            if not _is_required(seen, package):
+                yield f"This run imported {package}, which {shown} has dropped. Uninstall it."
+        installed = file.with_name("node_modules")
+        if seen.is_command and file.name.startswith("package") and installed.is_dir():
+            parts = (installed, *installed.iterdir())
+            if max(part.lstat().st_mtime_ns for part in parts) < seen.edits[name]:
+                yield f"node_modules is older than the changed {shown}. {fix} {IF_UNRELATED}"
+
+
+def _is_required(seen: Footprint, package: str) -> bool:
+    """It may have moved to another list."""
+    with suppress(GitError):  # It fails where it finds nothing.
+        naming = git_names(seen.top, "grep", "-liw", "-e", package.replace("-", "[-_.]"))
+        return any(map(is_dependency_file, naming))
+    return False
 
 
 def _lost_settings(seen: Footprint) -> Iterator[str]:

@@ -28,6 +28,7 @@ from assay.core.trials import Trial
 from assay.runner.trials import Executor
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
+from assay.workflows.baselines.at_commit import clearly_better
 from assay.workflows.baselines.search import NEW_EVAL, NewEvalError
 from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.catalog.run import Run
@@ -66,7 +67,8 @@ class OldSystem(Struct, frozen=True):
     def vouch_for(self, run: OpenRun, stored: Record | None) -> None:
         """Call it before a record is complete. `stored` gave it some of its trials."""
         try:
-            doubts = {*self.shared.doubts(), *(stored.experiment.doubts if stored else ())}
+            better = clearly_better(run.context.catalog, run.experiment, run.tally)
+            doubts = {*self.shared.doubts(better), *(stored.experiment.doubts if stored else ())}
         except RefusedError as problem:
             raise _refusal(self.commit, str(problem), SharedStateError) from None
         measures = run.experiment.measures

@@ -38,7 +38,7 @@ from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import Source, choose_source
 from assay.workflows.runs.spec import RunSpec
-from assay.workflows.runs.unfinished_setup import doubts_of_setup
+from assay.workflows.runs.stored_setup import note_other_setup
 
 LATE_CHECKS = "late_checks"
 """The field of a case that holds the versions of the checks that its test added."""
@@ -207,7 +207,8 @@ class SessionRun:
                     self._add_trials(opened)
                     folder, top = catalog.folder(run.eval, run.run_id), self._tree.top
                     save_uses(folder, top or catalog.project.root, self._uses, run.started_at)
-                    opened.doubt_baseline((*doubts_of_leftovers(opened), *doubts_of_setup(opened)))
+                    opened.doubt_baseline(doubts_of_leftovers(opened))
+                    note_other_setup(opened)
         return opened.result
 
     def _measured(self, run: Experiment, aggregates: Mapping[str, AggregateFunction]) -> Experiment:

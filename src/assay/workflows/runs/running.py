@@ -252,7 +252,7 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
 
 
 def _is_unreliable(run: OpenRun) -> bool:
-    from assay.workflows.runs.unfinished_setup import lacked_by_baseline
+    from assay.workflows.runs.stored_setup import lacked_by_baseline
 
     return run.rests_on_own_checks or lacked_by_baseline(run) is not None
 

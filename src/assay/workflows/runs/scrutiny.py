@@ -2,10 +2,8 @@
 
 from msgspec.structs import replace
 
-from assay.core.arguments import option
 from assay.core.errors import BaselineError
 from assay.core.policy import is_git_reference
-from assay.core.results import Doubt
 from assay.datasets import Dataset
 from assay.stores.trial_index import TrialIndex
 from assay.workflows.baselines.broken_tools import doubts_of_tools
@@ -13,16 +11,14 @@ from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.moved_eval import MovedEval
 from assay.workflows.baselines.repricing import reprice
 from assay.workflows.baselines.users import why_user_drifted
-from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.runs.lifecycle import OpenRun
-from assay.workflows.runs.unfinished_setup import doubts_of_setup
+from assay.workflows.runs.stored_setup import note_other_setup
 
 
 def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
     """Each finding corrects the baseline, raises a doubt about it, or refuses it."""
-    _note_other_variables(run)
-    run.doubt_baseline(doubts_of_setup(run))
+    note_other_setup(run)
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_price_cuts(run, loaded)
@@ -64,21 +60,6 @@ def _note_broken_tools(run: OpenRun, loaded: LoadedEval) -> None:
     record = run.chosen.record
     if record and any(check.matches_tool_calls for check in loaded.evaluators.values()):
         run.doubts += doubts_of_tools(TrialIndex(record), run.journal().trials())
-
-
-def _note_other_variables(run: OpenRun) -> None:
-    """One that is now unset may have been a trial of the very change that the branch makes."""
-    stored, mine = run.chosen.record, run.experiment
-    if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
-        theirs, root = stored.experiment.fingerprint, run.context.project.root
-        fix = f"Run the merge-base with today's, as {option('run_baseline', True)} does."
-        for name in newly_set_variables(theirs, mine.fingerprint, root):
-            run.doubt_baseline([Doubt(f"It ran without {name}, which is set now. {fix}")])
-        for name, is_set in unexplained_variables(theirs, root).items():
-            if is_set:
-                run.warnings.append(f"The baseline ran with another value of {name}.")
-            else:
-                run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
 
 
 def _require_same_user(run: OpenRun, loaded: LoadedEval) -> None:

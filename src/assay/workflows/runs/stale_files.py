@@ -15,6 +15,7 @@ from assay.workflows.project.snapshot import (
     checked_out_at,
     files_used,
     has_only_grown,
+    uses_of,
 )
 from assay.workflows.project.tree import is_environment, is_never_source, is_tools_folder
 from assay.workflows.project.uses import ALTERED, BEGAN, created_at, written_at
@@ -39,7 +40,7 @@ def caches(seen: Footprint) -> Iterator[str]:
         return
     edited = max(seen.edits.values(), default=seen.began)
     for record in seen.other_records:
-        uses = _uses_of(record)
+        uses = uses_of(record)
         if names.isdisjoint(name for _, name in uses):
             continue
         made = {name for name, use in _first_uses(uses).items() if use == "write"}
@@ -59,14 +60,14 @@ def caches(seen: Footprint) -> Iterator[str]:
 def _was_kept_since(seen: Footprint, database: str, record: Path) -> bool:
     """Whether a run changed it, and it is that file still. A migration leaves the rows in place."""
     ended = (record / USES_FILE).stat().st_mtime_ns
-    return (ALTERED, database) in _uses_of(record) and 0 < created_at(seen.top / database) < ended
+    return (ALTERED, database) in uses_of(record) and 0 < created_at(seen.top / database) < ended
 
 
 def baselines_outputs(seen: Footprint) -> Iterator[str]:
     """Files of a stored baseline beside those that this run wrote again. A check may find them."""
     then, now = (
         {x for use, x in uses if use == "write"}
-        for uses in (_uses_of(seen.stored.folder), seen.uses)
+        for uses in (uses_of(seen.stored.folder), seen.uses)
     )
     folders = {Path(name).parent for name in then & now if seen.ignored_as(name)} - {Path()}
     setup = seen.run.spec.setup
@@ -233,12 +234,6 @@ def _may_be_built(seen: Footprint, build: str, *, has_recipe: bool) -> bool:
 def _is_users(name: str) -> bool:
     """Whether it is outside the repository, and no part of the operating system."""
     return Path(name).is_absolute() and not name.startswith(("/etc/", "/usr/"))
-
-
-def _uses_of(record: Path) -> list[tuple[str, str]]:
-    with suppress(OSError):
-        return list(files_used(record))
-    return []
 
 
 def _first_uses(uses: list[tuple[str, str]]) -> dict[str, str]:

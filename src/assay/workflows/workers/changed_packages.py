@@ -7,7 +7,13 @@ import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from importlib.metadata import PackageNotFoundError, distribution, packages_distributions, version
+from importlib.metadata import (
+    PackageNotFoundError,
+    distribution,
+    distributions,
+    packages_distributions,
+    version,
+)
 from itertools import islice, product
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,7 +26,7 @@ from assay.workflows.project.tree import OTHER_LANGUAGES, is_dependency_file
 from assay.workflows.workers.branch_changes import ChangedFile
 
 _FIX = "Run the eval on the merge-base with its own packages, which stores a baseline."
-_NO_INSTALLER = (".py", ".md", ".rst")
+_NOT_COMPILED = (".py", ".md", ".rst")
 _NAME = r"[A-Za-z][\w.-]*"
 # As requirements.txt, a list in pyproject.toml, or Poetry's table has one.
 _REQUIREMENT = re.compile(
@@ -39,9 +45,7 @@ def changed_packages(
     """`imported` has the top-level names that the old code loaded from installed packages."""
     used = cache(partial(_providers, imported))
     for change in changes:
-        if change.name.endswith(".patch"):
-            moved = ["patched packages"] if had_program else []
-        elif OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
+        if OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
             moved = ["packages"] if had_program and change.removed_lines else []
         elif is_dependency_file(change.name):
             moved = sorted(set(_required_otherwise(change, used())))
@@ -58,16 +62,14 @@ def changed_packages(
 def changed_installs(
     unread: Collection[ChangedFile], missed: Collection[str], imported: Collection[str]
 ) -> Iterator[str]:
-    """The modules that the old code lacked, or had built, because of how this branch is installed.
-
-    Any change to a file that is neither Python nor prose may be to an installer or its input.
-    """
-    others = [x for x in unread if is_dependency_file(x.name) or not x.name.endswith(_NO_INSTALLER)]
-    for module, change in islice(product(sorted(missed), others), 1):
+    """The modules that the old code lacked, or had built, as this branch is installed."""
+    lists = (x for x in unread if is_dependency_file(x.name) and x.removed_lines)
+    for module, change in islice(product(sorted(missed), lists), 1):
         yield (
-            f"The old code could not import {module}, and this branch's {change.name} may decide "
-            f"what is installed. {_FIX}"
+            f"The old code could not import {module}, which this branch's {change.name} may have "
+            f"left out. {_FIX}"
         )
+    others = [change for change in unread if not change.name.endswith(_NOT_COMPILED)]
     for package in sorted(_providers(imported)) if others else ():
         if (origin := urlsplit(_origin(package))).scheme == "file":
             source = Path(url2pathname(origin.path)).resolve()
@@ -136,6 +138,15 @@ def left_at_old_version(old: bytes, new: bytes) -> Iterator[str]:
         for name in sorted(moved & _providers(list(sys.modules))):
             if _is_met(name, then[name]) and not _is_met(name, now[name]):
                 yield name
+
+
+def left_installed(old: bytes, new: bytes) -> Iterator[str]:
+    """The imported packages that a list has dropped, and that no other package brings in."""
+    then, now = (set(_locked(x)) or _required(_code(x.splitlines())) for x in (old, new))
+    if loaded := (then - now) and (then - now) & _providers(list(sys.modules)):
+        lines = (x for each in distributions() for x in each.requires or () if "extra ==" not in x)
+        needed = {_canonical(re.findall(_NAME, line)[0]) for line in lines}
+        yield from sorted(loaded - needed)
 
 
 def _is_met(package: str, specifiers: Iterable[str]) -> bool:

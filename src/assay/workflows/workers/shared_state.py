@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 
 from assay.config import Project
@@ -30,6 +30,7 @@ from assay.workflows.workers.branch_changes import (
 )
 from assay.workflows.workers.built_files import earlier_source_of, source_of
 from assay.workflows.workers.changed_packages import changed_installs, changed_packages
+from assay.workflows.workers.changed_scripts import changed_scripts
 from assay.workflows.workers.changed_variables import changed_variables
 from assay.workflows.workers.native_activity import NativeActivity
 from assay.workflows.workers.watch.files import may_be_built, require_builds_unread
@@ -53,7 +54,7 @@ class SharedState:
         variables: Mapping[str, str],
         inputs: Collection[Path],
     ) -> None:
-        self._layout, self._changes, self._made, self._links = worktree
+        self._layout, self._changes, self._made = worktree
         self._project = project
         self._variables = variables
         self._inputs = {*inputs, project.root / "assay.toml"}
@@ -79,8 +80,11 @@ class SharedState:
                 self._look()
                 self._look_s = time.monotonic() - began
 
-    def doubts(self) -> list[Doubt]:
-        """Call it after the last trial. Raises RefusedError where it is more than a doubt."""
+    def doubts(self, better_run: str | None = None) -> list[Doubt]:
+        """Call it after the last trial. Raises RefusedError where it is more than a doubt.
+
+        `better_run` is a stored run of the same commit that did clearly better.
+        """
         require_builds_unread(self._layout)
         self._read_notes()
         words = self._words_read() if "*" in self._notes["variable"] else set()
@@ -96,11 +100,17 @@ class SharedState:
         self._read_notes()
         unread = self._unread()
         reasons = [*sorted(self._notes["doubt"]), *self._doubts_of_files(unread)]
+        reasons += islice(self._doubts_of_unused_builds(), 1)
         # Reading a list of packages does not install them.
         lists = [x for x in self._changes.tracked if x in unread or is_dependency_file(x.name)]
         moved = changed_packages(lists, self._notes["package"], had_program=had_program)
         if unread:
             reasons += self._doubts_of_unread(unread, words)
+            if better_run and not all(change.name.endswith(".md") for change in unread):
+                reasons.append(
+                    f"The old code did clearly worse than in run {better_run}, so this branch's "
+                    "set-up may have reached it. Compare with that run by its id."
+                )
             names = [portable_path(change.path, self._project.root) for change in unread]
             more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
             reasons = [
@@ -109,6 +119,17 @@ class SharedState:
                 for reason in reasons
             ]
         return list(map(Doubt, (*(moved if lists else ()), *reasons, *self._doubts_of_renaming())))
+
+    def _doubts_of_unused_builds(self) -> Iterator[str]:
+        """The old code may have searched a folder in vain, since the build there has a new form."""
+        for name in map(Path, sorted(self._layout.built)):
+            is_read = ("read", str(self._layout.repository / name)) in files_used_by_imports
+            is_passed_over = str(name) not in self._notes["own file"]
+            if is_read and is_passed_over and str(name.parent) in self._notes["own folder"]:
+                yield (
+                    f"The old code looked in {name.parent}/ and did not use this branch's "
+                    f"{name.name}. Build the merge-base and run the eval there."
+                )
 
     def _doubts_of_renaming(self) -> Iterator[str]:
         """The old code falls back on a default where only a variable's new name is set."""
@@ -129,12 +150,7 @@ class SharedState:
         )
         yield from self._doubts_of_absent_builds()
         yield from changed_installs(unread, self._notes["missed module"], self._notes["package"])
-        for link, change in product(self._links, unread):
-            if any(os.fsencode(link.name) in x for x in change.added_lines ^ change.removed_lines):
-                yield (
-                    f"The ignored link {link} may have been made by this branch's {change.name}. "
-                    "Commit it, or list it in assay.toml's shared_files."
-                )
+        yield from changed_scripts(unread, Path(self._layout.worktree))
         for service in sorted(self._notes["service"]):
             yield f"The old code called {service}, whose data may have come from this branch."
 

@@ -35,8 +35,6 @@ class Worktree(NamedTuple):
     changes: BranchChanges
     made: Collection[Path]
     """The ignored files that are in an ignored folder, or that the project's code wrote."""
-    links: Collection[Path]
-    """The names of the ignored symbolic links."""
 
 
 @contextmanager
@@ -90,7 +88,7 @@ def checked_out(
             site = scratch / SITE_FOLDER
             shutil.copytree(Path(watch.__file__).parent, site / watch.PACKAGE_ALIAS)
             (site / "sitecustomize.py").write_text(watch.SITECUSTOMIZE)
-            yield Worktree(Layout(scratch), changes, checkout.made, checkout.links)
+            yield Worktree(Layout(scratch), changes, checkout.made)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -115,7 +113,6 @@ class _Checkout:
         self.built: dict[str, str] = {}
         self.maybe_built: list[str] = []
         self.made: set[Path] = set()
-        self.links: list[Path] = []
         self.environments: list[Path] = []
 
     def add(self, folder: Path, commit: str) -> None:
@@ -129,6 +126,10 @@ class _Checkout:
         self.changed.update(str(folder / name) for name in changed_between(new, commit))
         others = ("ls-files", "--others", "--exclude-standard")
         self.untracked.update(str(name) for name in names(*others) if not is_never_source(name))
+        for made in names(*others, "--directory"):
+            if _is_empty(self._repository / made) and not os.path.lexists(self._worktree / made):
+                with suppress(NotADirectoryError):
+                    (self._worktree / made).mkdir(parents=True)
         self._ignored += names(*others, "--ignored", "--directory")
         entries = git_names(old, "ls-files", "--stage")
         if any(entry.endswith(".gitattributes") for entry in entries):
@@ -187,7 +188,6 @@ class _Checkout:
                         old.symlink_to(new)
                 elif new.is_symlink():
                     self._link(name, new.readlink())
-                    self.links += [] if is_listed(new, shared) else [name]
                 elif new.is_dir():
                     old.mkdir(exist_ok=True)
                     waiting += [name / child.name for child in new.iterdir()]
@@ -251,7 +251,6 @@ class _Checkout:
 
 
 def _is_empty(folder: Path) -> bool:
-    """As that of a submodule is, until it is checked out."""
     return folder.is_dir() and not any(folder.iterdir())
 
 

@@ -158,6 +158,8 @@ class _Redirected:
             return given
         layout, follow = self._layout, self._name not in _KEEP_LINKS
         in_branch, in_worktree = layout.locate(path, follow=follow)
+        if self._name in ("listdir", "scandir") and (folder := in_branch or in_worktree):
+            layout.note("own folder", folder)
         if reads and self._name in ("open", "stat", "access"):
             require_not_missed(layout, in_branch or in_worktree)
         if in_branch is None:

@@ -30,6 +30,7 @@ Note = Literal[
     "program",  # The name of a program that is not Python.
     "own file",  # The name of a file of the worktree that was read,
     "own missed",  # or of one that was looked for there and not found.
+    "own folder",  # The name of a folder of the worktree that was listed.
     "package",  # A top-level name in site-packages that was read.
     "missed module",  # One that a file of the worktree could not import.
     "read",  # The path of a file outside both trees that was opened to be read,

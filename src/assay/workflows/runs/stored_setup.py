@@ -1,25 +1,51 @@
-"""Finds a stored baseline that ran before the project was fully set up, and so did worse."""
+"""Finds a stored baseline that ran with another set-up, such as one that was not finished."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from assay.core.arguments import option
 from assay.core.git import GitError, git
+from assay.core.policy import is_git_reference
 from assay.core.results import Doubt
-from assay.workflows.project.snapshot import files_used, paths_at_start
+from assay.stores.record import Record
+from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
+from assay.workflows.project.snapshot import paths_at_start, uses_of
 from assay.workflows.project.tree import is_dependency_file, is_tools_folder
-from assay.workflows.project.uses import ABSENT, UNINSTALLED
+from assay.workflows.project.uses import ABSENT, UNINSTALLED, UNSET
 from assay.workflows.runs.footprint import Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 
 
-def doubts_of_setup(run: OpenRun) -> Iterator[Doubt]:
+def note_other_setup(run: OpenRun) -> None:
+    """Doubt the baseline for each difference that may have made it do worse."""
     if lacked := lacked_by_baseline(run):
-        yield Doubt(
+        said = (
             f"It ran without {lacked}, which this run used. Now that the project is set up, run "
             "the eval again on the baseline's commit."
         )
+        run.doubt_baseline([Doubt(said)])
+    stored, mine = run.chosen.record, run.experiment
+    if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
+        _note_other_variables(run, stored)
+
+
+def _note_other_variables(run: OpenRun, stored: Record) -> None:
+    """One that is now unset may have been a trial of the very change that the branch makes."""
+    mine, theirs, root = run.experiment, stored.experiment.fingerprint, run.context.project.root
+    newly_set = newly_set_variables(theirs, mine.fingerprint, root)
+    fix = f"Run the merge-base with today's, as {option('run_baseline', True)} does."
+    if mine.origin == "pytest":  # Another session may have loaded other code, which names others.
+        newly_set = [name for name in newly_set if (UNSET, name) in uses_of(stored.folder)]
+        fix = "Run the tests on the merge-base with today's."
+    for name in newly_set:
+        run.doubt_baseline([Doubt(f"It ran without {name}, which is set now. {fix}")])
+    for name, is_set in unexplained_variables(theirs, root).items():
+        if is_set:
+            run.warnings.append(f"The baseline ran with another value of {name}.")
+        else:
+            run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
 
 
 def lacked_by_baseline(run: OpenRun) -> str | None:
@@ -27,8 +53,7 @@ def lacked_by_baseline(run: OpenRun) -> str | None:
     if (stored := run.chosen.record) is not None:
         seen = Footprint(run, stored)
         with suppress(GitError, OSError):
-            if seen.commit:
-                notes = list(files_used(stored.folder))
+            if seen.commit and (notes := uses_of(stored.folder)):
                 kinds = (_packages, _tracked_files, _ignored_files)
                 return next((name for kind in kinds for name in kind(seen, notes)), None)
     return None
