@@ -70,6 +70,17 @@ def test_an_edited_check_neither_resets_it_nor_passes_for_a_gain(app):
         assert (again.gate.verdict, level(again)) == ("regressed", 1)
 
 
+def test_a_gain_that_comes_with_another_check_is_held(app):
+    app.run(range(200))
+    gate = Gate(threshold=0.4, baseline=None, tolerance=0.03)
+    checks = [exact(), lambda output: output != "rude"]
+    WRONG[:] = [set()]
+    for _ in range(3):
+        Eval("e", answer, app.cases, checks, gate=gate).run_sync()
+    again = app.run(range(200))
+    assert (again.gate.verdict, level(again)) == ("regressed", 1)
+
+
 def test_a_lucky_run_does_not_raise_it_and_a_lasting_gain_does(app):
     runs = [app.run(range(wrong)) for wrong in (40, 0, 40, 20, 10, 15, 15)][1:]
     assert list(map(level, runs)) == [0.9] * 5 + [0.9625]

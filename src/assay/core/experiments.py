@@ -174,6 +174,8 @@ class Experiment(Struct, frozen=True, kw_only=True):
     """Whether the merge-base may be run, also after a resume."""
     doubts: tuple[Doubt, ...] = ()
     """Why a run of the merge-base may not have been of the old system alone."""
+    trial_doubts: tuple[Doubt, ...] = ()
+    """Why its own trials may flatter the system. A resume keeps the trials, and so these too."""
     extends: str | None = None
     made_for: str | None = None
     """For a record of a baseline's extra trials alone: that baseline, and the run that asked."""

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-Use = Literal["read", "write", "database", "program", "server"]
+Use = Literal["read", "write", "database", "program", "server", "newer"]
 """A database may be read or written. A server has its address, and a program its name,
-which a fork lacks."""
+which a fork lacks. A file is "newer" if it is read after changing, or going, during a run."""
 
 Listener = Callable[[Use, str], object]
 

@@ -1,5 +1,6 @@
 """Notes the files and servers that a session uses, so that a stale cache or build shows."""
 
+import time
 from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,6 +35,7 @@ def watched_uses(config: pytest.Config) -> FileUses:
     if _KEY not in config.stash:
         config.stash[_KEY] = uses = FileUses()
         stack = ExitStack()
-        stack.enter_context(observing_files(first_uses(checkout_of(config.rootpath), uses.note)))
+        note = first_uses(checkout_of(config.rootpath), uses.note, time.time())
+        stack.enter_context(observing_files(note))
         config.add_cleanup(stack.close)
     return config.stash[_KEY]

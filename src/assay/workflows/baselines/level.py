@@ -129,8 +129,12 @@ class Level:
 
     def _on_same_checks(self, run: Experiment) -> bool:
         """A looser check would pass for a gain. A run's own comparison scored both sides anew."""
-        checks = self.record.experiment.fingerprint.evaluators_hash
-        return run.fingerprint.evaluators_hash == checks or self._own_comparison(run) is not None
+        return self._keeps_checks(run) or self._own_comparison(run) is not None
+
+    def _keeps_checks(self, run: Experiment) -> bool:
+        """Whether it has all the level's. Any that it adds can only hide a gain."""
+        checks = self.record.experiment.fingerprint.evaluators
+        return checks.items() <= run.fingerprint.evaluators.items()
 
     def _own_comparison(self, run: Experiment) -> Comparison | None:
         """The run's comparison, if it was with this level and under today's gate."""
@@ -205,11 +209,12 @@ class Level:
         key = (level.run_id, run.run_id)
         if key not in self._comparisons:
             gate = replace(rules, baseline=None, tolerance=rules.tolerance or 0.0)
+            versions = (level if self._keeps_checks(run) else run).fingerprint.evaluators
             comparison = conclude(
                 self._catalog.record_of(run).tally,
                 gate,
                 baseline=Baseline(level.run_id, self.record.tally, level.fingerprint.evaluators),
-                versions=run.fingerprint.evaluators,
+                versions=versions,
             ).comparison
             assert comparison is not None
             self._comparisons[key] = comparison

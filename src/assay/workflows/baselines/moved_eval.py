@@ -167,13 +167,13 @@ class MovedEval:
                 return f"the endpoint {address}, which both now use", _OWN_MODEL
         if check.versioning == "complete":
             is_comparable = self._own or then.assay_version == now.assay_version
-            if has_new_version and is_comparable and self._changed:
+            if has_new_version and is_comparable and self._may_have_changed:
                 what = self._changed_in(3, "evaluators")
                 if self._is_system_edited and not (check.is_judge or self._is_eval_edited):
                     what = what or _UNTRACED
                 return (what, _OWN_COPY.format("`name`")) if what else None
             return None
-        if not self._changed:
+        if not self._may_have_changed:
             return None
         what = self._shared_code(check, has_new_version)
         what = what or self._shared_data(name, check, has_new_version, inputs)
@@ -217,6 +217,12 @@ class MovedEval:
             return None if names is None else set()
         top = repository_of(self._root)
         return {(top / name).resolve() for name in names}
+
+    @property
+    def _may_have_changed(self) -> bool:
+        """Git cannot tell if it lacks the baseline's commit, as a shallow clone may."""
+        is_in_git = bool(self._then.code_version and self._now.code_version)
+        return is_in_git if self._changed is None else bool(self._changed)
 
     @cached_property
     def _read_on_import(self) -> set[Path]:

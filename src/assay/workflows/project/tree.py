@@ -30,6 +30,7 @@ _DEPENDENCY_FILE = late_pattern(
     r"(.*/)?((requirements|constraints).*\.(txt|in)|pyproject\.toml|setup\.(py|cfg)|Pipfile"
     rf"|.*\.lock|pylock.*\.toml|environment\.ya?ml|{OTHER_LANGUAGES.pattern})"
 )
+_UPSTREAM = "refs/remotes/upstream/main"
 _FULL_HISTORY = (
     "This clone is shallow. Fetch its history with `git fetch --unshallow`; in CI, check out with "
     "`fetch-depth: 0` (GitHub) or `GIT_DEPTH: 0` (GitLab)."
@@ -130,31 +131,42 @@ def _has_any(folder: Path, *names: str) -> bool:
 
 
 def merge_base(root: Path, reference: str) -> str:
-    """The commit where HEAD left a branch. "main" is origin's, or else the local one.
-
-    In a fork, origin may lag behind upstream's, or the branch that the local one tracks.
-    """
+    """The commit where HEAD left a branch. "main" is origin's, or else the local one."""
     try:
         shallow = git_text(root, "rev-parse", "--is-shallow-repository") == "true"
     except GitError as error:
         raise BaselineError(f"The baseline {reference!r} needs a git repository. {error}") from None
     names = ["origin/main", "main"] if reference == "main" else [reference.removeprefix("git:")]
-    tip = next(filter(None, (commit_of(root, name) for name in names)), None)
+    # A local branch may have been given the name of a remote one.
+    spellings = [f"refs/remotes/{names[0]}", *names] if "/" in names[0] else names
+    tip = next(filter(None, (commit_of(root, name) for name in spellings)), None)
     if tip is None:
-        fix = "Fetch it with `git fetch origin`, or name another branch with git:REF."
-        raise BaselineError(
-            f"git has no {names[0]!r} to take a baseline from. {_FULL_HISTORY if shallow else fix}"
+        branch = names[0].removeprefix("origin/")
+        fix = (
+            f"Fetch it with `git fetch origin {branch}:refs/remotes/origin/{branch}` and use "
+            f"git:origin/{branch}, or name another branch with git:REF."
         )
-    ahead = ("main@{upstream}", "refs/remotes/upstream/main") if reference == "main" else ()
+        fix += f" {_FULL_HISTORY}" * shallow
+        raise BaselineError(f"git has no {names[0]!r} to take a baseline from. {fix}")
+    upstreams = _upstreams(root) if reference == "main" else []
     try:
-        return git_text(
-            root, "merge-base", "HEAD", tip, *filter(None, (commit_of(root, x) for x in ahead))
-        )
+        base = git_text(root, "merge-base", "HEAD", tip, *upstreams)
+        if upstreams and base == commit_of(root, "HEAD"):  # The change may be on a fork's main.
+            return git_text(root, "merge-base", "HEAD", upstreams[0])
+        return base
     except GitError:
         raise BaselineError(
             f"HEAD and {names[0]} have no commit in common here. "
             + (_FULL_HISTORY if shallow else "Name the branch that this one came from: git:REF.")
         ) from None
+
+
+def _upstreams(root: Path) -> list[str]:
+    """The branches that a fork's origin may lag behind: upstream's, and what main tracks."""
+    listing = ("for-each-ref", "--format=%(refname) %(upstream)", _UPSTREAM, "refs/heads/main")
+    names = set(git_text(root, *listing).split()) - {"refs/heads/main"}
+    others = (name for name in names if not name.startswith("refs/remotes/origin/"))
+    return sorted((x for x in others if commit_of(root, x)), key=_UPSTREAM.__ne__)
 
 
 def commit_of(root: Path, name: str) -> str | None:

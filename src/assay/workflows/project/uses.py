@@ -46,25 +46,26 @@ def source_of(path: str) -> str:
     return path
 
 
-def first_uses(top: Path, listener: Listener) -> Listener:
+def first_uses(top: Path, listener: Listener, began: float) -> Listener:
     """Passes each use on once, unless it is outside the tree and can be no cache."""
     inside = os.path.join(top, "")  # noqa: PTH118
     seen: set[tuple[Use, str]] = set()
 
     def note(use: Use, path: str) -> None:
         path = "" if use == "program" else path
-        if (use, path) in seen:
-            return
         is_inside = not path or path.startswith(inside)
-        if is_inside or (len(seen) < _MOST_USES and _may_be_a_cache(use, path)):
+        is_new = (use, path) not in seen
+        if is_new and (is_inside or (len(seen) < _MOST_USES and _may_be_a_cache(use, path))):
             seen.add((use, path))
             listener(use, path)
+        if use == "read" and is_inside and _is_newer(path, began):
+            note("newer", path)
 
     return note
 
 
 @contextmanager
-def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[None]:
+def noting_uses(record: Path, project: Project, tree: TreeState, started: float) -> Iterator[None]:
     """Note the files that the run uses as it goes, so that the notes outlast a kill."""
     top, notes = tree.top or project.root, record / USES_FILE
     uses: defaultdict[str, set[Use]] = defaultdict(set)
@@ -85,7 +86,7 @@ def noting_uses(record: Path, project: Project, tree: TreeState) -> Iterator[Non
             with suppress(OSError):
                 os.utime(notes)
 
-    note = first_uses(top, write)
+    note = first_uses(top, write, started)
     with notes.open("ab", buffering=0) as file:
         began = min(files_used_by_imports.values(), default=time.time_ns()) - TICK_NS
         file.write(f"{BEGAN} {began}\n".encode())
@@ -129,6 +130,12 @@ def _absences(top: Path) -> bytes:
 def _line(top: Path, use: str, path: str) -> bytes:
     name = path.removeprefix(os.path.join(top, ""))  # noqa: PTH118
     return b"" if is_never_source(Path(name)) else os.fsencode(f"{use} {name}\n")
+
+
+def _is_newer(path: str, than: float) -> bool:
+    with suppress(OSError):
+        return than < os.stat(path).st_mtime <= time.time()  # noqa: PTH116 (a Path is slower)
+    return True
 
 
 def _may_be_a_cache(use: str, path: str) -> bool:

@@ -13,6 +13,7 @@ from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.spans import LLM
 from assay.core.syntax import parse_source
+from assay.core.tally import ERROR
 from assay.core.trials import Trial
 from assay.stores.record import Record
 from assay.stores.trial_index import TrialIndex
@@ -26,6 +27,7 @@ from assay.workflows.project.snapshot import (
     files_only_read,
     files_used,
 )
+from assay.workflows.project.tree import commit_of
 from assay.workflows.project.uses import recent_records, written_at
 from assay.workflows.runs.lifecycle import OpenRun
 
@@ -49,8 +51,15 @@ class Footprint:
 
     @cached_property
     def changed(self) -> list[str]:
-        """The tracked files in which this tree differs from the baseline's."""
+        """The tracked files in which this tree differs from the baseline's, or else may."""
+        if self.lacks_commit:
+            return git_names(self.top, "ls-files")
         return changed_between(self.top, self.commit) if self.commit else []
+
+    @cached_property
+    def lacks_commit(self) -> bool:
+        """The baseline's may be beyond a shallow clone, or have been squashed away."""
+        return bool(self.commit) and commit_of(self.top, str(self.commit)) is None
 
     @cached_property
     def edits(self) -> dict[str, int]:
@@ -182,13 +191,19 @@ class Footprint:
         """Whether a cache may have answered for the model."""
         then, now = self.stored.tally, self.run.tally
         calls = [x.spending.cost.system.calls / max(x.completed, 1) for x in (then, now)]
-        return calls[1] < 0.75 * calls[0] or self.is_idle
+        return (calls[1] < 0.75 * calls[0] and self.is_whole) or self.is_idle
 
     @cached_property
     def is_idle(self) -> bool:
         """Whether an SDK is loaded and was never called, so that the answers came another way."""
         is_loaded = any(map(sys.modules.get, ("openai", "anthropic")))
-        return is_loaded and not self.run.tally.spending.cost.system.calls
+        return is_loaded and self.is_whole and not self.run.tally.spending.cost.system.calls
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether what the run did not do means anything. Otherwise its verdict is `error`."""
+        tally, most = self.run.tally, self.run.experiment.rules.max_error_rate
+        return not self.run.cut_short and tally.statuses.count(ERROR) <= most * tally.completed
 
     def written_before(self, name: str) -> int:
         """When a file outside git had last been written as this command began, or else 0."""

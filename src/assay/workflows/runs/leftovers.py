@@ -39,7 +39,7 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
             *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
             *(_old_servers, _cache_servers, _old_settings, _lost_settings),
         )
-        for kind in kinds:
+        for kind in (caches, builds) if seen.lacks_commit else kinds:
             with suppress(GitError, OSError, StopIteration):
                 yield Doubt(next(kind(seen)))
 

@@ -44,7 +44,7 @@ from assay.workflows.project.uses import noting_uses
 from assay.workflows.runs.called_servers import CalledServers
 from assay.workflows.runs.concluding import conclude_run
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.same_tree import edits_since, save_snapshot
+from assay.workflows.runs.same_tree import edited_in_mid_run, edits_since, save_snapshot
 from assay.workflows.runs.spec import RunSpec
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class OpenRun:
         self.rests_on_own_checks = False
         """Whether a changed check of the user's has, or may have, marked the baseline down."""
         self._baseline_notes: list[str] = []
-        self.doubts: list[Doubt] = []
+        self.doubts = list(self.experiment.trial_doubts)
         """Why the trials may flatter the system."""
         self._early_stop: EarlyStop | None = None
         self._replayed: TrialIndex | None = None
@@ -158,6 +158,11 @@ class OpenRun:
         if (baseline := self.chosen.baseline) is not None:
             doubts = tuple(dict.fromkeys((*baseline.doubts, *reasons)))
             self.chosen = replace(self.chosen, baseline=replace(baseline, doubts=doubts))
+
+    def doubt_comparison(self, reasons: Iterable[Doubt]) -> None:
+        """For what this run's own trials did, as seen against the baseline."""
+        self.doubts += (reasons := list(reasons))
+        self.doubt_baseline(reasons)
 
     def leave_race(self) -> None:
         """Its siblings no longer wait for the trials that it has not run."""
@@ -189,7 +194,11 @@ class OpenRun:
             async with AsyncExitStack() as stack:
                 if self.experiment.origin == "run":
                     project, tree = self.context.project, self.spec.tree
-                    stack.enter_context(noting_uses(self._writer.folder, project, tree))
+                    stack.enter_context(
+                        noting_uses(
+                            self._writer.folder, project, tree, self.spec.experiment.started_at
+                        )
+                    )
                 if self.spec.setup is not None:
                     self.input_watch = watch = InputWatch(self.context.project.root)
                     stack.enter_context(watch.watching(self.spec.setup.evaluators))
@@ -370,11 +379,23 @@ class OpenRun:
         if progress.done < progress.planned:
             self.cut_short = self.cut_short or "Not every trial was run."
 
+    def _note_edits(self) -> None:
+        """Trials that met two versions of a file are of neither, and no baseline for a commit."""
+        if name := edited_in_mid_run(self._writer.folder, self.spec.tree):
+            said = f"{name} changed while this run was reading it. Start a new run."
+            self.doubts.append(Doubt(said))
+            mixed = replace(self.experiment.fingerprint, version_dirty=True, uncommitted=None)
+            self.experiment = replace(self.experiment, fingerprint=mixed)
+
     async def _conclude(self, publisher: Publisher | None) -> None:
         problem = None
         try:
+            self._note_edits()
+            doubts = tuple(dict.fromkeys(self.doubts))
+            told = self.chosen.baseline.doubts if self.chosen.baseline else ()
+            doubts_of_pace = self._pacing.doubts() if self._pacing else ()
             run = conclude_run(
-                self.experiment,
+                replace(self.experiment, trial_doubts=doubts),
                 self.tally,
                 self.context.catalog.store,
                 chosen=self.chosen,
@@ -387,7 +408,7 @@ class OpenRun:
                 evaluators=self.spec.setup.evaluators if self.spec.setup else None,
                 aggregates=self.spec.aggregates,
                 warnings=self.warnings,
-                doubts=[*self.doubts, *(self._pacing.doubts() if self._pacing else ())],
+                doubts=[*(x for x in doubts if x not in told), *doubts_of_pace],
                 store_timeout=self._store_timeout,
             )
             if run.replay is not None and self._replayed is not None:

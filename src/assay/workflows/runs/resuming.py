@@ -7,13 +7,15 @@ from msgspec.structs import replace
 from assay.core.arguments import option
 from assay.core.errors import RecordError, UsageError
 from assay.core.experiments import Experiment
-from assay.core.jsonform import preview, to_json
+from assay.core.jsonform import digest, preview, to_json
 from assay.core.tally import Tally
 from assay.core.trials import Trial
 from assay.runner.pending import Retries, retry_of
 from assay.stores.record import Record
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.loading import LoadedEval
+
+_KEPT_DOUBTS = "A resume keeps the trials that were in doubt. After a fix, start a new run."
 
 
 def record_to_resume(catalog: RunCatalog, loaded: LoadedEval) -> Record:
@@ -58,8 +60,13 @@ def reopen(record: Record, now: Experiment, edits: str | None) -> tuple[Experime
     tally = record.count(note_retry)
     if (retries or tally.completed < tally.planned) and now.measures.timing != run.measures.timing:
         tally.roster.measures = replace(run.measures, timing=None)
-    reopened = replace(run.unfinished(), measures=tally.roster.measures, warnings=now.warnings)
-    reopened = replace(reopened, label=now.label or run.label)
+    warnings = (*now.warnings, *[_KEPT_DOUBTS] * bool(run.trial_doubts))
+    reopened = replace(run.unfinished(), measures=tally.roster.measures, warnings=warnings)
+    # A branch must know of each variable that any of these trials had.
+    then, today = run.fingerprint.variables, now.fingerprint.variables
+    mixed = {x: digest([then[x], today[x]]) for x in then if today.get(x, then[x]) != then[x]}
+    fingerprint = replace(run.fingerprint, variables=today | then | mixed)
+    reopened = replace(reopened, label=now.label or run.label, fingerprint=fingerprint)
     return reopened, tally, retries
 
 

@@ -124,7 +124,7 @@ class OpenEval(Struct, frozen=True):
             await _reconsider_baseline(run, loaded, self.dataset)
             if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
                 run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
-            run.doubt_baseline(leftovers)
+            run.doubt_comparison(leftovers)
             if run.chosen.record is not None:
                 from assay.workflows.runs.scrutiny import scrutinize
 

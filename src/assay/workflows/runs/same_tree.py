@@ -12,7 +12,7 @@ from assay.core.arguments import option
 from assay.core.errors import RecordError
 from assay.core.file_activity import TICK_NS, Use
 from assay.core.files import replace_file
-from assay.core.git import GitError
+from assay.core.git import GitError, changed_between
 from assay.core.importing import files_used_by_imports
 from assay.workflows.project.snapshot import (
     SNAPSHOT_FILE,
@@ -22,6 +22,7 @@ from assay.workflows.project.snapshot import (
     changes_since,
     files_used,
     take_snapshot,
+    uses_of,
 )
 from assay.workflows.project.tree import TreeState, outputs_of
 from assay.workflows.project.uses import ENDED
@@ -61,6 +62,20 @@ def edits_since(
         ) from None
     named = ", ".join(f"{edit.name} {_fate(edit)}" for edit in edits[:_NAMED])
     return named + ", and more files differ" * (len(edits) > _NAMED) or None
+
+
+def edited_in_mid_run(record: Path, tree: TreeState) -> str | None:
+    """A tracked file that a run read after someone else had changed it."""
+    uses = uses_of(record)
+    newer = {name for use, name in uses if use == "newer"}
+    newer.difference_update(name for use, name in uses if use in ("write", "database"))
+    with suppress(GitError):
+        if newer and tree.top and tree.commit:
+            # One that was deleted before the run began is looked for in vain all along.
+            gone = (name for name in tree.uncommitted if not (tree.top / name).exists())
+            edited = newer.intersection(changed_between(tree.top, tree.commit)).difference(gone)
+            return min(edited, default=None)
+    return None
 
 
 class _Activity:

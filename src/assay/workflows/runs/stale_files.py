@@ -74,7 +74,7 @@ def baselines_outputs(seen: Footprint) -> Iterator[str]:
     if setup is None or any(x.versioning != "complete" for x in setup.evaluators.values()):
         left = sorted(x for x in then - now if Path(x).parent in folders and not seen.is_shared(x))
         left = [name for name in left if (seen.top / name).exists()]
-        for name in left[:1] if seen.edits and len(left) > 1 else ():
+        for name in left[:1] if seen.edits and seen.is_whole and len(left) > 1 else ():
             yield (
                 f"The baseline wrote {seen.shown(name)} and {len(left) - 1:,} more, which this run "
                 f"did not, and a check may have found them. Delete them before a run. {IF_SHARED}"

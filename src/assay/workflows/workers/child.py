@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any
 
 from msgspec.structs import replace
@@ -180,7 +180,7 @@ def _reporting_uses(code: LoadedCode, pipe: CoordinatorPipe) -> AbstractContextM
         pipe.report(Used(use, valid_text(source_of(path) if use == "read" else path)))
 
     top = checkout_of(code.project.root)
-    return observing_files(first_uses(top, report)) if code.reports_uses else nullcontext()
+    return observing_files(first_uses(top, report, time())) if code.reports_uses else nullcontext()
 
 
 def main() -> None:
