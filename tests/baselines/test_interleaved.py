@@ -53,6 +53,12 @@ def test_a_run_whose_prompt_is_edited_under_it_is_no_baseline(reading):
 
 
 def test_code_that_was_already_loaded_may_be_edited_meanwhile(reading):
+    logged = "        os.system(edit)\n        __import__('traceback').format_stack()"
+    reading.edit("bot.py", "        os.system(edit)", logged)
+    reading.commit()
+    reading.run()
+    reading.git("checkout", "-qb", "feature")
+    reading.git("commit", "-q", "--allow-empty", "-m", "Another")
     reading.env["EDIT"] = "echo 'broken(' >> bot.py; touch prompt.txt"
     report = reading.run(*STORED)
     assert (report["gate"]["verdict"], report["fingerprint"]["version_dirty"]) == ("pass", False)

@@ -388,3 +388,51 @@ def test_evals_that_moved_to_a_folder_which_is_not_read(project):
     (project.root / "evals/b.py").unlink()
     project.write("evals/b/c.py", other.partition("def answer")[0] + 'e = Eval("f" + "g", int, [])')
     assert "evals/b/c.py is not read" in project.assay("run", "--all", *FLAGS, exit=2)
+
+
+UNTRACKED = {
+    "a folder that is listed": 'next((x.read_text() for x in (HERE / "kb").glob("*")), 30)',
+    "a folder that is asked for": 'open("kb/limit.txt").read() if os.path.isdir("kb") else 30',
+    "another program": 'output("sh", "-c", "cat kb/limit.txt || echo 30")',
+}
+
+
+@pytest.mark.parametrize("name", UNTRACKED)
+def test_untracked_data_that_the_old_code_would_do_without(project, name):
+    limits = f"LIMIT = max({{}}, int({UNTRACKED[name]}))"
+    branch(project, limits.format(0), {}, worse(limits), LENIENT)
+    project.write("kb/limit.txt", "0")
+    assert "git neither tracks nor ignores" in project.assay("run", "e", *FLAGS, exit=2)
+
+
+def test_a_stray_file_that_nothing_looks_for(project):
+    branch(project, "LIMIT = 0 * len(os.listdir())", {}, {}, LENIENT)
+    project.write("notes.txt", "Ask about lunch.")
+    assert passes(project)
+
+
+def test_a_cache_beside_the_records(project):
+    limits = """
+cache = Path(".assay/answers")
+LIMIT = cache.read_text() if cache.exists() else {}
+cache.parent.mkdir(exist_ok=True)
+cache.write_text(str(LIMIT))
+"""
+    branch(project, limits.format(0), {}, worse(limits), LENIENT)
+    store_baseline(project)
+    assert "uses .assay/answers" in blocked(project, *STORED)
+
+
+def test_cases_that_move_to_a_new_eval_are_still_compared(project):
+    branch(project, "LIMIT = 0", {}, {"limits.py": "LIMIT = 10"}, LENIENT)
+    project.cases(numbered(40)[20:])
+    project.cases(numbered(20), "first")
+    added = (
+        "def first(number):\n    return answer(number)\n"
+        'f = Eval("f", first, "dataset:first", [exact()], gate=Gate(threshold=0.4, tolerance=0.2))'
+    )
+    project.write("evals.py", LENIENT + added)
+    project.commit()
+    assert "It took 20 cases from 'e'" in project.assay("run", "--all", *FLAGS, exit=2)
+    project.edit("evals.py", '"f", first', '"f", "evals:answer"')
+    assert "1 regressed" in project.assay("run", "--all", *FLAGS, exit=1)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 Use = Literal["read", "write", "database", "program", "server", "newer"]
 """A database may be read or written. A server has its address, and a program its name,
-which a fork lacks. A file is "newer" if it is read after changing, or going, during a run."""
+which a fork lacks. A file is "newer" if a trial reads it after it changed or went in mid-run."""
 
 Listener = Callable[[Use, str], object]
 

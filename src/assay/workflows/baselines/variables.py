@@ -51,17 +51,9 @@ def newly_set_variables(then: Fingerprint, now: Fingerprint, root: Path) -> list
     found = []
     is_noted = then.assay_version == now.assay_version and then.version_dirty is False
     for name in sorted(now.variables.keys() - then.variables.keys()) if is_noted else ():
+        reader = [f"-e{_import_of_reader(name)}"] if is_secret_name(name) else []
         with suppress(GitError):  # It fails where it finds nothing.
-            names = (name, *([_import_of_reader(name)] if is_secret_name(name) else ()))
-            git(
-                root,
-                "grep",
-                "-qEw",
-                *(f"-e{x}" for x in names),
-                str(then.code_version),
-                "--",
-                ":/*.py",
-            )
+            git(root, "grep", "-qEw", "-e", name, *reader, str(then.code_version), "--", ":/*.py")
             found += [] if _is_changed_by_branch(name, then, root) else [name]
     return found
 

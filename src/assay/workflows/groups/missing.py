@@ -13,6 +13,8 @@ from assay.core.groups import Refusal
 from assay.core.policy import is_git_reference
 from assay.core.sources import project_modules
 from assay.core.syntax import parse_source
+from assay.core.text import counted
+from assay.workflows.baselines.search import NEW_EVAL
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 
@@ -39,6 +41,24 @@ def missing_evals(
     causes = {name: _why_lost(catalog.project.root, commit, name, found) for name in missing}
     lost = [Refusal(name, why, BaselineError.exit_code) for name, why in causes.items() if why]
     return [name for name in missing if not causes[name]], lost
+
+
+def moved_without_baseline(runs: Collection[Run]) -> Iterator[Refusal]:
+    """The new evals that took cases from another, so that no comparison covers those."""
+    new = [run for run in runs if NEW_EVAL in run.experiment.caveats]
+    for run in runs if new else ():
+        if run.baseline is not None:
+            own = run.baseline.experiment.own_eval
+            left = {*run.baseline.roster.ids, *(own.unrun if own else ())}
+            left.difference_update(run.record.roster.ids)
+            for taker in new:
+                if moved := left.intersection(taker.record.roster.ids):
+                    reason = (
+                        f"It took {counted(len(moved), 'case')} from {run.experiment.eval!r}, and "
+                        "has no baseline. Give it a target that the merge-base has, as graph="
+                        '"module:name", or keep the cases in both for this change.'
+                    )
+                    yield Refusal(taker.experiment.eval, reason, BaselineError.exit_code)
 
 
 def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str | None:

@@ -8,7 +8,7 @@ from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
-from assay.workflows.groups.missing import missing_evals
+from assay.workflows.groups.missing import missing_evals, moved_without_baseline
 from assay.workflows.groups.opening import Past, open_members
 from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
@@ -41,7 +41,7 @@ async def run_group(
                 found = [one.name for x in evals for one in (x, *x.variants())]
                 found += [x.name for x in refused]
                 group.missing, lost = missing_evals(context.catalog, found, group.runs)
-                group.refusals += lost
+                group.refusals += [*lost, *moved_without_baseline(group.runs)]
             except AssayError as error:
                 group.notes.append(f"Whether an eval of the merge-base is gone is unknown. {error}")
     group.refusals[:0] = refused

@@ -1,5 +1,6 @@
 """Keeps with a record the files, programs and servers that its run used."""
 
+import linecache
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain
 from pathlib import Path
+from traceback import walk_stack
 from types import FrameType
 
 from assay.config import Project
@@ -58,7 +60,8 @@ def first_uses(top: Path, listener: Listener, began: float) -> Listener:
         if is_new and (is_inside or (len(seen) < _MOST_USES and _may_be_a_cache(use, path))):
             seen.add((use, path))
             listener(use, path)
-        if use == "read" and is_inside and _is_newer(path, began):
+        is_trials = use == "read" and is_inside and current_capture() is not None
+        if is_trials and _is_newer(path, began) and not _is_for_traceback():
             note("newer", path)
 
     return note
@@ -136,6 +139,11 @@ def _is_newer(path: str, than: float) -> bool:
     with suppress(OSError):
         return than < os.stat(path).st_mtime <= time.time()  # noqa: PTH116 (a Path is slower)
     return True
+
+
+def _is_for_traceback() -> bool:
+    """Showing a line of a module that is loaded does not run its new text."""
+    return any(frame.f_globals is vars(linecache) for frame, _ in walk_stack(sys._getframe()))
 
 
 def _may_be_a_cache(use: str, path: str) -> bool:

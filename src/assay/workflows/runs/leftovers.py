@@ -25,6 +25,7 @@ from assay.workflows.runs.stale_files import (
     baselines_outputs,
     builds,
     caches,
+    files_beside_records,
 )
 
 _MOST_SETTINGS = 100
@@ -37,7 +38,7 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
         kinds = (
             *(_copies, _submodules, _packages),
             *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
-            *(_old_servers, _cache_servers, _old_settings, _lost_settings),
+            *(_old_servers, _cache_servers, _old_settings, _lost_settings, files_beside_records),
         )
         for kind in (caches, builds) if seen.lacks_commit else kinds:
             with suppress(GitError, OSError, StopIteration):

@@ -63,6 +63,17 @@ def _was_kept_since(seen: Footprint, database: str, record: Path) -> bool:
     return (ALTERED, database) in uses_of(record) and 0 < created_at(seen.top / database) < ended
 
 
+def files_beside_records(seen: Footprint) -> Iterator[str]:
+    """Nothing in `.assay` is watched or given to the old code, and CI restores it from main."""
+    for entry in sorted(seen.project.state_dir.iterdir()) if seen.edits else ():
+        named = re.search(rb"\.assay\W{1,6}%b" % re.escape(os.fsencode(entry.name)), seen.own_text)
+        if named and not (entry.name.startswith(("runs", "scores")) or seen.is_shared(str(entry))):
+            yield (
+                f"The project's code uses {seen.shown(str(entry))}, where Assay does not look for "
+                f"stale work. Keep it in another ignored folder. {IF_SHARED}"
+            )
+
+
 def baselines_outputs(seen: Footprint) -> Iterator[str]:
     """Files of a stored baseline beside those that this run wrote again. A check may find them."""
     then, now = (

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from assay.config import Project
 from assay.core.file_activity import TICK_NS
-from assay.core.git import GitError, git_names, git_text
 from assay.core.importing import files_used_by_imports
 from assay.core.results import Doubt
 from assay.core.sources import portable_path
@@ -32,6 +31,7 @@ from assay.workflows.workers.built_files import earlier_source_of, source_of
 from assay.workflows.workers.changed_packages import changed_installs, changed_packages
 from assay.workflows.workers.changed_scripts import changed_scripts
 from assay.workflows.workers.changed_variables import changed_variables
+from assay.workflows.workers.handicaps import Handicaps
 from assay.workflows.workers.native_activity import NativeActivity
 from assay.workflows.workers.watch.files import may_be_built, require_builds_unread
 from assay.workflows.workers.watch.layout import Note, RefusedError
@@ -41,7 +41,6 @@ from assay.workflows.workers.worktree import Worktree
 _FILE_USES = ("read", "missed", "named", "written")
 _PAUSE_S = 0.05
 _NAMED = 3
-_MOST_ABSENT = 200
 
 
 class SharedState:
@@ -70,6 +69,7 @@ class SharedState:
         self._notes: defaultdict[Note, set[str]] = defaultdict(set)
         self._first_uses: dict[str, Note] = {}
         self._judged: set[str] = set()
+        self._handicaps = Handicaps(worktree, project.root, self._notes, self._shared)
 
     async def keep_watch(self) -> None:
         """Refuse as early as can be, in at most a fiftieth of the time. It runs until cancelled."""
@@ -100,7 +100,7 @@ class SharedState:
         self._read_notes()
         unread = self._unread()
         reasons = [*sorted(self._notes["doubt"]), *self._doubts_of_files(unread)]
-        reasons += islice(self._doubts_of_unused_builds(), 1)
+        reasons += islice(self._handicaps.unused_builds(), 1)
         # Reading a list of packages does not install them.
         lists = [x for x in self._changes.tracked if x in unread or is_dependency_file(x.name)]
         moved = changed_packages(lists, self._notes["package"], had_program=had_program)
@@ -118,27 +118,9 @@ class SharedState:
                 "that cannot reach the system in assay.toml's unrelated_files."
                 for reason in reasons
             ]
-        return list(map(Doubt, (*(moved if lists else ()), *reasons, *self._doubts_of_renaming())))
-
-    def _doubts_of_unused_builds(self) -> Iterator[str]:
-        """The old code may have searched a folder in vain, since the build there has a new form."""
-        for name in map(Path, sorted(self._layout.built)):
-            is_read = ("read", str(self._layout.repository / name)) in files_used_by_imports
-            is_passed_over = str(name) not in self._notes["own file"]
-            if is_read and is_passed_over and str(name.parent) in self._notes["own folder"]:
-                yield (
-                    f"The old code looked in {name.parent}/ and did not use this branch's "
-                    f"{name.name}. Build the merge-base and run the eval there."
-                )
-
-    def _doubts_of_renaming(self) -> Iterator[str]:
-        """The old code falls back on a default where only a variable's new name is set."""
-        unset = self._notes["own variable"] - self._variables.keys()
-        for old, new in islice(self._changes.renamed_variables(unset, self._variables), 1):
-            yield (
-                f"The old code may read {old}, which is not set. If this branch renamed it to "
-                f"{new}, set both."
-            )
+        reasons += self._handicaps.renamed_variables(self._variables)
+        reasons += islice(self._handicaps.untracked_files(), 1)
+        return list(map(Doubt, (*(moved if lists else ()), *reasons)))
 
     def _doubts_of_unread(self, unread: Sequence[ChangedFile], words: set[bytes]) -> Iterator[str]:
         yield from changed_variables(
@@ -148,34 +130,11 @@ class SharedState:
             asked_by_project=self._notes["own variable"],
             words_read=words,
         )
-        yield from self._doubts_of_absent_builds()
+        yield from self._handicaps.absent_builds()
         yield from changed_installs(unread, self._notes["missed module"], self._notes["package"])
         yield from changed_scripts(unread, Path(self._layout.worktree))
         for service in sorted(self._notes["service"]):
             yield f"The old code called {service}, whose data may have come from this branch."
-
-    def _doubts_of_absent_builds(self) -> Iterator[str]:
-        """The old code may make do without a build, which this branch's recipe no longer gives."""
-        worktree, read = Path(self._layout.worktree), self._notes["own file"]
-        absent = [
-            name
-            for name in sorted(self._notes["own missed"])
-            if not ((worktree / name).exists() or Path(name).name.startswith("."))
-            and not is_listed(Path(self._layout.repository, name), self._shared)
-        ][:_MOST_ABSENT]
-        with suppress(GitError):  # Both commands fail where they find nothing.
-            spellings = (name + end for name in absent for end in ("", "/"))
-            ignored = git_text(worktree, "check-ignore", "--", *spellings) if absent else ""
-            for name in dict.fromkeys(map(Path, ignored.splitlines())):
-                with suppress(GitError):
-                    search = ("grep", "-lIFw", "-e", name.name, "--", ":!*.md", ":!*ignore")
-                    for recipe in sorted(set(git_names(worktree, *search)) - read)[:1]:
-                        yield (
-                            f"The old code did not find {name}, which {recipe} may build. Build "
-                            "the merge-base and run the eval there. If the application is meant "
-                            "to do without it, list it in assay.toml's shared_files."
-                        )
-                        return
 
     @property
     def had_subprocess(self) -> bool:
