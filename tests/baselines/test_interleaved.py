@@ -56,10 +56,12 @@ def test_code_that_was_already_loaded_may_be_edited_meanwhile(reading):
     logged = "        os.system(edit)\n        __import__('traceback').format_stack()"
     reading.edit("bot.py", "        os.system(edit)", logged)
     reading.commit()
+    reading.env["EDIT"] = "sh ../edit.sh"
+    (edit := reading.root.with_name("edit.sh")).touch()
     reading.run()
     reading.git("checkout", "-qb", "feature")
     reading.git("commit", "-q", "--allow-empty", "-m", "Another")
-    reading.env["EDIT"] = "echo 'broken(' >> bot.py; touch prompt.txt"
+    edit.write_text("echo 'broken(' >> bot.py; touch prompt.txt")
     report = reading.run(*STORED)
     assert (report["gate"]["verdict"], report["fingerprint"]["version_dirty"]) == ("pass", False)
 

@@ -298,6 +298,7 @@ STEPS = "- name: Set up\n  uses: checkout@v4\n  run: apt install $(cat tools.txt
 SET_UPS = {
     "a Makefile": ("Makefile", "export TOP_K = 60\nall: ; true", "all: ; true"),
     "a script with no ending": ("bin/start", "#!/bin/sh\n. full.env", "#!/bin/sh\n. lite.env"),
+    "an image": ("Dockerfile", "FROM python\nRUN fetch-corpus", "FROM python"),
     "the pipeline": (WORKFLOW, STEPS, STEPS.replace("apt install", "apt install --small")),
     "a file that the pipeline names": ("tools.txt", "curl\ntesseract", "curl"),
     "an included list": ("requirements.txt", "-r html.txt\npyyaml", "pyyaml"),
@@ -436,3 +437,45 @@ def test_cases_that_move_to_a_new_eval_are_still_compared(project):
     assert "It took 20 cases from 'e'" in project.assay("run", "--all", *FLAGS, exit=2)
     project.edit("evals.py", '"f", first', '"f", "evals:answer"')
     assert "1 regressed" in project.assay("run", "--all", *FLAGS, exit=1)
+
+
+def test_a_baseline_that_was_stored_with_the_branchs_package(project):
+    before, after = ({"requirements.txt": f"pkg=={version}"} for version in (1, 2))
+    branch(project, "from pkg.logic import LIMIT", before, after, LENIENT)
+    site = add_package(project)
+    site.write("pkg-2.dist-info/METADATA", "Name: pkg\nVersion: 2")
+    site.write("pkg-2.dist-info/top_level.txt", "pkg")
+    store_baseline(project)
+    assert "the pkg that this branch gives in requirements.txt" in blocked(project, *STORED)
+    (site.root / "pkg-2.dist-info").rename(older := site.root / "pkg-1.dist-info")
+    store_baseline(project)
+    older.rename(site.root / "pkg-2.dist-info")
+    assert project.run(*STORED)["gate"]["verdict"] == "pass"
+
+
+def test_a_baseline_that_was_stored_with_the_branchs_variable(project):
+    before, after = ({"env.sh": f"export LIMIT={limit}"} for limit in (0, 20))
+    branch(project, 'LIMIT = os.environ["LIMIT"]', before, after, LENIENT)
+    project.env["LIMIT"] = "20"
+    project.git("checkout", "-q", "main")
+    project.run(exit=1)
+    project.git("checkout", "-q", "feature")
+    assert "the LIMIT that this branch gives in env.sh" in blocked(project, *STORED)
+
+
+def test_an_eval_that_a_copied_line_has_replaced(project):
+    evals = LENIENT + (
+        "def suite(name):\n"
+        '    cases = [{"input": len(name), "expected": len(name)}]\n'
+        "    return Eval(name, answer, cases, [exact()], gate=e.gate)\n"
+        'refunds = suite("refunds")\n'
+    )
+    branch(project, "LIMIT = 0", {}, {"evals.py": evals + 'refunds = suite("refunds_es")'}, evals)
+    assert "no edit to its module removes it" in project.assay("run", "--all", *FLAGS, exit=2)
+
+
+def test_an_added_step_that_installs_a_package_which_the_old_code_imports(project):
+    before, after = {"setup.sh": "true"}, {"setup.sh": "true\npip install pkg"}
+    branch(project, OPTIONAL.format(0), before, after, LENIENT)
+    add_package(project)
+    assert "changed a step of setup.sh" in blocked(project)

@@ -2,7 +2,10 @@
 
 import asyncio
 import random
+import shutil
 import socket
+import ssl
+import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
@@ -16,7 +19,7 @@ import pytest
 from assay import Eval, Gate, budget, llm
 from assay.core.errors import InfrastructureError
 from assay.models.sse import cut_up, cuts_of
-from tests.support.model_server import Raw, Say, failure
+from tests.support.model_server import ModelServer, Raw, Say, failure
 
 CASES = [{"id": f"c{n}", "input": f"Hi {n}"} for n in range(3)]
 
@@ -126,6 +129,27 @@ def test_a_new_proxy_is_tried_live(server):
         unused.bind(("127.0.0.1", 0))
         dead = f"http://127.0.0.1:{unused.getsockname()[1]}"
         assert run(through(dead), replay=live).gate.exit_code == 3
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+@pytest.mark.parametrize("has_authority", [False, True])
+def test_a_client_that_no_longer_trusts_the_server_is_tried_live(sandbox, has_authority):
+    pem = sandbox.root / "server.pem"
+    making = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost"
+    making += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*making.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(pem)
+
+    def trusting(verify):
+        client = httpx.Client(verify=verify)
+        return lambda text: client.post(**posting(server)).text
+
+    with ModelServer(tls=serving) as server:
+        own = has_authority and ssl.create_default_context(cafile=pem)
+        live = run(trusting(own))
+        assert run(trusting(own), replay=live).cost.system.replayed == len(CASES)
+        assert run(trusting(True), replay=live).gate.exit_code == 3
 
 
 def test_a_new_proxy_of_llm_is_tried_live(server):

@@ -86,7 +86,8 @@ def verdict(label, reason="because"):
 
 
 class ModelServer:
-    def __init__(self, *script):
+    def __init__(self, *script, tls=None):
+        self._tls = tls
         self.requests = []
         self.peak = 0
         self._active = 0
@@ -117,8 +118,8 @@ class ModelServer:
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
         runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-        self.origin = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024, ssl_context=self._tls).start()
+        self.origin = f"http{'s' * bool(self._tls)}://127.0.0.1:{runner.addresses[0][1]}"
         self.url = f"{self.origin}/v1"
         ready.set()
         await self._stop.wait()

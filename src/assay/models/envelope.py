@@ -25,6 +25,8 @@ _UNGUESSABLE_LENGTH = 16
 
 PROXY = "proxy-auth"
 """The header under which a request's proxy is given, so that it counts as a credential."""
+TRUST = "tls-auth"
+"""The same, for which servers a client trusts."""
 
 Pairs = tuple[tuple[str, str], ...]
 

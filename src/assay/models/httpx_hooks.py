@@ -16,7 +16,7 @@ from assay.models.apis import api_at
 from assay.models.envelope import Pairs, may_matter
 from assay.models.exchange import Exchange, ModelRequest
 from assay.models.httpx_replies import replayed_response
-from assay.models.httpx_transports import has_left_its_loop, obstacles, runs_own_code
+from assay.models.httpx_transports import has_left_its_loop, obstacles, own_trust, runs_own_code
 from assay.models.observed_call import ObservedCall
 from assay.models.session import current_session
 from assay.models.sse import Chunk
@@ -111,6 +111,8 @@ def _intercept(
     address, session = f"{url.scheme}://{host}{path}", current_session()
     transport, timeouts = client._transport_for_url(url), request.extensions.get("timeout", {})
     headers = _own_headers(client, request) + obstacles(transport, timeouts)
+    if url.scheme == "https":
+        headers += own_trust(transport)
     if is_live := runs_own_code(httpx, transport):
         headers += (("transport", type(transport).__name__),)
     elif capture.replies:

@@ -3,15 +3,18 @@
 import asyncio
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from weakref import ref
 
+from assay.core.jsonform import digest
 from assay.core.sources import is_project_file
-from assay.models.envelope import PROXY, Pairs
+from assay.models.envelope import PROXY, TRUST, Pairs
 
+_FEW_AUTHORITIES = 20
 _USUAL_CONNECTIONS = 100
 _USUAL_SECONDS = 5.0
-"""Both are httpx's defaults."""
+"""The last two are httpx's defaults."""
 
 
 def runs_own_code(httpx: Any, transport: Any) -> bool:
@@ -25,6 +28,21 @@ def has_left_its_loop(transport: Any) -> bool:
     """Whether it was first used in another event loop, where its open connections would be."""
     loop = asyncio._get_running_loop()
     return loop is not None and vars(transport).setdefault("_assay_loop", ref(loop))() is not loop
+
+
+def own_trust(transport: Any) -> Pairs:
+    """Its TLS settings, unless it trusts the public authorities, which differ among machines."""
+    if "_assay_trust" not in (kept := vars(transport)):  # A handshake may add to the authorities.
+        trust = None
+        with suppress(AttributeError, NotImplementedError):  # As where the system's store is used.
+            context = transport._pool._ssl_context
+            if not context.verify_mode:
+                trust = "anyone"
+            elif 0 < context.cert_store_stats()["x509"] <= _FEW_AUTHORITIES:
+                trust = digest(sorted(map(bytes.hex, context.get_ca_certs(True))))
+        kept["_assay_trust"] = ((TRUST, trust),) if trust else ()
+    found: Pairs = kept["_assay_trust"]
+    return found
 
 
 def obstacles(transport: Any, timeouts: Mapping[str, float | None]) -> Pairs:

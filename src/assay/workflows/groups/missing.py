@@ -18,6 +18,7 @@ from assay.workflows.baselines.search import NEW_EVAL
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 
+_COMMENT = re.compile(r"#.*")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -104,11 +105,12 @@ def _may_define(source: str, name: str) -> bool:
 
 
 def _is_taken_out(name: str, old: str, new: str, found: Collection[str]) -> bool:
-    """Whether an edit names it, or drops a word that sets it apart from the evals that remain."""
+    """Whether an edit names it in a comment, or drops a word that sets it apart from the rest."""
     texts = (old, new, name, " ".join(found))
     before, after, own, others = (Counter(_WORD.findall(text.lower())) for text in texts)
     telling = own.keys() - others.keys() or own.keys()
-    return old.count(name) != new.count(name) or not telling.isdisjoint(before - after)
+    then, now = ("".join(_COMMENT.findall(text)).count(name) for text in (old, new))
+    return now > then or new.count(name) < old.count(name) or not telling.isdisjoint(before - after)
 
 
 def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iterator[str]:

@@ -21,7 +21,12 @@ from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
 from assay.core.sources import is_project_file
 from assay.tracing.capture import current_capture
-from assay.workflows.project.absences import absent_modules, absent_paths, absent_variables
+from assay.workflows.project.inventory import (
+    absent_modules,
+    absent_paths,
+    absent_variables,
+    installed_packages,
+)
 from assay.workflows.project.snapshot import SNAPSHOT_FILE, USES_FILE, files_used
 from assay.workflows.project.tree import TreeState, is_never_source
 
@@ -31,6 +36,8 @@ ALTERED = "altered"
 """Of a database that was written while the run lasted."""
 ABSENT, UNINSTALLED, UNSET = "absent", "uninstalled", "unset"
 """Of a tracked path, a module and a variable that the run did not have."""
+INSTALLED = "installed"
+"""Its note has all the packages."""
 ENDED = "ended"
 _HEARTBEAT_S = 0.5
 _RECENT_RUNS = 100
@@ -109,7 +116,7 @@ def noting_uses(record: Path, project: Project, tree: TreeState, started: float)
                 for path in [path for path, how in list(uses.items()) if "database" in how]:
                     if last_written(Path(path)) > opened:
                         file.write(_line(top, ALTERED, path))
-                file.write(_absences(top) if tree.commit else b"")
+                file.write(_setup(top) if tree.commit else b"")
                 file.write(f"{ENDED} \n".encode())
             written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
             outputs = (path for path in written if path.is_relative_to(top) and path.is_file())
@@ -120,14 +127,18 @@ def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: f
     """For a run whose trials were made before its record, as a pytest session's are."""
     unset = ((UNSET, name) for name in absent_variables())
     lines = (_line(top, use, name) for use, name in chain(uses, unset))
-    (record / USES_FILE).write_bytes(b"".join(lines) + _absences(top))
+    (record / USES_FILE).write_bytes(b"".join(lines) + _setup(top))
     (record / SNAPSHOT_FILE).touch()
     os.utime(record / SNAPSHOT_FILE, (began, began))
 
 
-def _absences(top: Path) -> bytes:
-    paths = (_line(top, ABSENT, name) for name in sorted(absent_paths(top)))
-    return b"".join((*paths, *(_line(top, UNINSTALLED, name) for name in absent_modules())))
+def _setup(top: Path) -> bytes:
+    notes = [
+        *((ABSENT, name) for name in sorted(absent_paths(top))),
+        *((UNINSTALLED, name) for name in absent_modules()),
+        (INSTALLED, " ".join(installed_packages())),
+    ]
+    return b"".join(_line(top, *note) for note in notes)
 
 
 def _line(top: Path, use: str, path: str) -> bytes:

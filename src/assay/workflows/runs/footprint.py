@@ -30,6 +30,7 @@ from assay.workflows.project.snapshot import (
 from assay.workflows.project.tree import commit_of
 from assay.workflows.project.uses import recent_records, written_at
 from assay.workflows.runs.lifecycle import OpenRun
+from assay.workflows.workers.branch_changes import text_of
 
 IF_SHARED = (
     "If no change to the project can alter it, list it or its folder in assay.toml's shared_files."
@@ -158,6 +159,10 @@ class Footprint:
         with suppress(GitError):
             return git(self.top, "cat-file", "blob", f"{self.commit}:{name}")
         return b""
+
+    def new_text(self, name: str) -> bytes:
+        """What it holds now, which is nothing if it is gone, large or no text."""
+        return text_of(self.top / name) or b""
 
     def newest(self, edits: list[str]) -> tuple[str, int]:
         return max(((x, self.edits[x]) for x in edits), key=lambda edit: edit[1], default=("", 0))

@@ -16,6 +16,7 @@ from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables, named_variables
+from assay.workflows.project.inventory import installed_packages
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
 from assay.workflows.project.uses import written_at
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
@@ -73,11 +74,11 @@ def _lacks(seen: Footprint, home: Path, copy: Path, name: str) -> bool:
 
 def _packages(seen: Footprint) -> Iterator[str]:
     for name in filter(is_dependency_file, seen.edits):
-        from assay.workflows.workers.changed_packages import left_at_old_version, left_installed
+        from assay.workflows.workers.changed_packages import installed_as, left_installed
 
         file, shown, fix = seen.top / name, seen.shown(name), "Install the branch's packages."
-        old, new = seen.old_content(name), file.read_bytes() if file.exists() else b""
-        for package in left_at_old_version(old, new):
+        old, new = seen.old_content(name), seen.new_text(name)
+        for package in installed_as(old, new, installed_packages()):
             yield (
                 f"This branch's {shown} asks for another version of {package} than the one that "
                 f"is installed. {fix}"
@@ -194,11 +195,11 @@ def _cache_servers(seen: Footprint) -> Iterator[str]:
 def _old_settings(seen: Footprint) -> Iterator[str]:
     """A variable or a local file still has a value that the branch replaced, and may win."""
     if files := [name for name in seen.edits if not name.endswith(".md")]:
-        from assay.workflows.workers.branch_changes import text_of, words_of
+        from assay.workflows.workers.branch_changes import words_of
         from assay.workflows.workers.changed_variables import replaced_settings, settings_in
 
         # The shell's own, such as USER, share their names with many an argument.
-        words = words_of(b"\n".join(text_of(seen.top / name) or b"" for name in files))
+        words = words_of(b"\n".join(map(seen.new_text, files)))
         named = {*named_variables(), *map(os.fsdecode, words)}
         places = {"the environment": {k: v for k, v in current_variables().items() if k in named}}
         for name in sorted(filter(seen.ignored_as, seen.used))[:_MOST_SETTINGS]:
@@ -206,7 +207,7 @@ def _old_settings(seen: Footprint) -> Iterator[str]:
             is_short = local.is_file() and local.stat().st_size < LARGEST_SETTINGS
             if is_short and not seen.is_shared(name):
                 places[seen.shown(name)] = settings_in(local)
-        for file, place, name in replaced_settings(seen.top, files, seen.old_content, places):
+        for file, place, name in replaced_settings(files, seen.old_content, seen.new_text, places):
             yield (
                 f"In {place}, {name} still has the value that this branch changed in "
                 f"{seen.shown(file)}. Unset it, or give it the new one. {IF_UNRELATED}"

@@ -3,18 +3,24 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from assay.core.arguments import option
 from assay.core.git import GitError, git
+from assay.core.jsonform import digest
 from assay.core.policy import is_git_reference
 from assay.core.results import Doubt
 from assay.stores.record import Record
-from assay.workflows.baselines.variables import newly_set_variables, unexplained_variables
+from assay.workflows.baselines.variables import (
+    current_variables,
+    newly_set_variables,
+    unexplained_variables,
+)
 from assay.workflows.project.snapshot import paths_at_start, uses_of
 from assay.workflows.project.tree import is_dependency_file, is_tools_folder
-from assay.workflows.project.uses import ABSENT, UNINSTALLED, UNSET
-from assay.workflows.runs.footprint import Footprint
+from assay.workflows.project.uses import ABSENT, INSTALLED, UNINSTALLED, UNSET
+from assay.workflows.runs.footprint import IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 
 
@@ -27,8 +33,36 @@ def note_other_setup(run: OpenRun) -> None:
         )
         run.doubt_baseline([Doubt(said)])
     stored, mine = run.chosen.record, run.experiment
+    if stored is not None and stored.experiment.origin != "run-baseline":
+        with suppress(GitError, OSError):
+            run.doubt_baseline(map(Doubt, islice(_branchs_setup(Footprint(run, stored)), 1)))
     if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
         _note_other_variables(run, stored)
+
+
+def _branchs_setup(seen: Footprint) -> Iterator[str]:
+    """Switching to the merge-base leaves the branch's packages and variables in place."""
+    if seen.lacks_commit or not (files := [x for x in seen.edits if not x.endswith(".md")]):
+        return
+    from assay.workflows.workers.changed_packages import installed_as
+    from assay.workflows.workers.changed_variables import replaced_settings
+
+    def said(name: str, file: str) -> str:
+        return (
+            f"It ran with the {name} that this branch gives in {seen.shown(file)}. Go back to "
+            f"the baseline's own, and run the eval again on its commit. {IF_UNRELATED}"
+        )
+
+    had = dict(uses_of(seen.stored.folder)).get(INSTALLED, "").split()
+    for file in filter(is_dependency_file, files):
+        packages = installed_as(seen.new_text(file), seen.old_content(file), had)
+        yield from (said(package, file) for package in packages)
+    then = seen.stored.experiment.fingerprint.variables
+    same = {x: value for x, value in current_variables().items() if then.get(x) == digest(value)}
+    # A default in the code that moves to what a variable has long been is no change.
+    others = [file for file in files if not file.endswith(".py")] if same else []
+    for file, _, name in replaced_settings(others, seen.new_text, seen.old_content, {"": same}):
+        yield said(name, file)
 
 
 def _note_other_variables(run: OpenRun, stored: Record) -> None:

@@ -131,12 +131,16 @@ def _is_installed_from(package: str, lines: Iterable[str]) -> bool:
     return bool(url) and any(url in line for line in lines)
 
 
-def left_at_old_version(old: bytes, new: bytes) -> Iterator[str]:
-    """The imported packages that are installed as a list's old text asks, and not as its new."""
-    then, now = _wanted(old), _wanted(new)
+def installed_as(one: bytes, other: bytes, installed: Iterable[str]) -> Iterator[str]:
+    """The imported packages that are as one text of a list asks, and not as the other does.
+
+    `installed` has each package as "name-version".
+    """
+    then, now = _wanted(one), _wanted(other)
+    versions = {_canonical(x): version for x, _, version in (y.rpartition("-") for y in installed)}
     if moved := {name for name in then.keys() & now.keys() if then[name] != now[name]}:
-        for name in sorted(moved & _providers(list(sys.modules))):
-            if _is_met(name, then[name]) and not _is_met(name, now[name]):
+        for name in sorted(moved & versions.keys() & _providers(list(sys.modules))):
+            if _is_met(versions[name], then[name]) and not _is_met(versions[name], now[name]):
                 yield name
 
 
@@ -149,9 +153,9 @@ def left_installed(old: bytes, new: bytes) -> Iterator[str]:
         yield from sorted(loaded - needed)
 
 
-def _is_met(package: str, specifiers: Iterable[str]) -> bool:
+def _is_met(installed: str, specifiers: Iterable[str]) -> bool:
     with suppress(ValueError):
-        return any(SpecifierSet(each).contains(version(package), True) for each in specifiers)
+        return any(SpecifierSet(each).contains(installed, True) for each in specifiers)
     return False
 
 

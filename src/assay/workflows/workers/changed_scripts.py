@@ -12,32 +12,43 @@ from pathlib import Path
 
 from assay.core.git import GitError, git, git_names
 from assay.workflows.project.tree import is_dependency_file
-from assay.workflows.workers.branch_changes import ChangedFile
+from assay.workflows.workers.branch_changes import ChangedFile, words_of
 
-_SCRIPT = re.compile(r"(?i)(.*/)?(.*\.(sh|bash|mk|patch)|(GNU)?makefile|justfile|\.envrc)")
+_SCRIPT = re.compile(
+    r"(?i)(.*/)?(.*\.(sh|bash|mk|patch)|(GNU)?makefile|justfile|dockerfile|action\.ya?ml|\.envrc)"
+)
 _SHELL = re.compile(rb"#!.*\b(ba|z)?sh\b")
 _PIPELINES = (".github/*.y*ml", ".gitlab*.y*ml")
 _NO_STEP = re.compile(rb"$|#|(- )?(name|uses):|.*assay run")
 
 
-def changed_scripts(unread: Iterable[ChangedFile], worktree: Path) -> Iterator[str]:
+def changed_scripts(
+    unread: Iterable[ChangedFile], worktree: Path, imported: Iterable[str]
+) -> Iterator[str]:
+    """`imported` has the top-level names that the old code loaded from installed packages."""
+    packages = {os.fsencode(name.lower()) for name in imported}
     pipelines: dict[str, bytes] = {}
     with suppress(GitError):  # It fails where it finds nothing.
         found = git_names(worktree, "grep", "--cached", "-liw", "assay", "--", *_PIPELINES)
         pipelines = {name: git(worktree, "show", f":{name}") for name in found}
     for change in unread:
-        if not all(map(_NO_STEP.match, _lost_lines(change, pipelines))):
+        if not all(map(_NO_STEP.match, _changed_lines(change, pipelines, packages))):
             yield (
                 f"This branch changed a step of {change.name}, which may have set up both sides. "
                 "Run the eval on the merge-base with its own set-up, which stores a baseline."
             )
 
 
-def _lost_lines(change: ChangedFile, pipelines: Mapping[str, bytes]) -> Iterable[bytes]:
+def _changed_lines(
+    change: ChangedFile, pipelines: Mapping[str, bytes], packages: set[bytes]
+) -> Iterable[bytes]:
     if is_dependency_file(change.name):  # A package with a name is looked for by that.
         return (x for x in change.removed_lines if x.startswith((b"-e", b"-r", b"-c", b"./")))
     is_script = change.name in pipelines or _SCRIPT.fullmatch(change.name)
     is_input = not change.name.endswith((".py", ".md")) and any(
         os.fsencode(change.path.name) in text for text in pipelines.values()
     )
-    return change.removed_lines if is_script or is_input or _SHELL.match(change.old) else ()
+    if not (change.old and (is_script or is_input or _SHELL.match(change.old))):
+        return ()
+    installs = (x for x in change.added_lines if b"install" in x and words_of(x.lower()) & packages)
+    return (*change.removed_lines, *installs)

@@ -60,15 +60,15 @@ def changed_variables(
 
 
 def replaced_settings(
-    top: Path,
     files: list[str],
     old_content: Callable[[str], bytes],
+    new_content: Callable[[str], bytes],
     places: Mapping[str, Mapping[str, str]],
 ) -> Iterator[tuple[str, str, str]]:
     """Each file that replaced the value which a place still gives a name, with both of those."""
     held = [(place, *setting) for place, given in places.items() for setting in given.items()]
     for file in files[:_MOST_FILES]:
-        now = _settings(text_of(top / file) or b"")
+        now = _settings(new_content(file))
         named = [each for each in held if each[2] and _key(each[1]) in now]
         then = _settings(old_content(file)) if named else {}
         for place, name, text in named:

@@ -132,7 +132,7 @@ class SharedState:
         )
         yield from self._handicaps.absent_builds()
         yield from changed_installs(unread, self._notes["missed module"], self._notes["package"])
-        yield from changed_scripts(unread, Path(self._layout.worktree))
+        yield from changed_scripts(unread, Path(self._layout.worktree), self._notes["package"])
         for service in sorted(self._notes["service"]):
             yield f"The old code called {service}, whose data may have come from this branch."
 

@@ -1,4 +1,4 @@
-"""Finds the parts of a project's set-up that are not here, and that a run may have done without."""
+"""Takes down a project's set-up: what is installed, and what a run may have had to do without."""
 
 import os
 import sys
@@ -41,3 +41,9 @@ def absent_modules() -> Iterator[str]:
 
 def absent_variables() -> list[str]:
     return sorted(set(_VARIABLE.findall(project_source())).difference(os.environ))
+
+
+def installed_packages() -> list[str]:
+    """Each as "name-version". Those that are first on the path come last, and so win in a dict."""
+    folders = (Path(entry) for entry in reversed(sys.path) if entry)
+    return [found.stem for folder in folders for found in folder.glob("*.dist-info")]
