@@ -61,6 +61,13 @@ def changed_between(folder: Path, *commits: str) -> list[str]:
     return git_names(folder, "diff", *options, *commits, "--")
 
 
+def git_grep(folder: Path, *arguments: str) -> list[str]:
+    """The files in which `git grep` finds a match."""
+    with suppress(GitError):  # It fails where it finds nothing.
+        return git_names(folder, "grep", "-l", *arguments)
+    return []
+
+
 def is_ignored(file: Path | None, root: Path) -> bool:
     with suppress(GitError):
         return file is not None and bool(git_text(root, "check-ignore", "--", str(file)))

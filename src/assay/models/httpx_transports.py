@@ -34,7 +34,7 @@ def own_trust(transport: Any) -> Pairs:
     """Its TLS settings, unless it trusts the public authorities, which differ among machines."""
     if "_assay_trust" not in (kept := vars(transport)):  # A handshake may add to the authorities.
         trust = None
-        with suppress(AttributeError, NotImplementedError):  # As where the system's store is used.
+        with suppress(AttributeError, NotImplementedError):  # truststore lists no authorities.
             context = transport._pool._ssl_context
             if not context.verify_mode:
                 trust = "anyone"

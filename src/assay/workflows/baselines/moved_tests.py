@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from assay.core.cases import Case, label_hash
 from assay.core.experiments import Experiment
-from assay.core.git import GitError, git_names
+from assay.core.git import git_grep
 from assay.gate import Baseline
 from assay.stores.record import Record
 from assay.workflows.baselines.differences import changed_files
@@ -79,7 +79,5 @@ def _is_of_tests(file: PurePosixPath) -> bool:
 
 
 def _is_named_by_application(name: str, root: Path) -> bool:
-    with suppress(GitError):  # It fails where it finds nothing.
-        naming = git_names(root, "grep", "-lF", f"-e{name}", "--", "*.py")
-        return not all(_is_of_tests(PurePosixPath(file)) for file in naming)
-    return False
+    naming = git_grep(root, "-F", f"-e{name}", "--", "*.py")
+    return not all(_is_of_tests(PurePosixPath(file)) for file in naming)

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from assay.core.experiments import Fingerprint
-from assay.core.git import GitError, git, git_names
+from assay.core.git import GitError, git_grep, git_names
 from assay.core.held_credentials import variables_in
 from assay.core.importing import outside_variables
 from assay.core.jsonform import digest
@@ -52,8 +52,7 @@ def newly_set_variables(then: Fingerprint, now: Fingerprint, root: Path) -> list
     is_noted = then.assay_version == now.assay_version and then.version_dirty is False
     for name in sorted(now.variables.keys() - then.variables.keys()) if is_noted else ():
         reader = [f"-e{_import_of_reader(name)}"] if is_secret_name(name) else []
-        with suppress(GitError):  # It fails where it finds nothing.
-            git(root, "grep", "-qEw", "-e", name, *reader, str(then.code_version), "--", ":/*.py")
+        if git_grep(root, "-Ew", "-e", name, *reader, str(then.code_version), "--", ":/*.py"):
             found += [] if _is_changed_by_branch(name, then, root) else [name]
     return found
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from assay.core.git import GitError, changed_between, git, git_names
+from assay.core.git import GitError, changed_between, git, git_grep, git_names
 from assay.core.importing import written_before_imports
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.spans import LLM
@@ -133,11 +133,9 @@ class Footprint:
 
     def recipes_of(self, *names: str) -> list[str]:
         """The tracked files that have one of a build's names, and that the run did not read."""
-        with suppress(GitError):  # It fails where it finds nothing.
-            words = (f"-e{Path(name).name}" for name in names)
-            search = ("grep", "-lIFw", *words, "--", ":!*.md", ":!*ignore")
-            return list(filter(self._is_related, set(git_names(self.top, *search)) - self.used))
-        return []
+        words = (f"-e{Path(name).name}" for name in names)
+        naming = git_grep(self.top, "-IFw", *words, "--", ":!*.md", ":!*ignore")
+        return list(filter(self._is_related, set(naming) - self.used))
 
     def sources_of(self, recipes: list[str], *commits: str) -> list[str]:
         """These, and what they name, among the files that `git diff` gives for `commits`."""

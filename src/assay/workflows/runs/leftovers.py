@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from assay.core.git import SUBMODULE, GitError, git, git_names, git_text, is_ignored
+from assay.core.git import SUBMODULE, GitError, git, git_grep, git_names, git_text, is_ignored
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
@@ -95,10 +95,8 @@ def _packages(seen: Footprint) -> Iterator[str]:
 
 def _is_required(seen: Footprint, package: str) -> bool:
     """It may have moved to another list."""
-    with suppress(GitError):  # It fails where it finds nothing.
-        naming = git_names(seen.top, "grep", "-liw", "-e", package.replace("-", "[-_.]"))
-        return any(map(is_dependency_file, naming))
-    return False
+    naming = git_grep(seen.top, "-iw", "-e", package.replace("-", "[-_.]"))
+    return any(map(is_dependency_file, naming))
 
 
 def _lost_settings(seen: Footprint) -> Iterator[str]:

@@ -252,9 +252,11 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
 
 
 def _is_unreliable(run: OpenRun) -> bool:
+    from assay.workflows.runs.footprint import Footprint
     from assay.workflows.runs.stored_setup import lacked_by_baseline
 
-    return run.rests_on_own_checks or lacked_by_baseline(run) is not None
+    assert run.chosen.record is not None
+    return run.rests_on_own_checks or bool(lacked_by_baseline(Footprint(run, run.chosen.record)))
 
 
 def _leftovers(run: OpenRun) -> list[Doubt]:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from assay.core.arguments import option
-from assay.core.git import GitError, git
+from assay.core.git import GitError, git_grep
 from assay.core.jsonform import digest
 from assay.core.policy import is_git_reference
 from assay.core.results import Doubt
@@ -26,17 +26,19 @@ from assay.workflows.runs.lifecycle import OpenRun
 
 def note_other_setup(run: OpenRun) -> None:
     """Doubt the baseline for each difference that may have made it do worse."""
-    if lacked := lacked_by_baseline(run):
+    if (stored := run.chosen.record) is None:
+        return
+    seen, mine = Footprint(run, stored), run.experiment
+    if lacked := lacked_by_baseline(seen):
         said = (
             f"It ran without {lacked}, which this run used. Now that the project is set up, run "
             "the eval again on the baseline's commit."
         )
         run.doubt_baseline([Doubt(said)])
-    stored, mine = run.chosen.record, run.experiment
-    if stored is not None and stored.experiment.origin != "run-baseline":
+    if stored.experiment.origin != "run-baseline":
         with suppress(GitError, OSError):
-            run.doubt_baseline(map(Doubt, islice(_branchs_setup(Footprint(run, stored)), 1)))
-    if stored is not None and is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
+            run.doubt_baseline(map(Doubt, islice(_branchs_setup(seen), 1)))
+    if is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
         _note_other_variables(run, stored)
 
 
@@ -82,14 +84,12 @@ def _note_other_variables(run: OpenRun, stored: Record) -> None:
             run.doubt_baseline([Doubt(f"It ran with {name} set, and this run did not. {fix}")])
 
 
-def lacked_by_baseline(run: OpenRun) -> str | None:
+def lacked_by_baseline(seen: Footprint) -> str | None:
     """Something that this run used, and that is not the branch's own addition."""
-    if (stored := run.chosen.record) is not None:
-        seen = Footprint(run, stored)
-        with suppress(GitError, OSError):
-            if seen.commit and (notes := uses_of(stored.folder)):
-                kinds = (_packages, _tracked_files, _ignored_files)
-                return next((name for kind in kinds for name in kind(seen, notes)), None)
+    with suppress(GitError, OSError):
+        if seen.commit and (notes := uses_of(seen.stored.folder)):
+            kinds = (_packages, _tracked_files, _ignored_files)
+            return next((name for kind in kinds for name in kind(seen, notes)), None)
     return None
 
 
@@ -115,22 +115,16 @@ def _ignored_files(seen: Footprint, notes: list[tuple[str, str]]) -> Iterator[st
     """A build's parts may have other names each time, so only whole ignored entries count."""
     if (listed := paths_at_start(seen.stored.folder)) is None:
         return
+    commit = str(seen.commit)
     written = (name for use, name in seen.uses if use == "write")
     known = {seen.ignored_as(name) for name in (*listed, *written, *(name for _, name in notes))}
     read = {seen.ignored_as(name) for name in seen.used if _has_content(seen.top / name)}
     for entry in sorted(filter(None, read - known)):
         path = seen.top / entry
         is_exempt = path.name.startswith(".env") or is_tools_folder(path) or seen.is_shared(entry)
-        if not is_exempt and _old_code_names(seen, path.stem):
+        if not is_exempt and git_grep(seen.top, "-Fw", "-e", path.stem, commit, "--", "*.py"):
             yield seen.shown(entry)
 
 
 def _has_content(file: Path) -> bool:
     return file.is_file() and file.stat().st_size > 0
-
-
-def _old_code_names(seen: Footprint, word: str) -> bool:
-    with suppress(GitError):  # It fails where it finds nothing.
-        git(seen.top, "grep", "-qFw", "-e", word, str(seen.commit), "--", "*.py")
-        return True
-    return False

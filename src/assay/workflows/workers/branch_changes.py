@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from assay.core.git import GitError, git_text
+from assay.core.git import GitError, git_grep, git_text
 
 _LARGEST_TEXT = 16 << 20
 _WORD = re.compile(rb"\w+")
@@ -105,10 +105,7 @@ class BranchChanges:
         code = (change for change in self.tracked if change.name.endswith(".py"))
         if not (name.isupper() and any(name in words_of(change.new) for change in code)):
             return False
-        with suppress(GitError):  # It fails where it finds nothing.
-            git_text(self._repository, "grep", "-qiF", "-e", os.fsdecode(name), self._commit)
-            return False
-        return True
+        return not git_grep(self._repository, "-iF", "-e", os.fsdecode(name), self._commit)
 
 
 def _work_began(repository: Path, commit: str) -> int | None:

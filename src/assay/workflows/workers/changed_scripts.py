@@ -7,10 +7,9 @@ took out is doubted, whatever it does.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from assay.core.git import GitError, git, git_names
+from assay.core.git import git, git_grep
 from assay.workflows.project.tree import is_dependency_file
 from assay.workflows.workers.branch_changes import ChangedFile, words_of
 
@@ -27,10 +26,8 @@ def changed_scripts(
 ) -> Iterator[str]:
     """`imported` has the top-level names that the old code loaded from installed packages."""
     packages = {os.fsencode(name.lower()) for name in imported}
-    pipelines: dict[str, bytes] = {}
-    with suppress(GitError):  # It fails where it finds nothing.
-        found = git_names(worktree, "grep", "--cached", "-liw", "assay", "--", *_PIPELINES)
-        pipelines = {name: git(worktree, "show", f":{name}") for name in found}
+    found = git_grep(worktree, "--cached", "-iw", "assay", "--", *_PIPELINES)
+    pipelines = {name: git(worktree, "show", f":{name}") for name in found}
     for change in unread:
         if not all(map(_NO_STEP.match, _changed_lines(change, pipelines, packages))):
             yield (

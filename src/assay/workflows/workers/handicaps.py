@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from assay.core.git import GitError, git_names, git_text
+from assay.core.git import GitError, git_grep, git_text
 from assay.core.importing import files_used_by_imports
 from assay.workflows.project.patterns import is_listed
 from assay.workflows.project.tree import outputs_of
@@ -37,19 +37,18 @@ class Handicaps:
             if not ((worktree / name).exists() or Path(name).name.startswith("."))
             and not is_listed(Path(self._layout.repository, name), self._shared)
         ][:_MOST_FILES]
-        with suppress(GitError):  # Both commands fail where they find nothing.
+        with suppress(GitError):  # It fails where none is ignored.
             spellings = (name + end for name in absent for end in ("", "/"))
             ignored = git_text(worktree, "check-ignore", "--", *spellings) if absent else ""
             for name in dict.fromkeys(map(Path, ignored.splitlines())):
-                with suppress(GitError):
-                    search = ("grep", "-lIFw", "-e", name.name, "--", ":!*.md", ":!*ignore")
-                    for recipe in sorted(set(git_names(worktree, *search)) - read)[:1]:
-                        yield (
-                            f"The old code did not find {name}, which {recipe} may build. Build "
-                            "the merge-base and run the eval there. If the application is meant "
-                            "to do without it, list it in assay.toml's shared_files."
-                        )
-                        return
+                naming = git_grep(worktree, "-IFw", "-e", name.name, "--", ":!*.md", ":!*ignore")
+                for recipe in sorted(set(naming) - read)[:1]:
+                    yield (
+                        f"The old code did not find {name}, which {recipe} may build. Build "
+                        "the merge-base and run the eval there. If the application is meant "
+                        "to do without it, list it in assay.toml's shared_files."
+                    )
+                    return
 
     def unused_builds(self) -> Iterator[str]:
         """The old code may have searched a folder in vain, since the build there has a new form."""
@@ -81,10 +80,7 @@ class Handicaps:
                 )
 
     def _old_tree_names(self, name: str) -> bool:
-        with suppress(GitError):  # It fails where it finds nothing.
-            git_text(Path(self._layout.worktree), "grep", "-qIFw", "-e", name, "--", ":!*.md")
-            return True
-        return False
+        return bool(git_grep(Path(self._layout.worktree), "-IFw", "-e", name, "--", ":!*.md"))
 
     def renamed_variables(self, variables: Mapping[str, str]) -> Iterator[str]:
         """The old code falls back on a default where only a variable's new name is set."""

@@ -76,10 +76,8 @@ class WorktreeSource(Struct, frozen=True):
             system, remotes = inspect_target(project, target, eval.files, eval.version)
             _require_from_worktree(eval.graph, target, remotes, imports)
             names = tuple(evals or ())
-            own, turns = (
-                eval if is_its_own else None,
-                _most_turns(target, project) if system.user_version else None,
-            )
+            own = eval if is_its_own else None
+            turns = _most_turns(target, project) if system.user_version else None
             own_checks = read_old_eval(own, names, self.branch, layout, turns)
             inputs = own_inputs(own)
             check(None)
