@@ -137,6 +137,16 @@ def test_a_stale_build_where_git_lacks_the_baselines_commit(project):
     assert project.run("--baseline", "latest")["gate"]["verdict"] == "pass"
 
 
+def test_lost_local_settings_where_git_lacks_the_baselines_commit(project):
+    limits = 'LIMIT = open("a.index").read() if os.path.exists("a.index") else 10'
+    branch(project, limits, {}, {}, LENIENT)
+    settings = project.write("a.index", "10")
+    project.run("--baseline", "latest", exit=1)
+    lose_history(project)
+    settings.unlink()
+    assert "a.index, which is gone" in blocked(project, "--baseline", "latest")
+
+
 MISLEADING = {
     "a fork's own main": ["update-ref refs/remotes/upstream/main main", "update-ref {} HEAD"],
     "a main that tracks the change": [

@@ -479,3 +479,13 @@ def test_an_added_step_that_installs_a_package_which_the_old_code_imports(projec
     branch(project, OPTIONAL.format(0), before, after, LENIENT)
     add_package(project)
     assert "changed a step of setup.sh" in blocked(project)
+
+
+def test_an_older_version_that_setuptools_installed_as_an_egg(project):
+    before, after = ({"requirements.txt": f"pkg=={version}"} for version in (1, 2))
+    branch(project, "from pkg.logic import LIMIT", before, after, LENIENT)
+    site = add_package(project)
+    site.write("pkg.egg-info/PKG-INFO", "Name: pkg\nVersion: 1")
+    site.write("pkg.egg-info/top_level.txt", "pkg")
+    store_baseline(project)
+    assert "asks for another version of pkg" in blocked(project, *STORED)

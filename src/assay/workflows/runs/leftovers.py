@@ -16,7 +16,6 @@ from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables, named_variables
-from assay.workflows.project.inventory import installed_packages
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
 from assay.workflows.project.uses import written_at
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
@@ -41,7 +40,8 @@ def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
             *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
             *(_old_servers, _cache_servers, _old_settings, _lost_settings, files_beside_records),
         )
-        for kind in (caches, builds) if seen.lacks_commit else kinds:
+        needs_no_diff = (caches, builds, _older_outputs, _lost_settings)
+        for kind in needs_no_diff if seen.lacks_commit else kinds:
             with suppress(GitError, OSError, StopIteration):
                 yield Doubt(next(kind(seen)))
 
@@ -78,7 +78,7 @@ def _packages(seen: Footprint) -> Iterator[str]:
 
         file, shown, fix = seen.top / name, seen.shown(name), "Install the branch's packages."
         old, new = seen.old_content(name), seen.new_text(name)
-        for package in installed_as(old, new, installed_packages()):
+        for package in installed_as(old, new):
             yield (
                 f"This branch's {shown} asks for another version of {package} than the one that "
                 f"is installed. {fix}"
@@ -139,7 +139,7 @@ def _older_outputs(seen: Footprint) -> Iterator[str]:
                 "The first recorded output of each case did just as the baseline's, and later ones "
                 "were not used. Write the file afresh, or run as many repeats as it has."
             )
-    elif files:
+    elif files and not seen.lacks_commit:
         edit, edited = seen.newest(seen.may_go_into([]))
         if written_at(seen.top / files[0]) < edited:
             yield (

@@ -131,16 +131,17 @@ def _is_installed_from(package: str, lines: Iterable[str]) -> bool:
     return bool(url) and any(url in line for line in lines)
 
 
-def installed_as(one: bytes, other: bytes, installed: Iterable[str]) -> Iterator[str]:
+def installed_as(one: bytes, other: bytes, recorded: Iterable[str] | None = None) -> Iterator[str]:
     """The imported packages that are as one text of a list asks, and not as the other does.
 
-    `installed` has each package as "name-version".
+    `recorded` has an earlier run's, each as "name-version", in place of those installed now.
     """
     then, now = _wanted(one), _wanted(other)
-    versions = {_canonical(x): version for x, _, version in (y.rpartition("-") for y in installed)}
     if moved := {name for name in then.keys() & now.keys() if then[name] != now[name]}:
-        for name in sorted(moved & versions.keys() & _providers(list(sys.modules))):
-            if _is_met(versions[name], then[name]) and not _is_met(versions[name], now[name]):
+        earlier = {_canonical(x): had for x, _, had in (y.rpartition("-") for y in recorded or ())}
+        for name in sorted(moved & _providers(list(sys.modules))):
+            had = version(name) if recorded is None else earlier.get(name)
+            if had and _is_met(had, then[name]) and not _is_met(had, now[name]):
                 yield name
 
 
