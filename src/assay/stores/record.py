@@ -24,6 +24,9 @@ RUN_FILE = "run.json"
 CASES_FILE = "cases.jsonl"
 JOURNAL_FILE = "trials.jsonl"
 
+_READ_BUFFER = 1 << 15
+"""The default is one block of the disk, which takes a system call every few rows."""
+
 _Row = TypeVar("_Row")
 
 
@@ -84,7 +87,7 @@ class Record:
     def case_reader(self) -> Iterator[Callable[[int], Case]]:
         """A function that gives the case at a position. It is quickest in order."""
         decode = msgspec.json.Decoder(Case).decode
-        with (self.folder / CASES_FILE).open("rb") as file:
+        with (self.folder / CASES_FILE).open("rb", _READ_BUFFER) as file:
             following = 0
             offsets = array("Q")
 
@@ -179,7 +182,7 @@ class Record:
     def _rows(self, name: str, kind: type[_Row]) -> Iterator[_Row]:
         decode: Any = msgspec.json.Decoder(kind).decode
         try:
-            with (self.folder / name).open("rb") as lines:
+            with (self.folder / name).open("rb", _READ_BUFFER) as lines:
                 for number, line in enumerate(lines, 1):
                     # A last line without its newline was cut off by a crash, and never counted.
                     if line[-1:] != b"\n":

@@ -42,7 +42,7 @@ class Eval(EvalDefinition):
         with collecting_rarely():
             from assay.runner.loop import run_sync
 
-        return run_sync(self.run(**options))
+            return run_sync(self.run(**options))
 
     async def rescore(
         self,
