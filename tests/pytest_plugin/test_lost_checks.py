@@ -96,3 +96,14 @@ def test_an_edit_near_a_test_does_not_excuse_its_lost_cases(suite, how):
     box.commit()
     suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
     assert f"lacks {40 if 'renamed' in how else 15} cases" in " ".join(suite.printed.split())
+
+
+def test_a_test_that_a_later_one_of_its_name_hides_is_lost_evidence(suite):
+    suite.tests(ONE_TEST + ONE_TEST.replace("test_reply", "test_other"))
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+    suite.tests(ONE_TEST + ONE_TEST.replace("test_reply", "test_other") + "def test_reply(): pass")
+    suite.box.commit()
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
+    assert "lacks 11 cases" in " ".join(suite.printed.split())

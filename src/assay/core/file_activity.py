@@ -1,9 +1,11 @@
 """Observes which files this process reads and writes, through Python's audit events."""
 
 import os
+import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -32,6 +34,7 @@ _EVENTS = frozenset(
     }
 )
 _listeners: list[Listener] = []
+_is_observed = ContextVar("is_observed", default=True)
 
 
 @contextmanager
@@ -45,13 +48,23 @@ def observing_files(listener: Listener) -> Iterator[None]:
         _listeners.remove(listener)
 
 
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For what Assay looks at itself, which would otherwise pass for the application's use."""
+    token = _is_observed.set(False)
+    try:
+        yield
+    finally:
+        _is_observed.reset(token)
+
+
 @cache
 def _install() -> None:
     sys.addaudithook(_audit)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and _listeners:
+    if event in _EVENTS and _listeners and _is_observed.get():
         # What fails here would be raised in the user's code.
         try:
             for use, given in _uses(event, arguments):
@@ -101,6 +114,19 @@ def server_address(host: str, port: object) -> str:
 
 
 def printed_to() -> list[Path]:
-    """The files that this process's output is redirected to, where the system tells."""
-    streams = (Path(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2))
-    return [stream.readlink() for stream in streams if stream.is_file()]
+    """The files that this process's output goes to, also through `tee`, where the system tells."""
+    streams = [Path(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)]
+    piped = {stream.readlink() for stream in streams if stream.is_fifo()}
+    files = [stream.readlink() for stream in streams if stream.is_file()]
+    return [*files, *(_written_by_readers(frozenset(piped)) if piped else ())]
+
+
+@cache
+def _written_by_readers(pipes: frozenset[Path]) -> list[Path]:
+    found: list[Path] = []
+    for process in Path("/proc").iterdir():
+        with suppress(OSError):
+            if (process / "fd/0").readlink() in pipes:
+                held = (link for link in (process / "fd").iterdir() if link.is_file())
+                found += (link.readlink() for link in held if link.lstat().st_mode & stat.S_IWUSR)
+    return found

@@ -10,6 +10,7 @@ from typing import Any, overload
 
 from assay.core.credentials import MIN_SECRET_LENGTH as MIN_SECRET_LENGTH
 from assay.core.credentials import credentials_in
+from assay.core.file_activity import unobserved
 from assay.core.held_credentials import credentials_in_dotenv, credentials_in_modules
 from assay.core.lazy import late_pattern
 from assay.core.masks import MASK as MASK
@@ -65,7 +66,8 @@ def register_environment_secrets() -> None:
     global _environment_seen, _modules_loaded
     _environment_seen, _modules_loaded = _environment_seen or {}, 0
     _modules_seen.clear()
-    _register(credentials_in_dotenv(Path()))
+    with unobserved():
+        _register(credentials_in_dotenv(Path()))
     notice_new_variables()
 
 

@@ -1,5 +1,6 @@
 """Finds the cases of unedited tests that vanished, or expect something else, with the system."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
@@ -49,6 +50,8 @@ def with_moved_cases(
             moved = (x for x in changed if x.endswith(".py") and x not in collected)
             texts = map(text_of, filter(was_searched, moved))
             return any(f"def {test}(" in other and "run_case" in other for other in texts)
+        if len(re.findall(rf"(?m)^(?:async )?def {re.escape(test)}\(", text)) > 1:
+            return True  # Python keeps only the last of that name.
         return not any(belongs_to_test(PurePosixPath(name), file, text) for name in changed)
 
     def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:

@@ -2,19 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from assay.core.errors import BaselineError
 from assay.core.experiments import Experiment
 from assay.core.git import GitError, git_names, git_text
 from assay.core.groups import Refusal
-from assay.core.policy import is_git_reference
+from assay.core.policy import Gate, is_git_reference
+from assay.core.results import ROUNDING
 from assay.core.sources import project_modules
 from assay.core.syntax import parse_source
 from assay.core.text import counted
+from assay.gate.limits import DEFAULT_TOLERANCE
 from assay.workflows.baselines.search import NEW_EVAL
+from assay.workflows.catalog.acceptance import last_acceptance
+from assay.workflows.catalog.current import is_usable
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 
@@ -60,6 +65,36 @@ def moved_without_baseline(runs: Collection[Run]) -> Iterator[Refusal]:
                         '"module:name", or keep the cases in both for this change.'
                     )
                     yield Refusal(taker.experiment.eval, reason, BaselineError.exit_code)
+
+
+def renamed_below_latest(
+    catalog: RunCatalog, found: Collection[str], runs: Iterable[Run]
+) -> Iterator[Refusal]:
+    """The evals that took the place of one with the same cases, and do worse than it last did."""
+    gone = [x.name for x in sorted(catalog.project.runs_dir.glob("[!.]*")) if x.name not in found]
+    following = [run.experiment for run in runs if run.experiment.rules.baseline == "latest"]
+    for run, name in product(following, gone):
+        last = next(filter(is_usable, catalog.local(name)), None)
+        if not (last and last.summary and run.summary and is_usable(run)):
+            continue
+        drop = (last.summary.pass_rate or 0) - (run.summary.pass_rate or 0)
+        if (
+            last.fingerprint.dataset_version == run.fingerprint.dataset_version
+            and drop > _tolerance_of_pass(run.rules) + ROUNDING
+            and last_acceptance(catalog, run.eval) is None
+            and all(own.started_at > last.started_at for own in catalog.local(run.eval))
+        ):
+            reason = (
+                f"It has the cases of {name!r}, which is gone, and passes {drop * 100:.1f} points "
+                f"fewer than run {last.run_id} of that. If that is meant, run `assay accept "
+                f"{run.run_id}`."
+            )
+            yield Refusal(run.eval, reason, BaselineError.exit_code)
+
+
+def _tolerance_of_pass(gate: Gate) -> float:
+    given = gate.tolerance.get("pass") if isinstance(gate.tolerance, Mapping) else gate.tolerance
+    return given if isinstance(given, float) else DEFAULT_TOLERANCE
 
 
 def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str | None:

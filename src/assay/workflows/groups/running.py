@@ -8,7 +8,11 @@ from assay.core.errors import AssayError, InfrastructureError, UsageError
 from assay.core.groups import Refusal
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
-from assay.workflows.groups.missing import missing_evals, moved_without_baseline
+from assay.workflows.groups.missing import (
+    missing_evals,
+    moved_without_baseline,
+    renamed_below_latest,
+)
 from assay.workflows.groups.opening import Past, open_members
 from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
@@ -42,6 +46,7 @@ async def run_group(
                 found += [x.name for x in refused]
                 group.missing, lost = missing_evals(context.catalog, found, group.runs)
                 group.refusals += [*lost, *moved_without_baseline(group.runs)]
+                group.refusals += renamed_below_latest(context.catalog, found, group.runs)
             except AssayError as error:
                 group.notes.append(f"Whether an eval of the merge-base is gone is unknown. {error}")
     group.refusals[:0] = refused

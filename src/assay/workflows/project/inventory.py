@@ -47,3 +47,8 @@ def installed_packages() -> list[str]:
     """Each as "name-version". Those that are first on the path come last, and so win in a dict."""
     folders = (Path(entry) for entry in reversed(sys.path) if entry)
     return [found.stem for folder in folders for found in folder.glob("*.dist-info")]
+
+
+def last_installed(folder: Path) -> int:
+    """When a folder of packages last changed, in nanoseconds."""
+    return max(part.lstat().st_mtime_ns for part in (folder, *folder.iterdir()))

@@ -136,11 +136,8 @@ def merge_base(root: Path, reference: str) -> str:
         shallow = git_text(root, "rev-parse", "--is-shallow-repository") == "true"
     except GitError as error:
         raise BaselineError(f"The baseline {reference!r} needs a git repository. {error}") from None
-    names = ["origin/main", "main"] if reference == "main" else [reference.removeprefix("git:")]
-    # A local branch may have been given the name of a remote one.
-    spellings = [f"refs/remotes/{names[0]}", *names] if "/" in names[0] else names
-    tip = next(filter(None, (commit_of(root, name) for name in spellings)), None)
-    if tip is None:
+    names = _names_of(reference)
+    if (tip := _tip_of(root, names)) is None:
         branch = names[0].removeprefix("origin/")
         fix = (
             f"Fetch it with `git fetch origin {branch}:refs/remotes/origin/{branch}` and use "
@@ -159,6 +156,33 @@ def merge_base(root: Path, reference: str) -> str:
             f"HEAD and {names[0]} have no commit in common here. "
             + (_FULL_HISTORY if shallow else "Name the branch that this one came from: git:REF.")
         ) from None
+
+
+def merged_already(root: Path, reference: str, base: str) -> list[str]:
+    """The files to which the base branch has since made a change that this one makes too.
+
+    That is so when this branch began on another, which was then squashed or rebased into it.
+    """
+
+    def versions(*command: str) -> set[tuple[str, str]]:
+        fields = git_names(root, *command, "--raw", "--no-abbrev", "--no-renames", "--no-relative")
+        pairs = zip(fields[::2], fields[1::2], strict=False)
+        return {(name, entry.split()[3]) for entry, name in pairs}
+
+    if (tip := _tip_of(root, _names_of(reference))) in (None, base):
+        return []
+    theirs, ours = (versions("log", "--format=", f"{base}..{end}") for end in (tip, "HEAD"))
+    return sorted({name for name, _ in theirs & ours})
+
+
+def _names_of(reference: str) -> list[str]:
+    return ["origin/main", "main"] if reference == "main" else [reference.removeprefix("git:")]
+
+
+def _tip_of(root: Path, names: list[str]) -> str | None:
+    # A local branch may have been given the name of a remote one.
+    spellings = [f"refs/remotes/{names[0]}", *names] if "/" in names[0] else names
+    return next(filter(None, (commit_of(root, name) for name in spellings)), None)
 
 
 def _upstreams(root: Path) -> list[str]:

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain
@@ -21,11 +21,13 @@ from assay.core.importing import files_used_by_imports
 from assay.core.outputs import note_outputs
 from assay.core.sources import is_project_file
 from assay.tracing.capture import current_capture
+from assay.workflows.project.copies import replaced_by_copies
 from assay.workflows.project.inventory import (
     absent_modules,
     absent_paths,
     absent_variables,
     installed_packages,
+    last_installed,
 )
 from assay.workflows.project.snapshot import SNAPSHOT_FILE, USES_FILE, files_used
 from assay.workflows.project.tree import TreeState, is_never_source
@@ -38,6 +40,10 @@ ABSENT, UNINSTALLED, UNSET = "absent", "uninstalled", "unset"
 """Of a tracked path, a module and a variable that the run did not have."""
 INSTALLED = "installed"
 """Its note has all the packages."""
+COPIED, DOWN = "copied", "down"
+"""Of a tracked file of which it imported another version, and a server that it tried in vain."""
+SERVING, NODE_MODULES = "serving", "node_modules"
+"""Of a server that runs the tree's code, and such a folder. Each name follows the time it began."""
 ENDED = "ended"
 _HEARTBEAT_S = 0.5
 _RECENT_RUNS = 100
@@ -75,7 +81,13 @@ def first_uses(top: Path, listener: Listener, began: float) -> Listener:
 
 
 @contextmanager
-def noting_uses(record: Path, project: Project, tree: TreeState, started: float) -> Iterator[None]:
+def noting_uses(
+    record: Path,
+    project: Project,
+    tree: TreeState,
+    started: float,
+    notes_on_servers: Callable[[list[str]], Iterable[tuple[str, str]]],
+) -> Iterator[None]:
     """Note the files that the run uses as it goes, so that the notes outlast a kill."""
     top, notes = tree.top or project.root, record / USES_FILE
     uses: defaultdict[str, set[Use]] = defaultdict(set)
@@ -116,7 +128,9 @@ def noting_uses(record: Path, project: Project, tree: TreeState, started: float)
                 for path in [path for path, how in list(uses.items()) if "database" in how]:
                     if last_written(Path(path)) > opened:
                         file.write(_line(top, ALTERED, path))
-                file.write(_setup(top) if tree.commit else b"")
+                if tree.commit:
+                    servers = [x for x, how in list(uses.items()) if x and "server" in how]
+                    file.write(_setup(top, *notes_on_servers(servers), *_node_modules(top, tree)))
                 file.write(f"{ENDED} \n".encode())
             written = (Path(path) for path, how in list(uses.items()) if how == {"write"})
             outputs = (path for path in written if path.is_relative_to(top) and path.is_file())
@@ -132,8 +146,16 @@ def save_uses(record: Path, top: Path, uses: Iterable[tuple[Use, str]], began: f
     os.utime(record / SNAPSHOT_FILE, (began, began))
 
 
-def _setup(top: Path) -> bytes:
+def _node_modules(top: Path, tree: TreeState) -> Iterator[tuple[str, str]]:
+    for name in (name for name in tree.ignored if Path(name).name == NODE_MODULES):
+        with suppress(OSError):
+            yield NODE_MODULES, f"{last_installed(top / name)} {name}"
+
+
+def _setup(top: Path, *more: tuple[str, str]) -> bytes:
     notes = [
+        *more,
+        *((COPIED, name) for name in sorted(replaced_by_copies(top))),
         *((ABSENT, name) for name in sorted(absent_paths(top))),
         *((UNINSTALLED, name) for name in absent_modules()),
         (INSTALLED, " ".join(installed_packages())),

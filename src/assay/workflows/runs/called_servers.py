@@ -1,6 +1,7 @@
-"""Notes which of a run's model servers are not the project's, for a replay that finds them down."""
+"""Notes what later runs must know of a run's servers, such as which are not the project's."""
 
 import asyncio
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from assay.config import Project
@@ -26,3 +27,11 @@ class CalledServers:
             with suppress(OSError):
                 self._found[called] = outside_servers(self._project, called)
         return self._found.get(called, ())
+
+    def notes(self, addresses: Collection[str]) -> Iterable[tuple[str, str]]:
+        """What a later run must know of the servers that its baseline tried to reach."""
+        if not addresses:
+            return ()
+        from assay.workflows.runs.own_servers import notes_on_servers
+
+        return notes_on_servers(self._project, addresses)

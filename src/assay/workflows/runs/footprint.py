@@ -85,13 +85,13 @@ class Footprint:
         """
         read = [x for x in self.edits if x in self.used and not _defines_evals(self.top / x)]
         if read and self.is_unmoved:
-            makers = self._with_modules(makers)
+            makers = self.with_modules(makers)
             if not any(name.endswith(".py") for name in makers):
                 return [*self.unread, *read]
         text = b"".join((self.top / file).read_bytes() for file in makers)
         return [*self.unread, *(x for x in self.edits if os.fsencode(Path(x).stem) in text)]
 
-    def _with_modules(self, files: list[str]) -> list[str]:
+    def with_modules(self, files: list[str]) -> list[str]:
         """With each tracked module that one of them names, and so on."""
         modules: defaultdict[bytes, list[str]] = defaultdict(list)
         for name in git_names(self.top, "ls-files", "--", "*.py"):

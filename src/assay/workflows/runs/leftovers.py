@@ -5,17 +5,22 @@ stored baseline may also have had a build of this branch, or settings that are g
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from assay.core.git import SUBMODULE, GitError, git, git_grep, git_names, git_text, is_ignored
+from assay.core.file_activity import unobserved
+from assay.core.git import SUBMODULE, GitError, git, git_grep, git_names, is_ignored
+from assay.core.redaction import is_secret_name
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables, named_variables
+from assay.workflows.project.copies import imported_copies, is_other_version
+from assay.workflows.project.inventory import absent_variables, last_installed
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
 from assay.workflows.project.uses import written_at
 from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
@@ -31,35 +36,32 @@ from assay.workflows.runs.stale_files import (
 _MOST_SETTINGS = 100
 
 
-def doubts_of_leftovers(run: OpenRun) -> Iterator[Doubt]:
+def doubts_of_leftovers(run: OpenRun) -> list[Doubt]:
     """The first of each kind. Call it once the planned trials have run."""
+    found = []
     if (stored := run.chosen.record) is not None:
         seen = Footprint(run, stored)
         kinds = (
             *(_copies, _submodules, _packages),
             *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
-            *(_old_servers, _cache_servers, _old_settings, _lost_settings, files_beside_records),
+            *(_old_servers, _old_workers, _cache_servers, files_beside_records),
+            *(_old_settings, _new_settings, _lost_settings),
         )
         needs_no_diff = (caches, builds, _older_outputs, _lost_settings)
         for kind in needs_no_diff if seen.lacks_commit else kinds:
-            with suppress(GitError, OSError, StopIteration):
-                yield Doubt(next(kind(seen)))
+            with suppress(GitError, OSError, StopIteration), unobserved():
+                found.append(Doubt(next(kind(seen))))
+    return found
 
 
 def _copies(seen: Footprint) -> Iterator[str]:
     """In site-packages, or in another working tree."""
-    for name in seen.changed:
-        parts = Path(name).parts
-        for start in range(len(parts)):
-            scope = getattr(sys.modules.get(parts[start].removesuffix(".py")), "__dict__", {})
-            homes = [Path(scope["__file__"]).parent] if scope.get("__file__") else []
-            for home in homes or map(Path, scope.get("__path__") or ()):
-                copy = home.joinpath(*parts[start + 1 :] or parts[-1:])
-                if _is_older_version(copy, seen.top, name) or _lacks(seen, home, copy, name):
-                    yield (
-                        f"This run imported the copy in {home}, and not the changed {name}. "
-                        "Install the project again from here, or with `pip install -e`."
-                    )
+    for name, home, copy in imported_copies(seen.changed):
+        if is_other_version(copy, seen.top, name) or _lacks(seen, home, copy, name):
+            yield (
+                f"This run imported the copy in {home}, and not the changed {name}. "
+                "Install the project again from here, or with `pip install -e`."
+            )
 
 
 def _lacks(seen: Footprint, home: Path, copy: Path, name: str) -> bool:
@@ -87,10 +89,9 @@ def _packages(seen: Footprint) -> Iterator[str]:
             if not _is_required(seen, package):
                 yield f"This run imported {package}, which {shown} has dropped. Uninstall it."
         installed = file.with_name("node_modules")
-        if seen.is_command and file.name.startswith("package") and installed.is_dir():
-            parts = (installed, *installed.iterdir())
-            if max(part.lstat().st_mtime_ns for part in parts) < seen.edits[name]:
-                yield f"node_modules is older than the changed {shown}. {fix} {IF_UNRELATED}"
+        is_used = seen.is_command and file.name.startswith("package") and installed.is_dir()
+        if is_used and last_installed(installed) < seen.edits[name]:
+            yield f"node_modules is older than the changed {shown}. {fix} {IF_UNRELATED}"
 
 
 def _is_required(seen: Footprint, package: str) -> bool:
@@ -176,6 +177,24 @@ def _old_servers(seen: Footprint) -> Iterator[str]:
                 )
 
 
+def _old_workers(seen: Footprint) -> Iterator[str]:
+    """A process that takes its work from a queue or a folder listens at no port."""
+    modules = [name for name in seen.unread if name.endswith(".py")]
+    models = {urlsplit(url).port or 443 for url in seen.run.tally.spending.system_endpoints}
+    has_queue = any(urlsplit(url).port not in models for url in _servers_reached(seen))
+    has_spool = any(use in ("write", "database") for use, _ in seen.uses)
+    if modules and (has_queue or has_spool):
+        from assay.workflows.runs.own_servers import workers_from_tree
+
+        for process, file, started in workers_from_tree(seen.project):
+            source, edited = seen.newest([x for x in seen.with_modules([file]) if x in modules])
+            if started < edited and seen.is_unmoved:
+                yield (
+                    f"The process {process} runs {seen.shown(file)}, and was started before "
+                    f"{seen.shown(source)} changed. Restart it. {IF_UNRELATED}"
+                )
+
+
 def _cache_servers(seen: Footprint) -> Iterator[str]:
     if (servers := _servers_reached(seen)) and seen.made_fewer_calls and seen.edits:
         listed = (f"//{name}" for name in seen.project.settings.shared_services)
@@ -200,7 +219,9 @@ def _old_settings(seen: Footprint) -> Iterator[str]:
         words = words_of(b"\n".join(map(seen.new_text, files)))
         named = {*named_variables(), *map(os.fsdecode, words)}
         places = {"the environment": {k: v for k, v in current_variables().items() if k in named}}
-        for name in sorted(filter(seen.ignored_as, seen.used))[:_MOST_SETTINGS]:
+        # Another program may read one of these unseen.
+        dotenvs = {os.path.relpath(file, seen.top) for file in seen.project.root.glob(".env*")}
+        for name in sorted(filter(seen.ignored_as, seen.used | dotenvs))[:_MOST_SETTINGS]:
             local = seen.top / name
             is_short = local.is_file() and local.stat().st_size < LARGEST_SETTINGS
             if is_short and not seen.is_shared(name):
@@ -212,19 +233,24 @@ def _old_settings(seen: Footprint) -> Iterator[str]:
             )
 
 
+def _new_settings(seen: Footprint) -> Iterator[str]:
+    """The branch's code asks for a variable which only a file that was not read here sets."""
+    if files := [name for name in seen.unread if not name.endswith((".md", ".rst", ".py"))]:
+        from assay.workflows.workers.changed_variables import newly_assigned
+
+        unset = [name for name in absent_variables() if not is_secret_name(name)]
+        for file in files[:_MOST_SETTINGS] if unset else ():
+            for name, value in newly_assigned(unset, seen.old_content(file), seen.new_text(file)):
+                asking = b"\n".join(re.findall(rb".*%b.*" % os.fsencode(name), seen.own_text))
+                if value.lower() not in asking.lower():  # Or it is the code's own default.
+                    yield (
+                        f"This branch's {seen.shown(file)} sets {name}, and this run asked for it "
+                        f"in vain. Set it. {IF_UNRELATED}"
+                    )
+
+
 def _servers_reached(seen: Footprint) -> list[str]:
     return sorted({f"http://{name}" for use, name in seen.uses if use == "server" and name})
-
-
-def _is_older_version(copy: Path, top: Path, name: str) -> bool:
-    """A library's module of the same name has a content that git has never seen."""
-    with suppress(GitError, OSError):
-        is_tracked = copy.is_relative_to(top) and not is_installed(str(copy))
-        content = (top / name).read_bytes() if (top / name).exists() else b""
-        if not is_tracked and copy.read_bytes() not in (content, b""):
-            git(top, "cat-file", "-e", git_text(top, "hash-object", "--", str(copy)))
-            return True
-    return False
 
 
 def _holds(submodule: Path, commit: str) -> bool:

@@ -193,12 +193,9 @@ class OpenRun:
         try:
             async with AsyncExitStack() as stack:
                 if self.experiment.origin == "run":
-                    project, tree = self.context.project, self.spec.tree
-                    stack.enter_context(
-                        noting_uses(
-                            self._writer.folder, project, tree, self.spec.experiment.started_at
-                        )
-                    )
+                    place = self._writer.folder, self.context.project, self.spec.tree
+                    started = self.spec.experiment.started_at
+                    stack.enter_context(noting_uses(*place, started, self._servers.notes))
                 if self.spec.setup is not None:
                     self.input_watch = watch = InputWatch(self.context.project.root)
                     stack.enter_context(watch.watching(self.spec.setup.evaluators))

@@ -1,4 +1,4 @@
-"""Finds the servers that speak a model's API and may run the project's code."""
+"""Finds the servers and workers that may run the project's code."""
 
 import json
 import os
@@ -16,8 +16,14 @@ from assay.core.git import GitError, repository_of
 from assay.core.importing import files_used_by_imports, only_asked_by_imports
 from assay.core.sources import is_project_file, project_modules
 from assay.workflows.project.tree import has_modelfile
+from assay.workflows.project.uses import DOWN, SERVING
 from assay.workflows.workers.watch.layout import LAYOUT_FILE, Layout, RefusedError
-from assay.workflows.workers.watch.listeners import listener_at, listening_sockets
+from assay.workflows.workers.watch.listeners import (
+    ancestors,
+    inspect_processes,
+    listener_at,
+    listening_sockets,
+)
 from assay.workflows.workers.watch.servers import LOCAL_HOSTS, OLLAMA_PORT, require_no_application
 
 _START_TIME = 19
@@ -28,11 +34,10 @@ def live_servers(
     project: Project, endpoints: Collection[str], outside: Collection[str]
 ) -> tuple[str, ...]:
     """Those that replay must not answer for. One that is down may have been seen `outside`."""
-    up = {port for _, port in listening_sockets()}
     own = [
         server
         for server in _own_servers(project, endpoints)
-        if server not in outside or urlsplit(f"//{server}").port in up
+        if server not in outside or is_up(server)
     ]
     return tuple(dict.fromkeys((*own, *_reached_by_imports(project, endpoints))))
 
@@ -66,14 +71,42 @@ def started_from_tree(
     for url, layout in _with_layouts(project, local) if local else ():
         listener = listener_at(layout, urlsplit(url).port or 80)
         if listener.file and os.getpid() not in listener.processes and not _is_listed(layout, url):
-            stats = (Path(f"/proc/{id}/stat").read_bytes() for id in listener.processes)
-            ticks = max(int(stat.rpartition(b")")[2].split()[_START_TIME]) for stat in stats) + 1
-            boot = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-            yield (
-                urlsplit(url).netloc,
-                listener.file,
-                boot + ticks * 10**9 // os.sysconf("SC_CLK_TCK"),
-            )
+            yield urlsplit(url).netloc, listener.file, max(map(_started_at, listener.processes))
+
+
+def workers_from_tree(project: Project) -> Iterator[tuple[int, str, int]]:
+    """Likewise for the other Python processes that were started in the tree, each by its id."""
+    own = set(ancestors())
+    for _, layout in _with_layouts(project, [""]):
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                is_python = (process / "exe").readlink().name.startswith("python")
+                is_here = is_python and (process / "cwd").readlink().is_relative_to(
+                    layout.repository
+                )
+                file = is_here and process not in own and inspect_processes(layout, [process]).file
+                if file:
+                    yield int(process.name), file, _started_at(int(process.name))
+
+
+def notes_on_servers(project: Project, addresses: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Of those that a run tried to reach, which are down, and since when the tree's have run."""
+    local = [x for x in addresses if urlsplit(f"//{x}").hostname in LOCAL_HOSTS]
+    up = list(filter(is_up, local))
+    yield from ((DOWN, address) for address in local if address not in up)
+    for server, _, started in started_from_tree(project, [f"http://{x}" for x in up]):
+        yield SERVING, f"{started} {server}"
+
+
+def is_up(local_address: str) -> bool:
+    return urlsplit(f"//{local_address}").port in {port for _, port in listening_sockets()}
+
+
+def _started_at(process: int) -> int:
+    stat = Path(f"/proc/{process}/stat").read_bytes()
+    ticks = int(stat.rpartition(b")")[2].split()[_START_TIME]) + 1
+    boot = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    return boot + ticks * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 def _own_servers(project: Project, endpoints: Collection[str]) -> list[str]:

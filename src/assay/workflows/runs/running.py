@@ -264,7 +264,7 @@ def _leftovers(run: OpenRun) -> list[Doubt]:
         return []
     from assay.workflows.runs.leftovers import doubts_of_leftovers
 
-    return list(doubts_of_leftovers(run))
+    return doubts_of_leftovers(run)
 
 
 async def _choose_baseline(

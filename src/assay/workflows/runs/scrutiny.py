@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from assay.core.errors import BaselineError
+from assay.core.file_activity import unobserved
 from assay.core.policy import is_git_reference
 from assay.datasets import Dataset
 from assay.stores.trial_index import TrialIndex
@@ -18,7 +19,8 @@ from assay.workflows.runs.stored_setup import note_other_setup
 
 def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
     """Each finding corrects the baseline, raises a doubt about it, or refuses it."""
-    note_other_setup(run)
+    with unobserved():
+        note_other_setup(run)
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_price_cuts(run, loaded)

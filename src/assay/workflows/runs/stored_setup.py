@@ -1,9 +1,10 @@
 """Finds a stored baseline that ran with another set-up, such as one that was not finished."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from assay.core.arguments import option
@@ -17,9 +18,18 @@ from assay.workflows.baselines.variables import (
     newly_set_variables,
     unexplained_variables,
 )
-from assay.workflows.project.snapshot import paths_at_start, uses_of
-from assay.workflows.project.tree import is_dependency_file, is_tools_folder
-from assay.workflows.project.uses import ABSENT, INSTALLED, UNINSTALLED, UNSET
+from assay.workflows.project.snapshot import checked_out_at, paths_at_start, uses_of
+from assay.workflows.project.tree import is_dependency_file, is_tools_folder, merged_already
+from assay.workflows.project.uses import (
+    ABSENT,
+    COPIED,
+    DOWN,
+    INSTALLED,
+    NODE_MODULES,
+    SERVING,
+    UNINSTALLED,
+    UNSET,
+)
 from assay.workflows.runs.footprint import IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 
@@ -37,9 +47,44 @@ def note_other_setup(run: OpenRun) -> None:
         run.doubt_baseline([Doubt(said)])
     if stored.experiment.origin != "run-baseline":
         with suppress(GitError, OSError):
-            run.doubt_baseline(map(Doubt, islice(_branchs_setup(seen), 1)))
-    if is_git_reference(mine.rules.baseline) and not mine.runs_baseline:
-        _note_other_variables(run, stored)
+            found = chain(_branchs_code(seen), _branchs_setup(seen))
+            run.doubt_baseline(map(Doubt, islice(found, 1)))
+    if is_git_reference(mine.rules.baseline):
+        with suppress(GitError):
+            run.doubt_baseline(map(Doubt, islice(_merged_changes(seen), 1)))
+        if not mine.runs_baseline:
+            _note_other_variables(run, stored)
+
+
+def _merged_changes(seen: Footprint) -> Iterator[str]:
+    """What the base branch has gained already would offset this one's own loss."""
+    reference = str(seen.run.experiment.rules.baseline)
+    for name in merged_already(seen.top, reference, str(seen.commit)) if seen.edits else ():
+        if name in seen.edits and (name in seen.used or seen.is_command):
+            yield (
+                f"It lacks a change to {seen.shown(name)} that both this branch and its base have, "
+                "as after a squash. Merge the base branch in, or rebase on it."
+            )
+
+
+def _branchs_code(seen: Footprint) -> Iterator[str]:
+    """Switching to the merge-base leaves what was installed or started from the branch in place."""
+    again = "from the baseline's commit, and run the eval there again."
+    switched = checked_out_at(seen.stored.folder) or math.inf
+
+    def is_branchs(began: str) -> bool:
+        return int(began) <= switched and seen.checkouts.was_on_branch(int(began))
+
+    for kind, note in uses_of(seen.stored.folder) if seen.edits and not seen.lacks_commit else ():
+        began, _, name = note.partition(" ")
+        if kind == COPIED and note in seen.edits:
+            yield f"It imported another version of {seen.shown(note)}. Install the project {again}"
+        elif kind == SERVING and is_branchs(began):
+            yield f"Its server at {name} was started on this branch. Start that {again}"
+        elif kind == NODE_MODULES and seen.is_command:
+            lists = (x for x in seen.edits if Path(x).parent == Path(name).parent)
+            if any(map(is_dependency_file, lists)) and is_branchs(began):
+                yield f"Its {seen.shown(name)} was installed on this branch. Install that {again}"
 
 
 def _branchs_setup(seen: Footprint) -> Iterator[str]:
@@ -88,7 +133,7 @@ def lacked_by_baseline(seen: Footprint) -> str | None:
     """Something that this run used, and that is not the branch's own addition."""
     with suppress(GitError, OSError):
         if seen.commit and (notes := uses_of(seen.stored.folder)):
-            kinds = (_packages, _tracked_files, _ignored_files)
+            kinds = (_packages, _tracked_files, _ignored_files, _servers)
             return next((name for kind in kinds for name in kind(seen, notes)), None)
     return None
 
@@ -124,6 +169,15 @@ def _ignored_files(seen: Footprint, notes: list[tuple[str, str]]) -> Iterator[st
         is_exempt = path.name.startswith(".env") or is_tools_folder(path) or seen.is_shared(entry)
         if not is_exempt and git_grep(seen.top, "-Fw", "-e", path.stem, commit, "--", "*.py"):
             yield seen.shown(entry)
+
+
+def _servers(seen: Footprint, notes: list[tuple[str, str]]) -> Iterator[str]:
+    for kind, address in notes:
+        if kind == DOWN and ("server", address) in seen.uses:
+            from assay.workflows.runs.own_servers import is_up
+
+            if is_up(address):
+                yield f"the server at {address}"
 
 
 def _has_content(file: Path) -> bool:

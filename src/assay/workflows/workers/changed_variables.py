@@ -79,6 +79,15 @@ def replaced_settings(
                 yield file, place, name
 
 
+def newly_assigned(names: Collection[str], old: bytes, new: bytes) -> Iterator[tuple[str, bytes]]:
+    """Those of the variables to which a file has begun to give a plain value, with that value."""
+    then, now = (_assignments(list(map(bytes.strip, text.splitlines()))) for text in (old, new))
+    for name in sorted(now.keys() - then.keys()):
+        value = now[name][0].partition(b"#")[0].strip(b"\"', ")
+        if name in names and value and b"$" not in value:
+            yield name, value
+
+
 def settings_in(file: Path) -> dict[str, str]:
     """The names to which a short file gives just one value."""
     found = _settings(text_of(file) or b"")

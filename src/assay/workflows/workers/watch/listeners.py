@@ -38,14 +38,14 @@ def search_ahead(layout: Layout) -> None:
     """Look at the servers that are up now, so that the time does not count as a trial's latency."""
     with layout.looking():
         for port, processes in _listeners().items():
-            _found[layout, port] = _inspect(layout, processes)
+            _found[layout, port] = inspect_processes(layout, processes)
 
 
 def listener_at(layout: Layout, port: int) -> Listener:
     with _turn(os.getpid()):
         if (layout, port) not in _found:
             with layout.looking():
-                _found[layout, port] = _inspect(layout, _listeners().get(port, []))
+                _found[layout, port] = inspect_processes(layout, _listeners().get(port, []))
         return _found[layout, port]
 
 
@@ -58,7 +58,7 @@ def _turn(_process: int) -> threading.Lock:
     return threading.Lock()
 
 
-def _inspect(layout: Layout, processes: list[Path]) -> Listener:
+def inspect_processes(layout: Layout, processes: list[Path]) -> Listener:
     is_unrelated, ids = bool(processes), tuple(int(process.name) for process in processes)
     for process in processes:
         try:
@@ -77,14 +77,14 @@ def _inspect(layout: Layout, processes: list[Path]) -> Listener:
                         if name := layout.locate(place)[0]:
                             return Listener(name, False, ids)
         # What started this run is in the tree for that reason.
-        if process not in _ancestors() and (
+        if process not in ancestors() and (
             layout.locate(folder)[0] or layout.mentions(" ".join(words[1:]))
         ):
             is_unrelated = False
     return Listener(None, is_unrelated, ids)
 
 
-def _ancestors() -> Iterator[Path]:
+def ancestors() -> Iterator[Path]:
     process = Path("/proc", str(os.getpid()))
     with suppress(OSError):
         while True:

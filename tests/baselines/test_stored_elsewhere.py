@@ -1,0 +1,175 @@
+"""A baseline that had the branch's code, or lacked a service, does not flatter the branch."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from tests.baselines.test_hidden_changes import LENIENT, branch
+from tests.baselines.test_layouts import FLAGS, install
+from tests.baselines.test_shared_state import blocked, linux, serving
+from tests.baselines.test_stale_work import LOADS_ONCE, OVER_HTTP, STORED, store_baseline
+from tests.support.projects import Sandbox, finish
+
+LOW = LENIENT.replace("0.2", "0.2, threshold=0.2")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Sandbox(tmp_path / "repository")
+
+
+def verdict(project):
+    return project.run(*STORED)["gate"]["verdict"]
+
+
+@pytest.mark.parametrize("changed", ["logic.py", "limit.txt"])
+def test_a_baseline_that_imported_the_branchs_installed_copy(project, changed):
+    logic = "import pathlib\nLIMIT = pathlib.Path(__file__).with_name('limit.txt').read_text()"
+    files = {"src/pkg/__init__.py": "", "src/pkg/logic.py": logic, "src/pkg/limit.txt": "0"}
+    worse = {f"src/pkg/{changed}": "LIMIT = 20" if changed == "logic.py" else "20"}
+    branch(project, "from pkg.logic import LIMIT", files, worse, LOW)
+    project.env["PYTHONPATH"] = install("copy", project.root / "src/pkg", project.root)
+    store_baseline(project)
+    assert f"It imported another version of src/pkg/{changed}" in blocked(project, *STORED)
+
+
+def test_a_tracked_file_that_is_named_like_a_library(project):
+    branch(
+        project,
+        "LIMIT = 0",
+        {"tools/json/__init__.py": "1"},
+        {"tools/json/__init__.py": "2"},
+        LENIENT,
+    )
+    store_baseline(project)
+    assert verdict(project) == "pass"
+
+
+@linux
+def test_a_baseline_that_called_the_branchs_server(project):
+    files = {"server.py": LOADS_ONCE, "prompt.txt": "ok"}
+    branch(project, "", files, {"prompt.txt": "ok, and more"}, OVER_HTTP)
+    with serving(project, project.root, "server.py"):
+        store_baseline(project)
+    with serving(project, project.root, "server.py"):
+        assert "was started on this branch" in blocked(project, *STORED)
+    shutil.rmtree(project.root / ".assay")
+    shutil.rmtree(project.root / "out")
+    project.git("checkout", "-q", "main")
+    with serving(project, project.root, "server.py"):
+        project.run()
+    project.git("checkout", "-q", "feature")
+    with serving(project, project.root, "server.py"):
+        assert verdict(project) == "pass"
+
+
+def test_a_baseline_that_had_the_branchs_node_modules(project):
+    evals = LENIENT.replace("answer, ", "__import__('assay').command(['sh', 'app.sh']), ")
+    files = {"app.sh": "cat", ".gitignore": "node_modules\nout", "package.json": '{"a": "1"}'}
+    branch(project, "LIMIT = 0", files, {"package.json": '{"a": "2"}'}, evals)
+    (installed := project.root / "node_modules").mkdir()
+    store_baseline(project)
+    os.utime(installed)
+    assert "node_modules was installed on this branch" in blocked(project, *STORED)
+
+
+FALLS_BACK = """
+import socket
+try:
+    socket.create_connection(("127.0.0.1", int(os.environ["SEARCH_PORT"]))).close()
+    LIMIT = {}
+except OSError:
+    LIMIT = 30
+"""
+
+
+@linux
+def test_a_baseline_that_was_stored_while_a_service_was_down(project):
+    with socket.socket() as search:
+        search.bind(("127.0.0.1", 0))
+        project.env["SEARCH_PORT"] = port = str(search.getsockname()[1])
+        branch(project, FALLS_BACK.format(0), {}, {}, LOW)
+        project.edit("limits.py", "LIMIT = 0", "LIMIT = 20")
+        project.commit()
+        store_baseline(project)
+        assert verdict(project) == "pass"  # It is down for both.
+        search.listen()
+        assert f"without the server at 127.0.0.1:{port}" in blocked(project, *STORED)
+
+
+@contextmanager
+def working(project):
+    command = [sys.executable, "-B", "worker.py"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=project.root, **pipes) as worker:
+        worker.stdout.readline()
+        yield
+
+
+@linux
+def test_a_worker_that_was_started_before_the_change(project):
+    files = {"worker.py": "import tasks\nprint(flush=True)\nopen(0).read()", "tasks.py": "A = 0"}
+    limits = "open('jobs.index', 'w').close()\nLIMIT = 0"
+    branch(project, limits, files | {"other.py": ""}, {"other.py": "A = 1"}, LENIENT)
+    with working(project):
+        store_baseline(project)
+        assert verdict(project) == "pass"
+        project.write("tasks.py", "A = 20")
+        assert "runs worker.py, and was started before tasks.py" in blocked(project, *STORED)
+    with working(project):
+        assert verdict(project) == "pass"
+
+
+@pytest.mark.parametrize("default", ["", ", '1'"])
+def test_a_new_variable_that_only_the_example_sets(project, default):
+    branch(project, "LIMIT = 0", {".env.example": "A=1"}, {".env.example": "A=1\nFAST=1"}, LENIENT)
+    project.edit("limits.py", "LIMIT = 0", f"IS_FAST = os.getenv('FAST'{default})\nLIMIT = 0")
+    project.commit()
+    store_baseline(project)
+    if not default:
+        assert ".env.example sets FAST" in blocked(project, *STORED)
+        project.env["FAST"] = "1"
+    assert verdict(project) == "pass"
+
+
+def test_a_branch_that_began_on_one_which_was_squashed(project):
+    branch(project, "LIMIT = 20", {}, {"limits.py": "LIMIT = 0"}, LENIENT)
+    project.git("checkout", "-q", "main")
+    project.git("merge", "--squash", "feature")
+    project.git("commit", "-qm", "Squashed")
+    project.git("checkout", "-q", "feature")
+    project.write("limits.py", "LIMIT = 15")
+    project.commit()
+    assert "as after a squash" in blocked(project)
+    project.git("merge", "-q", "-X", "ours", "--no-edit", "main")
+    project.run(*FLAGS, exit=1)
+
+
+@pytest.mark.parametrize("limit", [0, 15])
+def test_an_eval_that_is_renamed_is_still_held_to_latest(project, limit):
+    branch(project, "LIMIT = 0", {}, {}, LOW)
+    every = ("run", "--all", "--baseline", "latest")
+    project.assay(*every)
+    project.edit("evals.py", 'Eval("e"', 'Eval("f"')
+    project.write("limits.py", f"LIMIT = {limit}")
+    for _ in range(2 * bool(limit)):
+        assert "passes 37.5 points fewer" in " ".join(project.assay(*every, exit=2).split())
+    if limit:
+        project.assay("accept", project.records("f")[-1].name)
+    project.assay(*every)
+
+
+@linux
+def test_a_log_that_tee_writes_leaves_the_tree_clean(project):
+    branch(project, "LIMIT = 0", {}, {}, LENIENT)
+    project.git("checkout", "-q", "main")
+    piped = ["sh", "-c", '"$0" -m assay run e | tee eval.txt', sys.executable]
+    options = {"stdout": subprocess.PIPE, "text": True}
+    finish(subprocess.Popen(piped, cwd=project.root, env=project.env, **options), 0)
+    project.git("checkout", "-q", "feature")
+    assert verdict(project) == "pass"
