@@ -489,3 +489,13 @@ def test_an_older_version_that_setuptools_installed_as_an_egg(project):
     site.write("pkg.egg-info/top_level.txt", "pkg")
     store_baseline(project)
     assert "asks for another version of pkg" in blocked(project, *STORED)
+
+
+@pytest.mark.parametrize("file", ["scripts/deploy.sh", "Dockerfile"])
+@pytest.mark.parametrize("named_in", [".github/workflows/release.yml", WORKFLOW, "Makefile"])
+def test_a_pipelines_job_ran_only_the_scripts_that_something_names(project, file, named_in):
+    files = {WORKFLOW: STEPS, file: "true"}
+    files[named_in] = files.get(named_in, "") + f"\n- run: use {file}"
+    branch(project, "LIMIT = 0", files, {file: "false"}, LENIENT)
+    project.env["GITHUB_ACTIONS"] = "true"
+    assert passes(project) if "release" in named_in else f"a step of {file}" in blocked(project)

@@ -127,8 +127,11 @@ def test_a_worker_that_was_started_before_the_change(project):
 
 @pytest.mark.parametrize("default", ["", ", '1'"])
 def test_a_new_variable_that_only_the_example_sets(project, default):
-    branch(project, "LIMIT = 0", {".env.example": "A=1"}, {".env.example": "A=1\nFAST=1"}, LENIENT)
-    project.edit("limits.py", "LIMIT = 0", f"IS_FAST = os.getenv('FAST'{default})\nLIMIT = 0")
+    after = {".env.example": "A=1\nFAST=1", "tests/.env.test": "MODEL=fake"}
+    branch(project, "open('.env').read()\nLIMIT = 0", {".env.example": "A=1"}, after, LENIENT)
+    project.write(".env", "A=1")
+    asks = f"IS_FAST = os.getenv('FAST'{default})\nos.getenv('MODEL')\nLIMIT = 0"
+    project.edit("limits.py", "LIMIT = 0", asks)
     project.commit()
     store_baseline(project)
     if not default:

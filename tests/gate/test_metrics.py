@@ -342,7 +342,9 @@ def test_stopping_early_sees_a_falling_score_and_says_what_it_cannot_forecast():
     assert "the gate also holds 'latency_ms'" in found.experiment.warnings[0]
 
 
-@pytest.mark.parametrize(("broken", "verdict"), [(3, "pass"), (150, "regressed")])
+@pytest.mark.parametrize(
+    ("broken", "verdict"), [(3, "pass"), (10, "regressed"), (150, "regressed")]
+)
 def test_a_check_that_collapses_on_cases_which_fail_another_anyway(broken, verdict):
     def cited(input):
         return input >= 150
@@ -354,3 +356,14 @@ def test_a_check_that_collapses_on_cases_which_fail_another_anyway(broken, verdi
     after = system(broken).run_sync(baseline=system(0).run_sync())
     assert after.comparison.metrics["pass"].diff == 0
     assert after.gate.verdict == verdict
+
+
+def test_a_few_cases_on_which_a_check_always_fails_now_are_confirmed():
+    def right(input):
+        return input >= 8
+
+    def safe(output):
+        return output
+
+    found = compare(lambda n: True, lambda n: n >= 5, [right, safe], cases(24))
+    assert (found.gate.verdict, found.comparison.metrics["safe"].worse) == ("regressed", 5)

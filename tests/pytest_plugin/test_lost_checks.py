@@ -107,3 +107,23 @@ def test_a_test_that_a_later_one_of_its_name_hides_is_lost_evidence(suite):
     suite.box.commit()
     suite.run("--assay-baseline=main", "--assay-tolerance=0.2", exit=1)
     assert "lacks 11 cases" in " ".join(suite.printed.split())
+
+
+BY_TEXT = """
+@pytest.mark.parametrize("n", range(0, 20))
+def test_reply(n, run_case):
+    assert run_case.sync(lambda n: n, {{"input": n{}}}).output >= 0
+
+@pytest.mark.parametrize("n", range(20, 60))
+def test_others(n, run_case):
+    run_case.sync(abs, {{"input": n}})
+"""
+
+
+@pytest.mark.parametrize(("own_id", "exit"), [("", 1), (', "id": f"c{n}"', 0)])
+def test_tests_that_pytest_names_by_their_edited_parameters(suite, own_id, exit):
+    suite.tests(BY_TEXT.format(own_id))
+    suite.run()
+    suite.tests(BY_TEXT.format(own_id).replace("range(0, 20)", "range(-20, 0)"))
+    suite.run("--assay-baseline=latest", "--assay-tolerance=0.2", "--assay-gate-only", exit=exit)
+    assert ("Edits changed 20 cases" in " ".join(suite.printed.split())) == bool(exit)

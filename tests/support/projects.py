@@ -34,6 +34,7 @@ class Sandbox:
         # Without bytecode, an edit within the same second is never missed.
         self.env = {**os.environ, **GIT_ENV, "PYTHONDONTWRITEBYTECODE": "1"}
         self.env["PYTEST_ADDOPTS"] = "-p no:schemathesis -p no:hypothesispytest"  # Slow to load.
+        self.env = {k: v for k, v in self.env.items() if k not in ("GITHUB_ACTIONS", "GITLAB_CI")}
         self.python = sys.executable
 
     def write(self, name, text):

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterable
+from functools import partial
 from sys import intern
 from typing import Any, TypeVar
 
@@ -32,6 +33,9 @@ _UNMETERED = (
     "llm(), or instrument its client with OpenTelemetry."
 )
 
+Estimates = dict[str, "array[float]"]
+"""By metric, an amount for some of the trials that have no measured one. The rest are NaN."""
+
 _Rows = TypeVar("_Rows", bound=Any)
 
 
@@ -53,8 +57,11 @@ class Columns:
         """By check, the class that each trial predicted."""
         self.amounts: dict[str, array[float]] = {}
         """By metric. NaN where a trial left no trace, and infinite where the amount is unknown."""
-        self.replayed_ms: dict[str, array[float]] = {}
-        """By metric, the time that each planned trial with replayed calls would have taken live."""
+        self.replayed_ms: Estimates = {}
+        """The time that each planned trial with replayed calls would have taken live."""
+        self.fruitless: Estimates = {}
+        """What each used before it errored, unless an outage was the cause."""
+        self.streams_output = False
         self.called_models = False
         self.missed_calls: str | None = None
         """Why some trial may have made model calls that its trace lacks."""
@@ -94,11 +101,17 @@ class Columns:
                 self.amounts["first_token_ms"] = self._blank()
             self.amounts["first_token_ms"][row] = wait_ms
 
-    def _note_time_if_live(self, metric: str, row: int, ms: float | None) -> None:
-        if ms is not None:
-            if metric not in self.replayed_ms:
-                self.replayed_ms[metric] = self._blank()
-            self.replayed_ms[metric][row] = ms
+    def _note_estimate(self, kind: Estimates, metric: str, row: int, value: float | None) -> None:
+        if value is not None:
+            if metric not in kind:
+                kind[metric] = self._blank()
+            kind[metric][row] = value
+
+    def _note_fruitless(self, row: int, trial: Trial) -> None:
+        self._note_estimate(self.fruitless, "latency_ms", row, trial.duration_ms)
+        if trial.usage is not None:
+            self._note_estimate(self.fruitless, "cost_usd", row, trial.usage.priced_usd)
+            self._note_estimate(self.fruitless, "tokens", row, trial.usage.tokens)
 
     def _note_replayed(self, row: int, trial: Trial) -> None:
         parts = [trial.usage, *(verdict.usage for verdict in trial.checks.values())]
@@ -220,6 +233,8 @@ class Tally(Columns):
             # Such a line repeats the output and the settled verdicts, which were paid for once.
             rejudged = not math.isnan(columns.durations_ms[row])
             self.spending.note_retry(trial)
+            for used in columns.fruitless.values():
+                used[row] = math.nan
         status = columns.statuses[row] = _CODES[trial.status]
         if trial.usage is not None and not rejudged:
             self.spending.add_system(trial, trial.usage)
@@ -228,6 +243,8 @@ class Tally(Columns):
         if not trial.checks:
             for column in columns.checks.values():
                 column[row] = status
+            if not (trial.infrastructure or trial.extra):
+                self._note_fruitless(row, trial)
             return
         columns.durations_ms[row] = trial.duration_ms
         if trial.spans or trial.usage is not None or trial.stray_calls:
@@ -235,13 +252,15 @@ class Tally(Columns):
             if trial.usage is not None and trial.usage.replayed:
                 columns.durations_ms[row] = UNTIMED
                 if not trial.extra:
-                    self._note_time_if_live("latency_ms", row, trial.duration_ms)
-                    self._note_time_if_live("first_token_ms", row, trial.live_first_token_ms)
+                    if_live = partial(self._note_estimate, self.replayed_ms)
+                    if_live("latency_ms", row, trial.duration_ms)
+                    if_live("first_token_ms", row, trial.live_first_token_ms)
                 columns._note_replayed(row, trial)
             else:
                 columns._note_first_token(row, first_model_token_ms(trial.spans, trial.start))
         if trial.first_token_ms is not None and not (trial.usage and trial.usage.replayed):
             columns._note_first_token(row, trial.first_token_ms)
+            columns.streams_output |= trial.yielded is not None
         checks, scored = columns.checks, columns.scores
         for name, verdict in trial.checks.items():
             column = checks[name]

@@ -1,6 +1,7 @@
 """A run against its baseline, case by case."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import NormalDist
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,8 +39,8 @@ _SLOWED = (
 )
 _WORST_LISTED = 25
 
-_CLEARLY = 3.1
-"""In standard errors. Chance goes this far once in a thousand runs."""
+_HIDDEN_DROP_RISK = 0.03
+"""How often, at most, noise makes any of a run's checks look as if it had clearly fallen."""
 
 
 class Comparer:
@@ -103,7 +104,8 @@ class Comparer:
         checks = [x for x in tally.checks if x in metrics and x in self.baseline.tally.checks]
         if len(tally.checks) < 2 or fell("pass", 0):
             return []
-        return [name for name in checks if fell(name, _CLEARLY)]
+        clearly = NormalDist().inv_cdf(1 - _HIDDEN_DROP_RISK / len(tally.checks))
+        return [name for name in checks if fell(name, clearly)]
 
     def _moved(self, tally: Tally, metric: Metric) -> Values:
         return case_means(tally, metric.trial_values(tally)) - self.before(metric)

@@ -25,10 +25,10 @@ from assay.core.tally import Tally
 from assay.core.text import counted
 from assay.gate import findings
 from assay.gate.change_findings import Changes, alerts, check_changes
+from assay.gate.estimated_amounts import check_estimated_amounts
 from assay.gate.findings import RED, SEVERITY, Finding, forgive_errors, worst
 from assay.gate.limits import Limit, Target, reported_slices
 from assay.gate.metrics import Metric
-from assay.gate.replayed_time import check_replayed_time
 from assay.gate.rules import Baseline, ExtraEvidence, why_too_few_pair
 from assay.gate.run_metrics import Aggregates, metrics_of
 from assay.gate.settling_words import Resources
@@ -119,8 +119,8 @@ def conclude(
         # Why a metric is unknown says more than that it could not be compared.
         found += (x for x in evidence if x.verdict == "error" and not summary.errored)
         found += [*measured, *findings.check_critical(tally, gate, critical_before)]
-        found += _lost(comparer, tally, gate, changes)
-        found += check_replayed_time(tally, gate, metrics, comparer)
+        found += _hidden(comparer, tally, gate, changes)
+        found += check_estimated_amounts(tally, gate, metrics, comparer)
         found += _check_held_gains(tally, gate, baseline, versions, aggregates)
         found += findings.check_error_rate(summary, gate)
         found += (x for x in evidence if x not in found)
@@ -139,8 +139,8 @@ def conclude(
             if not _is_red(
                 [
                     *left,
-                    *_lost(comparer, forgiven, gate, changes),
-                    *check_replayed_time(forgiven, gate, metrics, comparer),
+                    *_hidden(comparer, forgiven, gate, changes),
+                    *check_estimated_amounts(forgiven, gate, metrics, comparer),
                     *_check_held_gains(forgiven, gate, baseline, versions, aggregates),
                     *findings.check_critical(forgiven, gate, critical_before),
                 ]
@@ -237,13 +237,15 @@ def _is_thin_latest(gate: Gate, comparer: "Comparer") -> bool:
     return gate.baseline == "latest" and bool(why_too_few_pair(comparer.pairing, comparer.baseline))
 
 
-def _lost(
+def _hidden(
     comparer: "Comparer | None", tally: Tally, gate: Gate, changes: Changes | None
 ) -> Iterator[Finding]:
     if comparer is not None and changes is not None:
+        from assay.gate.diluted_amounts import check_diluted_amounts
         from assay.gate.lost_evidence import check_lost_evidence
 
         yield from check_lost_evidence(comparer, tally, gate, changes)
+        yield from check_diluted_amounts(comparer, tally, changes)
 
 
 def _check_held_gains(

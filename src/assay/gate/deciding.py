@@ -20,7 +20,7 @@ _LARGE_DROP = 0.05
 """As a share of the scale."""
 _LARGE_RISE = 0.25
 """As a share of the baseline's figure."""
-_NOTICEABLE_MS = 5.0
+NOTICEABLE_MS = 5.0
 
 
 def judge_change(diff: float, ci_lo: float, significant: bool, tolerance: float) -> GateVerdict:
@@ -70,7 +70,7 @@ def is_alarming(change: MetricChange) -> bool:
         low, high = change.scale or (0.0, 1.0)
         large = _LARGE_DROP * (high - low)
     else:
-        large = max(_LARGE_RISE * change.baseline, _NOTICEABLE_MS * (change.unit == "ms"))
+        large = max(_LARGE_RISE * change.baseline, NOTICEABLE_MS * (change.unit == "ms"))
     return change.adjusted_p < ALPHA and change.gain < -large
 
 

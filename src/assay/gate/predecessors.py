@@ -30,8 +30,12 @@ def find_predecessors(roster: Roster, baseline: Baseline, pairing: Pairing) -> P
         if (there := by_content.get(without_checks(roster.hashes[at]))) is not None:
             known[at] = there
     traced = set(known.values())
+
+    def is_unnamed(id: str) -> bool:
+        return id in baseline.unnamed or has_hashed_id(id)
+
     return Predecessors(
         known,
-        [at for at in added if at not in known and has_hashed_id(roster.ids[at])],
-        [at for at in gone if at not in traced and has_hashed_id(old.ids[at])],
+        [at for at in added if at not in known and is_unnamed(roster.ids[at])],
+        [at for at in gone if at not in traced and is_unnamed(old.ids[at])],
     )

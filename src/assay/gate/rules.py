@@ -51,6 +51,8 @@ class Baseline(Struct, frozen=True):
     """The ids of its cases, run or not, that the system's code took out of the eval."""
     relabelled: Collection[str] = ()
     """The ids of the candidate's cases in which the system's code changed what is expected."""
+    unnamed: Collection[str] = ()
+    """The ids, on either side, that an edit may change, as it does those that pytest makes up."""
 
 
 class ExtraEvidence(Struct, frozen=True):

@@ -91,6 +91,7 @@ class Exchange:
         self.first_token_at: float | None = None
         self._terms = terms
         self._session = session
+        self._capture = capture
         self._recording: Recording | None = None
         self._access: tuple[int, str] | None = None
         if capture is not None and capture.steps is not None:
@@ -158,7 +159,13 @@ class Exchange:
         self.attempts += 1
         if quota := self._terms.quota:
             tokens = len(self.request.body) // _BYTES_PER_TOKEN + self.request.max_tokens
+            began = time.perf_counter()
             await self._session.allowance.admit(quota, tokens)
+            waited = time.perf_counter() - began
+            if self._capture is not None:
+                self._capture.throttled += ((began, waited),)
+            if self.step is not None and self.attempts == 1:
+                self.step.start += waited
         self._session.check_budget()
 
     def admit_sync(self) -> None:

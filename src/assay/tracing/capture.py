@@ -57,6 +57,7 @@ class Capture:
         "returned",
         "spawned",
         "steps",
+        "throttled",
         "turns",
         "unread",
     )
@@ -78,6 +79,8 @@ class Capture:
         self.replies: dict[str, deque[Recording]] | None = None
         """By request, the replies of an earlier trial that are still on offer to this one."""
         self.turns: Turns | None = None
+        self.throttled: tuple[tuple[float, float], ...] = ()
+        """When each wait for the run's rate limits began, and how many seconds it took."""
         self.first_token_at: float | None = None
         """The `perf_counter()` at which the first piece of a streamed output arrived."""
         self._clock = unplaced.clock

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from assay.core.cases import Case, label_hash
+from assay.core.cases import Case, has_hashed_id, label_hash
 from assay.core.experiments import Experiment
 from assay.core.git import git_grep
 from assay.gate import Baseline
@@ -75,6 +75,22 @@ def with_moved_cases(
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
+
+
+def possibly_renamed(old: Iterable[Case], new: Iterable[Case]) -> set[str]:
+    """The tests of one side only, less those whose case has an id of its own that the other lacks.
+
+    pytest names a test by its parameters, so an edit to those makes it look like another.
+    """
+    before, after = (
+        {case.id: str((case.extra or {}).get("dataset_case") or "") for case in side}
+        for side in (old, new)
+    )
+    gone, come = (
+        {id: a[id] for id in a.keys() - b.keys()} for a, b in ((before, after), (after, before))
+    )
+    shared = {"", *set(gone.values()).intersection(come.values())}
+    return {id for id, own in (gone | come).items() if own in shared or has_hashed_id(own)}
 
 
 def _is_of_tests(file: PurePosixPath) -> bool:

@@ -1,10 +1,12 @@
 """Puts a baseline's model calls at today's prices, so that a price cut hides no rise in use."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from math import isclose, isfinite
 
 from msgspec.structs import replace
 
+from assay.core.results import Doubt
 from assay.core.spans import Span
 from assay.core.tally import Tally
 from assay.core.trials import Trial
@@ -23,15 +25,10 @@ def reprice(
     Today's price of a model is the one that explains each of the run's own calls to it. There is
     none where a reply gives its cost, or a service tier is used.
     """
-    session, costs = ModelSession(), baseline.amounts.get("cost_usd")
-
-    def candidates(call: Span) -> list[Pricer]:
-        names, where = filter(None, (call.op_name, call.model)), call.endpoint or ""
-        return [*known, *(session.terms(x, where, provider=call.provider).pricer for x in names)]
-
+    costs = baseline.amounts.get("cost_usd")
     pricers: dict[str | None, list[Pricer]] = {}
     for call, usd in (each for trial in new for each in _priced_calls(trial)):
-        left = pricers[call.model] if call.model in pricers else candidates(call)
+        left = pricers[call.model] if call.model in pricers else _pricers(call, known)
         pricers[call.model] = [x for x in left if isclose(_cost(x, call) or 0, usd)]
     moves: dict[str | None, str] = {}
     cuts: dict[int, float] = {}
@@ -47,6 +44,39 @@ def reprice(
         if costs and isfinite(costs[row]):
             costs[row] -= usd
     return (f"The price of {model} has {move}." for model, move in moves.items())
+
+
+def doubts_of_prices(
+    old: Iterable[Trial], new: Iterable[Trial], known: Sequence[Pricer]
+) -> Iterator[Doubt]:
+    """Where a dearer model took another's place, and the `prices` that were set for that stayed."""
+    before, after = (
+        {x.model: (x, usd) for t in side for x, usd in _priced_calls(t)} for side in (old, new)
+    )
+    for former, model in product(before.keys() - after.keys(), after.keys() - before.keys()):
+        (call, paid), (its_call, usd) = before[former], after[model]
+        swapped = replace(call, model=model, op_name=str(model))
+        is_priced_alike = any(
+            isclose(_cost(x, swapped) or 0, paid) and isclose(_cost(x, its_call) or 0, usd)
+            for x in _pricers(its_call, known)
+        )
+        if is_priced_alike:
+            then, now = (_cost(Pricer(None), replace(x, op_name="")) for x in (call, swapped))
+            if then and now and now > then and now > paid:
+                yield Doubt(
+                    f"{model} has the `prices` that {former} had, though its listed ones are "
+                    f"{now / then:.1f} times as high. Set its own, or remove them."
+                )
+
+
+def _pricers(call: Span, known: Sequence[Pricer]) -> list[Pricer]:
+    """Those that may have priced a call."""
+    names, where, session = (
+        filter(None, (call.op_name, call.model)),
+        call.endpoint or "",
+        ModelSession(),
+    )
+    return [*known, *(session.terms(x, where, provider=call.provider).pricer for x in names)]
 
 
 def _cost(pricer: Pricer, call: Span) -> float | None:

@@ -41,7 +41,9 @@ def missing_evals(
     ]
     own = [run.own_eval for run in baselines if run.own_eval]
     before = {name for one in own for name in one.evals} or set(_stored_beside(catalog, baselines))
-    missing = sorted(before.difference(found, (one.former_name for one in own)))
+    former = {one.former_name for one in own if one.former_name}.difference(found)
+    renamed = (name for name in former if not _file_defining(catalog.project.root, name))
+    missing = sorted(before.difference(found, renamed))
     if not (missing and (commit := baselines[0].fingerprint.code_version)):
         return missing, []
     causes = {name: _why_lost(catalog.project.root, commit, name, found) for name in missing}
@@ -100,15 +102,11 @@ def _tolerance_of_pass(gate: Gate) -> float:
 def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str | None:
     """An eval is removed on purpose by editing a file that defined evals, so that none has it."""
     gone = "The merge-base has this eval, and it was not found here"
-    for file in git_names(root, "ls-files", "--cached", "--others", "--exclude-standard", "*.py"):
-        with suppress(OSError):
-            if name in (text := (root / file).read_text(errors="replace")):
-                names = parse_source(text).eval_arguments(0, "name")
-                if any(getattr(given, "value", None) == name for given in names):
-                    return (
-                        f"{gone}, though {file} still defines it. Make it a global of an evals "
-                        "module, or delete it."
-                    )
+    if file := _file_defining(root, name):
+        return (
+            f"{gone}, though {file} still defines it. Make it a global of an evals module that is "
+            "read, or delete it."
+        )
     loaded = {scope.get("__file__") for _, scope in project_modules()}
     for path in sorted(root.glob("evals/*/**/*.py")):
         if str(path) not in loaded and parse_source(path.read_text(errors="replace")).defines_evals:
@@ -128,6 +126,16 @@ def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str
         f"{gone}, though no edit to its module removes it. See what dropped it. If that is meant, "
         "name it in a comment there."
     )
+
+
+def _file_defining(root: Path, name: str) -> str | None:
+    for file in git_names(root, "ls-files", "--cached", "--others", "--exclude-standard", "*.py"):
+        with suppress(OSError):
+            if name in (text := (root / file).read_text(errors="replace")):
+                names = parse_source(text).eval_arguments(0, "name")
+                if any(getattr(given, "value", None) == name for given in names):
+                    return file
+    return None
 
 
 def _may_define(source: str, name: str) -> bool:

@@ -234,12 +234,13 @@ def _old_settings(seen: Footprint) -> Iterator[str]:
 
 
 def _new_settings(seen: Footprint) -> Iterator[str]:
-    """The branch's code asks for a variable which only a file that was not read here sets."""
-    if files := [name for name in seen.unread if not name.endswith((".md", ".rst", ".py"))]:
+    """The code asks for a variable that was added to a template, and not to the local copy."""
+    local = tuple(f"{name}." for name in seen.used if seen.ignored_as(name))
+    if files := [name for name in seen.unread if name.startswith(local)]:
         from assay.workflows.workers.changed_variables import newly_assigned
 
         unset = [name for name in absent_variables() if not is_secret_name(name)]
-        for file in files[:_MOST_SETTINGS] if unset else ():
+        for file in files if unset else ():
             for name, value in newly_assigned(unset, seen.old_content(file), seen.new_text(file)):
                 asking = b"\n".join(re.findall(rb".*%b.*" % os.fsencode(name), seen.own_text))
                 if value.lower() not in asking.lower():  # Or it is the code's own default.

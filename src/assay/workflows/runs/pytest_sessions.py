@@ -26,7 +26,7 @@ from assay.stores.record_writer import new_run_id
 from assay.workflows.baselines.check_inputs import Inputs, merged, why_inputs_differ
 from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
-from assay.workflows.baselines.moved_tests import with_moved_cases
+from assay.workflows.baselines.moved_tests import possibly_renamed, with_moved_cases
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
@@ -261,6 +261,9 @@ class SessionRun:
                     chosen.baseline, chosen.record, run.experiment, cases, root, searched.covers
                 )
                 chosen = replace(chosen, baseline=moved)
+            if chosen.record and chosen.baseline:
+                unnamed = possibly_renamed(chosen.record.cases(), self._cases([]))
+                chosen = replace(chosen, baseline=replace(chosen.baseline, unnamed=unnamed))
             run.compare_with(chosen)
         except BaselineError as error:
             is_latest = self._run.rules.baseline == "latest"

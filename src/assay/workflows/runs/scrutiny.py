@@ -10,7 +10,7 @@ from assay.stores.trial_index import TrialIndex
 from assay.workflows.baselines.broken_tools import doubts_of_tools
 from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.moved_eval import MovedEval
-from assay.workflows.baselines.repricing import reprice
+from assay.workflows.baselines.repricing import doubts_of_prices, reprice
 from assay.workflows.baselines.users import why_user_drifted
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.runs.lifecycle import OpenRun
@@ -23,7 +23,7 @@ def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
         note_other_setup(run)
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
-    _allow_for_price_cuts(run, loaded)
+    _allow_for_prices(run, loaded)
     _note_broken_tools(run, loaded)
 
 
@@ -51,11 +51,13 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     run.doubt_baseline(moved.doubts_of_checks(run.journal().trials, inputs))
 
 
-def _allow_for_price_cuts(run: OpenRun, loaded: LoadedEval) -> None:
+def _allow_for_prices(run: OpenRun, loaded: LoadedEval) -> None:
     record, baseline, mine = run.chosen.record, run.chosen.baseline, run.experiment
     if record and baseline and any(name.startswith("cost_usd") for name in mine.rules.compared):
         known = [pricer for model in loaded.models if (pricer := model.pricer)]
         run.warnings += reprice(baseline.tally, record.trials(), run.journal().trials(), known)
+        if run.tally.spending.system_models - baseline.tally.spending.system_models:
+            run.doubts += doubts_of_prices(record.trials(), run.journal().trials(), known)
 
 
 def _note_broken_tools(run: OpenRun, loaded: LoadedEval) -> None:

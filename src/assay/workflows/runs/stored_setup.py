@@ -63,7 +63,7 @@ def _merged_changes(seen: Footprint) -> Iterator[str]:
         if name in seen.edits and (name in seen.used or seen.is_command):
             yield (
                 f"It lacks a change to {seen.shown(name)} that both this branch and its base have, "
-                "as after a squash. Merge the base branch in, or rebase on it."
+                "as after a squash or a cherry-pick. Merge the base branch in, or rebase on it."
             )
 
 

@@ -7,7 +7,7 @@ took out is doubted, whatever it does.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from assay.core.git import git, git_grep
 from assay.workflows.project.tree import is_dependency_file
@@ -29,11 +29,26 @@ def changed_scripts(
     found = git_grep(worktree, "--cached", "-iw", "assay", "--", *_PIPELINES)
     pipelines = {name: git(worktree, "show", f":{name}") for name in found}
     for change in unread:
-        if not all(map(_NO_STEP.match, _changed_lines(change, pipelines, packages))):
+        is_step = not all(map(_NO_STEP.match, _changed_lines(change, pipelines, packages)))
+        if is_step and _may_have_run(change, worktree, pipelines):
             yield (
                 f"This branch changed a step of {change.name}, which may have set up both sides. "
                 "Run the eval on the merge-base with its own set-up, which stores a baseline."
             )
+
+
+def _may_have_run(change: ChangedFile, worktree: Path, pipelines: Mapping[str, bytes]) -> bool:
+    """On a laptop anything may have. A pipeline's job runs only what something names."""
+    is_in_job = pipelines and ("GITHUB_ACTIONS" in os.environ or "GITLAB_CI" in os.environ)
+    path = PurePosixPath(change.name)
+    if not (is_in_job and (path.suffix == ".sh" or path.name == "Dockerfile")):
+        return True
+    names = [path.stem, f"{path.parent.name}/*"] if path.suffix else ["docker", "container:"]
+    itself_and_prose = (f":!{path}", ":!*.md", ":!*ignore")
+    naming = git_grep(
+        worktree, "--cached", "-iF", *(f"-e{x}" for x in names), "--", *itself_and_prose
+    )
+    return any(x in pipelines or not x.startswith(".github/workflows/") for x in naming)
 
 
 def _changed_lines(
