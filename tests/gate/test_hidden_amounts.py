@@ -115,3 +115,30 @@ def test_waiting_for_the_runs_rate_limit_is_no_latency():
 
         found = Eval("e", target, cases(6), [exact()], gate=Gate()).run_sync()
     assert found.metrics["latency_ms"].mean < 1000 * sum(waited) / len(waited) / 2
+
+
+def test_a_tolerance_in_dollars_that_reads_like_a_share():
+    before, after = (calling(model_using(tokens)) for tokens in (100, 5000))
+    gate = {"pass": 0.1, "cost_usd": 0.2}
+    found = compare(before, after, [exact()], cases(40), tolerance=gate)
+    assert "2,000 times the baseline's cost" in reasons(found, 2)
+    reasons(compare(before, before, [exact()], cases(40), tolerance=gate), 0)
+
+
+def test_a_gate_whose_only_metric_is_cost_still_sees_the_answers_go_wrong():
+    right = calling(model_using(100))
+
+    async def wrong(n):
+        return await right(n) % 20
+
+    found = compare(right, wrong, [exact()], cases(40), metrics=["cost_usd"], tolerance="20%")
+    assert "The pass rate fell 50.0 points" in reasons(found, 1)
+
+
+@pytest.mark.parametrize(("tokens", "exit"), [(100, 0), (500, 1), (0, 2)])
+def test_compare_keeps_the_gates_other_limits_and_doubts_a_run_without_calls(sandbox, tokens, exit):
+    gate = {"tolerance": COST} if tokens else {}
+    old = run(calling(model_using(100)), [exact()], cases(40), **gate)
+    new = run(calling(model_using(tokens), lambda n: bool(tokens)), [exact()], cases(40), **gate)
+    printed = sandbox.assay("compare", old.run_id, new.run_id, "--tolerance", "0.1", exit=exit)
+    assert ("made no model call" in " ".join(printed.split())) == (not tokens)

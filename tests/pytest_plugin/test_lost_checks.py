@@ -127,3 +127,40 @@ def test_tests_that_pytest_names_by_their_edited_parameters(suite, own_id, exit)
     suite.tests(BY_TEXT.format(own_id).replace("range(0, 20)", "range(-20, 0)"))
     suite.run("--assay-baseline=latest", "--assay-tolerance=0.2", "--assay-gate-only", exit=exit)
     assert ("Edits changed 20 cases" in " ".join(suite.printed.split())) == bool(exit)
+
+
+GIT_GATE = ("--assay-baseline=main", "--assay-tolerance=0.3", "--assay-gate-only")
+
+
+def on_a_branch(suite, tests, file, old, new):
+    suite.tests(tests)
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+    suite.box.edit(file, old, new)
+    suite.box.commit()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "exit"),
+    [
+        ("run_case):", 'run_case):\n    """Replies are right."""', 0),
+        (">= 0", '>= 0, "It is negative."', 0),
+        ("[exact()]", "[exact(), contains(), lambda output: True]", 0),
+        ("[exact()]", "[lambda output: output > 7, exact()]", 1),
+        ("[exact()]", "[contains()]", 2),
+    ],
+)
+def test_an_edit_that_weakens_no_test_leaves_it_paired(suite, old, new, exit):
+    tests = ONE_TEST.replace("run_case.sync", "assert run_case.sync").rstrip() + ".output >= 0"
+    on_a_branch(suite, tests, "test_it.py", old, new)
+    report = suite.run(*GIT_GATE, exit=exit)
+    assert exit == 2 or report["comparison"]["cases"] == 11
+
+
+def test_checks_that_the_application_takes_from_a_test_are_lost_evidence(suite):
+    suite.box.edit("bot.py", "import os", "import os\nFIELDS = 2")
+    made = ONE_TEST.replace("[exact()]", "[exact(), contains()][: __import__('bot').FIELDS]")
+    on_a_branch(suite, made + ONE_TEST.replace("_reply", "_other"), "bot.py", "= 2", "= 1")
+    suite.run(*GIT_GATE, exit=1)
+    assert "expected of 11 cases" in " ".join(suite.printed.split())

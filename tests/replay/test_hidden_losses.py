@@ -324,3 +324,22 @@ def test_a_replayed_stream_comes_in_parts(server):
 
     again = run(count_parts, replay=run(count_parts))
     assert again.cost.system.replayed == 3 and min(x.output for x in again.trials()) > 2
+
+
+def test_calls_that_are_no_longer_retried(server):
+    cases = [{"id": f"c{n}", "input": f"Hi {n}"} for n in range(100)]
+    gate, failures = Gate(tolerance=0.1), Counter()
+
+    def fails_once_a_run(seen):
+        failures[seen.prompt] += 1
+        return failure(503) if seen.prompt < "Hi 11" and failures[seen.prompt] == 1 else "Hello"
+
+    def run_with(retries, **options):
+        failures.clear()
+        server.script(fails_once_a_run)
+        model = llm(model="m", base_url=server.url, max_retries=retries)
+        return Eval("app", model, cases, [lambda output: True], gate=gate).run_sync(**options)
+
+    found = run_with(0, baseline=run_with(1), replay=True)
+    assert (found.summary.errored, found.gate.exit_code) == (3, 2)
+    assert "3 of the 3 trials with live calls met an outage" in found.gate.reasons[0]

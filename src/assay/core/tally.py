@@ -61,6 +61,8 @@ class Columns:
         """The time that each planned trial with replayed calls would have taken live."""
         self.fruitless: Estimates = {}
         """What each used before it errored, unless an outage was the cause."""
+        self.outages: set[int] = set()
+        """The rows of those whose target met one."""
         self.streams_output = False
         self.called_models = False
         self.missed_calls: str | None = None
@@ -233,6 +235,7 @@ class Tally(Columns):
             # Such a line repeats the output and the settled verdicts, which were paid for once.
             rejudged = not math.isnan(columns.durations_ms[row])
             self.spending.note_retry(trial)
+            columns.outages.discard(row)
             for used in columns.fruitless.values():
                 used[row] = math.nan
         status = columns.statuses[row] = _CODES[trial.status]
@@ -243,7 +246,9 @@ class Tally(Columns):
         if not trial.checks:
             for column in columns.checks.values():
                 column[row] = status
-            if not (trial.infrastructure or trial.extra):
+            if trial.infrastructure:
+                columns.outages.add(row)
+            elif not trial.extra:
                 self._note_fruitless(row, trial)
             return
         columns.durations_ms[row] = trial.duration_ms

@@ -148,6 +148,7 @@ def conclude(
                 errored = counted(summary.errored, "trial")
                 why = f"The run is red only because {errored} errored, so its quality is unknown."
                 found.append(Finding("error", why))
+        found += findings.check_live_errors(tally, gate)
     return Conclusion(
         summary=summary,
         metrics=figures.metrics,

@@ -17,6 +17,7 @@ from assay.gate.wording import subject
 from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 
+_VAST, _LEAST_SHARE = 10, 0.05
 _MUCH_MORE_CACHED = 0.25
 """As a share of the input tokens."""
 
@@ -34,6 +35,8 @@ def check_diluted_amounts(
         reasons = [_why_typically_worse(comparer, tally, metric, limit)]
         if metric.name == "first_token_ms":
             reasons.append(_why_buffered(comparer.baseline.tally, tally))
+        if metric.name == "cost_usd":
+            reasons.append(_why_unit_is_in_doubt(limit, change))
         if metric.name == "cost_usd" and Target("tokens") not in limits:
             reasons.append(_why_discounted(comparer.baseline.tally, tally, limit, changes))
         yield from (Finding("inconclusive", said, blocks=True) for said in reasons if said)
@@ -63,6 +66,18 @@ def _why_typically_worse(
         f"{subject(metric.name, metric.unit)} rose beyond the tolerance in {worse:,} of "
         f"{len(after):,} cases, though not on average. A slow start, retries or a cache may hide "
         "the rise. Load what the target needs as it is imported, and run the baseline again."
+    )
+
+
+def _why_unit_is_in_doubt(limit: Limit, cost: MetricChange) -> str | None:
+    """One number for all metrics is a share, so one for cost alone is easily taken for that."""
+    is_vast = not limit.is_relative and limit.amount > _VAST * cost.baseline > 0
+    if not (is_vast and cost.diff > max(limit.amount, _LEAST_SHARE) * cost.baseline):
+        return None
+    return (
+        f"The cost rose {cost.diff / cost.baseline:,.0%}, and its tolerance of {limit.amount:g} "
+        f"is in dollars a trial, {limit.amount / cost.baseline:,.0f} times the baseline's cost. "
+        'Give a share of that, such as "20%".'
     )
 
 

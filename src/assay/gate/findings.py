@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from assay.core.policy import Gate
 from assay.core.results import ROUNDING, GateVerdict, Summary
-from assay.core.tally import ERROR, FAIL, NOT_RUN, PASS, Tally
+from assay.core.tally import ERROR, FAIL, NOT_RUN, PASS, REPLAYED, Tally
 from assay.core.text import counted
 from assay.gate.limits import named_by, target_of
 from assay.gate.metrics import Metric
@@ -73,6 +73,18 @@ def check_error_rate(summary: Summary, gate: Gate) -> Iterator[Finding]:
         yield Finding("error", f"{errored}, so there is nothing to judge the run on.")
     else:
         yield Finding("pass", f"{errored} and counted as not passing.")
+
+
+def check_live_errors(tally: Tally, gate: Gate) -> Iterator[Finding]:
+    """A replayed call cannot fail, so it hides how the system copes when a real one does."""
+    if REPLAYED in tally.amounts and (lost := len(tally.outages)) > 1:
+        live = tally.completed - tally.amounts[REPLAYED].count(1.0)
+        if lost > gate.max_error_rate * live:
+            reason = (
+                f"{lost:,} of the {counted(live, 'trial')} with live calls met an outage, which "
+                "replayed ones cannot. To see how many would, run without --replay."
+            )
+            yield Finding("inconclusive", reason, blocks=True)
 
 
 def check_evidence(

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.core.measures import MAX_SLICES, slice_prefix
-from assay.core.policy import Gate, Tolerance, percentage
+from assay.core.policy import AMOUNTS, Gate, Tolerance, percentage
 from assay.core.roster import Roster
 from assay.gate.metrics import Amount, MeanScore, Metric
 
@@ -67,6 +67,11 @@ def named_by(gate: Gate, metrics: Collection[str]) -> list[Target]:
 def limits_of(gate: Gate, metrics: Mapping[str, Metric], roster: Roster) -> dict[Target, Limit]:
     """Everything that a comparison gates, the whole run's metrics first."""
     limits = dict(_named_limits(gate, metrics))
+    if limits and all(name.startswith(AMOUNTS) for name in gate.compared):
+        # Any answer is cheap and quick enough if it need not be right.
+        limits[Target("pass")] = Limit(
+            amount=DEFAULT_TOLERANCE, is_relative=False, must_pass=False, is_named=False
+        )
     for name, metric in metrics.items():
         # A mean score may fall by the same share of its scale as the pass rate that it decides.
         rate = limits.get(Target(metric.check or "")) or limits.get(Target("pass"))

@@ -4,11 +4,14 @@ import ast
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from assay.core.sources import is_project_file
 from assay.core.syntax import SourceFile, shape
+
+_Item = TypeVar("_Item")
 
 
 def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
@@ -31,7 +34,7 @@ def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
     shapes: dict[FunctionType, Any] = {}
     while pending:
         if (helper := pending.pop()) not in shapes:
-            shapes[helper] = shape(body(helper))
+            shapes[helper] = shape_without_prose(body(helper))
             called = _called(body(helper), helper)
             pending += (each for each in called if each.__globals__ is helper.__globals__)
     models = (_named(x.func.value, test.__globals__) for x in _method_calls(checking))
@@ -39,6 +42,37 @@ def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
     named = (_named(node, test.__globals__) for node in _own_nodes(checking))
     limits = (value for value in named if type(value) in (int, float))
     return [*shapes.values(), *filter(None, schemas), *limits]
+
+
+def shape_without_prose(body: Any) -> Any:
+    """A docstring, or the message of an assert, decides no result."""
+    if not isinstance(body, list):
+        return shape(body)
+    module = ast.Module(deepcopy(body), [])
+    for node in ast.walk(module):
+        if isinstance(node, ast.Assert):
+            node.msg = None
+    return shape(module.body[ast.get_docstring(module) is not None :])
+
+
+def shorter_lists(items: list[_Item]) -> Iterator[list[_Item]]:
+    """What a list may have been before its last items, or any one, were added."""
+    for at in range(len(items)):
+        yield items[:at]
+        yield items[:at] + items[at + 1 :]
+
+
+def with_fewer_checks(body: Any) -> Iterator[Any]:
+    """A test's body, with each of the `shorter_lists` for the one that it gives to `run_case`."""
+    body = deepcopy(body) if isinstance(body, list) else []
+    calls = (
+        x for x in _own_nodes(body) if isinstance(x, ast.Call) and "run_case" in _names(x.func)
+    )
+    given = (x for call in calls for x in (*call.args[2:], *(k.value for k in call.keywords)))
+    if checks := next((x for x in given if isinstance(x, ast.List)), None):
+        for fewer in shorter_lists(checks.elts):
+            checks.elts = fewer
+            yield body
 
 
 def _with_sources(asserts: list[ast.AST], body: list[ast.AST]) -> list[ast.AST]:

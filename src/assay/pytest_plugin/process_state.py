@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, lru_cache
+from itertools import chain
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -15,12 +16,12 @@ from msgspec import Struct
 from assay.core.jsonform import digest
 from assay.core.measures import AggregateFunction
 from assay.core.redaction import register_environment_secrets
-from assay.core.syntax import SourceFile, shape
+from assay.core.syntax import SourceFile
 from assay.evaluators.adapt import FunctionEvaluator, adapt
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.cache import JudgeCache
 from assay.models.recorder import Recorder
-from assay.pytest_plugin.assert_helpers import helper_shapes
+from assay.pytest_plugin.assert_helpers import helper_shapes, shape_without_prose, with_fewer_checks
 from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
 from assay.runner.late_calls import LateCalls
@@ -43,6 +44,8 @@ class Body(Struct, frozen=True):
     asserts: bool
     inner: frozenset[CodeType]
     """The functions that are defined in it."""
+    former_versions: tuple[str, ...]
+    """Those that it had, if some of the checks that it lists have only just been added."""
 
 
 class ProcessState:
@@ -103,10 +106,14 @@ class ProcessState:
             if not self._bodies:  # What collection loaded. Later changes are noticed as they come.
                 register_environment_secrets()
             source = self._source(code.co_filename)
-            form = shape(getattr(source.function(code), "body", code.co_name))
-            if helpers := helper_shapes(inspect.unwrap(test), self._source):
-                form = [form, helpers]
-            self._bodies[code] = Body(digest(form), bool(_ASSERTS.search(str(form))), _inner(code))
+            body = getattr(source.function(code), "body", code.co_name)
+            helpers = helper_shapes(inspect.unwrap(test), self._source)
+            shapes = map(shape_without_prose, chain([body], with_fewer_checks(body)))
+            form, *former = ([each, helpers] if helpers else each for each in shapes)
+            has_asserts = bool(_ASSERTS.search(str(form)))
+            self._bodies[code] = Body(
+                digest(form), has_asserts, _inner(code), tuple(map(digest, former))
+            )
         return self._bodies[code]
 
     def system(self, target: Target) -> System:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import pytest
@@ -24,6 +25,7 @@ from assay.evaluators.evaluator import Evaluator, aggregates_of, measures_of
 from assay.evaluators.judges.session import JudgeSession
 from assay.evaluators.verdicts import verdict_of_exception
 from assay.models.session import ModelSession
+from assay.pytest_plugin.assert_helpers import shorter_lists
 from assay.pytest_plugin.process_state import Body, ProcessState
 from assay.runner.loop import loop_is_running
 from assay.runner.outputs import TargetResult
@@ -236,9 +238,14 @@ class RunCase:
             return None
         case, names, versions = self._case, list(self._versions), self._versions
         fixed = [(name, versions[name]) for name in names[: self._given_first]]
-        if user := self._system.user_version:
-            fixed.append(("the simulated user", user))
-        case_hash = digest([case.case_hash, self._body.version, fixed])
+        user = [("the simulated user", x) for x in filter(None, [self._system.user_version])]
+
+        def hash_with(body: str, checks: list[tuple[str, str]]) -> str:
+            return digest([case.case_hash, body, [*checks, *user]])
+
+        case_hash = hash_with(self._body.version, fixed)
+        # The list of checks is part of the body, unless it is kept elsewhere.
+        bodies = chain(self._body.former_versions, repeat(self._body.version))
         extra = (case.extra or {}) | {"dataset_case": case.id}
         if late := {name: versions[name] for name in names[self._given_first :]}:
             extra[LATE_CHECKS] = late
@@ -253,6 +260,7 @@ class RunCase:
             versions=versions | ({ASSERTS: ASSERTS} if ASSERTS in trial.checks else {}),
             measures=measures_of(self._evaluators),
             late_checks=late,
+            former_hashes=tuple(set(map(hash_with, bodies, shorter_lists(fixed)))),
             may_drift=tuple(name for name, check in self._evaluators.items() if check.may_drift),
             check_inputs=self._inputs.inputs(),
             judge_models={

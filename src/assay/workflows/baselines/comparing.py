@@ -1,12 +1,13 @@
 """Compares any two recorded runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from assay.core.errors import BaselineError
 from assay.core.experiments import Experiment
 from assay.core.policy import Gate, Tolerance
+from assay.core.results import Doubt
 from assay.gate import check_rules, conclude, why_not_comparable
 from assay.gate.limits import Target
 from assay.gate.rules import ExtraEvidence
@@ -37,11 +38,12 @@ def compare_runs(
     project to load it from.
     """
     old, run = baseline.require_ended(), candidate.require_ended()
+    own = replace(run.rules, metrics=metrics or run.rules.metrics)
     rules = Gate(
         baseline=old.run_id,
-        tolerance=tolerance,
+        tolerance=None if tolerance is None else own.with_tolerance(tolerance).tolerance,
         strict=strict,
-        metrics=metrics or run.rules.metrics,
+        metrics=own.metrics,
         slices=run.rules.slices,
         must_pass_tag=run.rules.must_pass_tag,
         max_error_rate=run.rules.max_error_rate,
@@ -74,6 +76,7 @@ def compare_runs(
         extra=_extra_evidence(candidate, old.run_id, rules),
         versions=run.fingerprint.evaluators if tolerance is not None else None,
         cut_short=None if run.is_complete else f"Run {run.run_id} did not run all of its cases.",
+        doubts=_doubts(old, run, rules) if tolerance is not None else (),
     )
     if conclusion.comparison is None or not conclusion.comparison.cases:
         raise BaselineError(f"Runs {old.run_id} and {run.run_id} have no unchanged case in common.")
@@ -89,6 +92,24 @@ def compare_runs(
     return Run(candidate, baseline, with_differences(compared, old, candidate.folder))
 
 
+def _doubts(old: Experiment, run: Experiment, rules: Gate) -> Iterator[Doubt]:
+    """What the candidate's own run saw, and what needs no look at the project."""
+    yield from run.trial_doubts
+    was_blocked = run.gate is not None and run.gate.exit_code == 2 and not run.rules.strict
+    if run.gate and was_blocked and _is_same_comparison(run, old.run_id, rules):
+        yield Doubt(run.gate.reasons[0])
+    if old.cost and run.cost and old.cost.system.calls and not run.cost.system.calls:
+        yield Doubt(
+            f"Run {run.run_id} made no model call, so a cache may have answered for it. "
+            f"`assay run --baseline {old.run_id}` looks for one."
+        )
+
+
+def _is_same_comparison(run: Experiment, baseline: str, rules: Gate) -> bool:
+    own = run.baseline, run.rules.tolerance, run.rules.metrics
+    return own == (baseline, rules.tolerance, rules.metrics)
+
+
 def _of_unchanged_checks(old: Experiment, new: Experiment) -> Inputs:
     """What the checks read whose versions show no change."""
     before, now = old.fingerprint.evaluators, new.fingerprint.evaluators
@@ -99,12 +120,7 @@ def _of_unchanged_checks(old: Experiment, new: Experiment) -> Inputs:
 def _extra_evidence(candidate: Record, baseline: str, rules: Gate) -> ExtraEvidence | None:
     """What the candidate's extra trials showed, if they were for this very comparison."""
     run, found = candidate.experiment, candidate.experiment.comparison
-    same = (run.baseline, run.rules.tolerance, run.rules.metrics) == (
-        baseline,
-        rules.tolerance,
-        rules.metrics,
-    )
-    if not same or found is None or not found.extra_trials:
+    if not (found and found.extra_trials and _is_same_comparison(run, baseline, rules)):
         return None
     parts = {None: found.metrics} | {name: part.metrics for name, part in found.slices.items()}
     answers = {

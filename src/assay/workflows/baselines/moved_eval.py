@@ -4,6 +4,7 @@ Both sides then meet a test that the change itself has weakened.
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -17,7 +18,7 @@ from assay.core.jsonform import digest
 from assay.core.redaction import redact
 from assay.core.results import Doubt
 from assay.core.roster import Roster
-from assay.core.sources import project_modules
+from assay.core.sources import project_modules, project_source
 from assay.core.tally import ERROR, FAIL
 from assay.core.text import counted
 from assay.core.trials import Trial
@@ -115,6 +116,30 @@ class MovedEval:
         endings = (x.dialogue.ending for x in self._record.trials() if x.dialogue)
         if limits and limits[0] < (own.max_turns or 0) and "max_turns" in endings:
             yield Doubt(f"This branch lowers max_turns, which cut the old code short. {apart}")
+
+    def doubts_of_lost_checks(self, baseline: Baseline) -> Iterator[Doubt]:
+        """A check that is gone is left out on both sides, which is right only if it was meant."""
+        if not self._changed:
+            return
+        versions = (self._own.checks or {}) if self._own else self._then.evaluators
+        lost = versions.keys() - self._loaded.evaluators.keys()
+        if lost and self._is_eval_edited:
+            said = " ".join(re.findall(r"#.*", project_source()))
+            lost = (
+                {x for x in lost if x not in said} if self._changed_in(3, "evaluators") else set()
+            )
+        if lost:
+            yield Doubt(
+                f"It had the check {min(lost)!r}, which is gone, though no edit to the eval "
+                "removes it. See what dropped it. If that is meant, name it in a comment of the "
+                "eval's module."
+            )
+        if baseline.rechecked and self._are_cases_built and not self._are_cases_edited:
+            yield Doubt(
+                f"The checks of {counted(len(baseline.rechecked), 'case')} changed with the "
+                f"application's code, such as {min(baseline.rechecked)!r}. Write their checks in "
+                "the eval, without that code."
+            )
 
     def doubts_of_state(self, watch: InputWatch) -> Iterator[Doubt]:
         """A new check runs here, and so cannot see what the old code did in its own process."""

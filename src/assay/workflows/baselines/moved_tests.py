@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from assay.core.cases import Case, has_hashed_id, label_hash
 from assay.core.experiments import Experiment
 from assay.core.git import git_grep
+from assay.core.trials import Trial
 from assay.gate import Baseline
 from assay.stores.record import Record
 from assay.workflows.baselines.differences import changed_files
@@ -21,6 +22,7 @@ def with_moved_cases(
     record: Record,
     run: Experiment,
     cases: Iterable[Case],
+    trials: Iterable[Trial],
     root: Path,
     was_searched: Callable[[str], bool],
 ) -> Baseline:
@@ -65,16 +67,28 @@ def with_moved_cases(
             or (name.name == "conftest.py" and is_only_tests)
         )
 
+    unchecked = _lost_checks(record.trials(), trials)
     vanished: list[str] = []
     relabelled: list[str] = []
     for case in record.cases():
         label = now.get(case.id)
         file, *_, test = case.id.partition("[")[0].split("::")
-        if label != label_hash(case) and is_due(file, test):
+        if (label != label_hash(case) or case.id in unchecked) and is_due(file, test):
             (vanished if label is None else relabelled).append(case.id)
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
+
+
+def _lost_checks(old: Iterable[Trial], new: Iterable[Trial]) -> set[str]:
+    """The tests that gave `run_case` other checks, and fewer."""
+    now = {trial.case: (trial.case_hash, len(trial.checks)) for trial in new if trial.checks}
+    return {
+        trial.case
+        for trial in old
+        if (found := now.get(trial.case)) and found[0] != trial.case_hash
+        if found[1] < sum(verdict.status != "skip" for verdict in trial.checks.values())
+    }
 
 
 def possibly_renamed(old: Iterable[Case], new: Iterable[Case]) -> set[str]:

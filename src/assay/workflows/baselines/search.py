@@ -199,12 +199,15 @@ class BaselineSearch:
         """Whether none of this run's cases can have been one of the record's."""
         if not record.roster.positions.keys().isdisjoint(self._roster.ids):
             return False
-        baseline = as_baseline(record, self._roster, self._dataset)
+        baseline = self._baseline_of(record)
         found = find_predecessors(self._roster, baseline, pair_cases(self._roster, record.tally))
         return not (found.known or (found.arrived and found.departed))
 
+    def _baseline_of(self, record: Record) -> Baseline:
+        return as_baseline(record, self._roster, self._dataset)
+
     def _comparable(self, record: Record) -> ChosenBaseline | None:
-        baseline = as_baseline(record, self._roster, self._dataset)
+        baseline = self._baseline_of(record)
         objection = why_another_user(record.experiment, self._run)
         objection = objection or self._why_not(record, baseline)
         self.objection = self.objection or objection

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
@@ -63,6 +64,8 @@ class ReportedTrial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     measures: dict[str, CheckMeasures] = {}
     late_checks: dict[str, str] = {}
     """The versions of checks added after the target ran, which the hash does not cover."""
+    former_hashes: tuple[str, ...] = ()
+    """Those that the case had if its last checks, or any one, have only just been added."""
     may_drift: tuple[str, ...] = ()
     check_inputs: Inputs = {}
     judge_models: dict[str, list[str]] = {}
@@ -123,6 +126,7 @@ class SessionRun:
         self._spool = TemporaryFile()  # noqa: SIM115
         self._offsets: dict[str, int] = {}
         self._subjects: dict[str, str] = {}
+        self._former_hashes: dict[str, tuple[str, ...]] = {}
         self._versions: defaultdict[str, set[str]] = defaultdict(set)
         self._measures: defaultdict[str, dict[CheckMeasures, None]] = defaultdict(dict)
         self._late_checks: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -158,6 +162,7 @@ class SessionRun:
         self._offsets.setdefault(found.case.id, self._spool.tell())
         self._spool.write(line + b"\n")
         self._subjects[found.case.id] = found.subject
+        self._former_hashes[found.case.id] = found.former_hashes
         self._systems.add(found.system)
         self._models_seen.update(span.model for span in found.trial.spans if span.model)
         for name, version in found.late_checks.items():
@@ -243,7 +248,9 @@ class SessionRun:
 
     def _choose_baseline(self, run: OpenRun) -> str | None:
         """Returns why the baseline is of no use, if it is."""
-        search = _TestRunSearch(self._catalog, run.experiment, run.tally.roster, self._late_checks)
+        search = _TestRunSearch(
+            self._catalog, run.experiment, run.tally.roster, self._late_checks, self._former_hashes
+        )
         try:
             chosen = search.find(self._commit)
             drift = chosen.record and (
@@ -258,7 +265,13 @@ class SessionRun:
                 cases, root = self._cases([]), self._catalog.project.root
                 searched = msgspec.convert(self._run.selection, SearchedPaths)
                 moved = with_moved_cases(
-                    chosen.baseline, chosen.record, run.experiment, cases, root, searched.covers
+                    chosen.baseline,
+                    chosen.record,
+                    run.experiment,
+                    cases,
+                    self._trials(),
+                    root,
+                    searched.covers,
                 )
                 chosen = replace(chosen, baseline=moved)
             if chosen.record and chosen.baseline:
@@ -345,9 +358,22 @@ class _TestRunSearch(BaselineSearch):
         run: Experiment,
         roster: Roster,
         late: dict[str, dict[str, str]],
+        former_hashes: Mapping[str, tuple[str, ...]],
     ) -> None:
         super().__init__(catalog, run, roster, None)
-        self._late_checks = late
+        self._late_checks, self._former_hashes = late, former_hashes
+
+    def _baseline_of(self, record: Record) -> Baseline:
+        """A test that has only gained checks still pairs, since those can only count against it."""
+        baseline, mine, old = super()._baseline_of(record), self._roster, record.roster
+        stricter = {
+            id: mine.hashes[mine.positions[id]]
+            for id, then in zip(old.ids, old.hashes, strict=True)
+            if then in self._former_hashes.get(id, ())
+        }
+        tally = copy(baseline.tally)
+        tally.roster = tally.roster.with_hashes(stricter)
+        return replace(baseline, tally=tally)
 
     def _why_not(self, record: Record, baseline: Baseline) -> str | None:
         mine, theirs = self._run.fingerprint.evaluators, baseline.versions

@@ -13,6 +13,8 @@ from assay.core.cases import Case, without_checks
 from assay.core.errors import ConfigError, RecordError, UsageError
 from assay.core.experiments import Experiment
 from assay.core.policy import Gate
+from assay.core.results import Doubt
+from assay.core.tally import FAIL
 from assay.core.trials import Verdict
 from assay.datasets import Dataset
 from assay.evaluators.adapt import name_evaluators
@@ -110,10 +112,24 @@ async def rescore(
             scores_timeout=defaults.scores_timeout,
         )
         with open_run(context, spec) as new:
+            new.doubts += _unanswered_findings(source, skipped)
             async with new.recording():
                 await new.run(InOrder(new.tally, _recorded_outputs(source, new, chosen)))
     new.result.skipped = skipped
     return new.result
+
+
+def _unanswered_findings(source: Record, skipped: tuple[str, ...]) -> Iterator[Doubt]:
+    """Why a run was red, where a rescore does not look again."""
+    run, checks = source.experiment, source.tally.checks
+    if run.gate is not None and run.gate.verdict == "regressed":
+        yield Doubt(
+            f"Run {run.run_id} regressed, and a rescore makes no comparison. Run the eval against "
+            "its baseline, which scores both sides with today's checks."
+        )
+    elif run.gate is not None and run.gate.verdict == "failed":
+        for name in (name for name in skipped if FAIL in checks.get(name, b"")):
+            yield Doubt(f"Run {run.run_id} failed {name!r}, which was left out. {_ask_judges()}")
 
 
 def _ask_judges() -> str:
