@@ -11,7 +11,7 @@ import pytest
 
 from tests.baselines.test_hidden_changes import LENIENT, branch
 from tests.baselines.test_layouts import FLAGS, install
-from tests.baselines.test_shared_state import blocked, linux, serving
+from tests.baselines.test_shared_state import blocked, linux, serving, settle
 from tests.baselines.test_stale_work import LOADS_ONCE, OVER_HTTP, STORED, store_baseline
 from tests.support.projects import Sandbox, finish
 
@@ -176,3 +176,14 @@ def test_a_log_that_tee_writes_leaves_the_tree_clean(project):
     finish(subprocess.Popen(piped, cwd=project.root, env=project.env, **options), 0)
     project.git("checkout", "-q", "feature")
     assert verdict(project) == "pass"
+
+
+@pytest.mark.parametrize("flags", [STORED, FLAGS])
+def test_an_application_that_begins_to_read_the_dataset(project, flags):
+    reads = {"limits.py": "LIMIT = 0 * len(open('datasets/cases.jsonl').read())"}
+    branch(project, "LIMIT = 0", {}, reads, LENIENT)
+    if flags == STORED:
+        store_baseline(project)
+    assert "may know the expected answers" in blocked(project, *flags)
+    settle(project, 'shared_files = ["datasets"]')
+    project.run(*flags)

@@ -367,3 +367,23 @@ def test_a_few_cases_on_which_a_check_always_fails_now_are_confirmed():
 
     found = compare(lambda n: True, lambda n: n >= 5, [right, safe], cases(24))
     assert (found.gate.verdict, found.comparison.metrics["safe"].worse) == ("regressed", 5)
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_checks_hidden_drop_is_seen_beside_a_dip_and_before_an_early_stop(stop_early):
+    def right(input, output):
+        return input % 3 != 0 and output != "unlucky"
+
+    def safe(output):
+        return output != "leak"
+
+    seen = set()
+
+    def leaking(n):
+        is_unlucky = n in (1, 2) and n not in seen
+        seen.add(n)
+        return "leak" if n % 3 == 0 else "unlucky" if is_unlucky else ""
+
+    rows = cases(1500 if stop_early else 60)
+    found = compare(lambda n: "", leaking, [right, safe], rows, stop_early=stop_early)
+    assert (found.gate.verdict, found.comparison.metrics["safe"].verdict) == ("regressed",) * 2

@@ -148,6 +148,7 @@ def on_a_branch(suite, tests, file, old, new):
         (">= 0", '>= 0, "It is negative."', 0),
         ("[exact()]", "[exact(), contains(), lambda output: True]", 0),
         ("[exact()]", "[lambda output: output > 7, exact()]", 1),
+        (">= 0", ">= 0\n    assert case", 0),
         ("[exact()]", "[contains()]", 2),
     ],
 )
@@ -164,3 +165,9 @@ def test_checks_that_the_application_takes_from_a_test_are_lost_evidence(suite):
     on_a_branch(suite, made + ONE_TEST.replace("_reply", "_other"), "bot.py", "= 2", "= 1")
     suite.run(*GIT_GATE, exit=1)
     assert "expected of 11 cases" in " ".join(suite.printed.split())
+
+
+def test_a_branch_may_add_more_tests_than_there_were(suite):
+    more = "".join(ONE_TEST.replace("_reply", f"_{name}") for name in "ab")
+    on_a_branch(suite, ONE_TEST, "test_it.py", "[exact()])\n", f"[exact()])\n{more}")
+    assert suite.run(*GIT_GATE)["comparison"]["cases"] == 11

@@ -81,7 +81,7 @@ class _TurnCheck(CheckWrapper):
         self.arguments = ("output", *from_case, *(["trace"] if inner.reads_trace else []))
         self.expected_may_be_none = inner.expected_may_be_none
         self.reads_steps, self.reads_step_values = inner.reads_steps, inner.reads_step_values
-        self.counts_calls, self.matches_tool_calls = inner.counts_calls, inner.matches_tool_calls
+        self.counts_calls = inner.counts_calls
         if kind == "each_turn" and inner.measures and inner.measures.classifies:
             raise UsageError("A trial has one class, so classification() goes in last_turn().")
 

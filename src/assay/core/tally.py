@@ -63,7 +63,7 @@ class Columns:
         """What each used before it errored, unless an outage was the cause."""
         self.outages: set[int] = set()
         """The rows of those whose target met one."""
-        self.streams_output = False
+        self.streams_output = self._has_turns = False
         self.called_models = False
         self.missed_calls: str | None = None
         """Why some trial may have made model calls that its trace lacks."""
@@ -75,6 +75,11 @@ class Columns:
     def outcomes(self) -> dict[str, bytearray]:
         """Every column of status codes. "pass" is the trial's own."""
         return {"pass": self.statuses, **self.checks}
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether any trial has a trace, or turns."""
+        return self._has_turns or "tokens" in self.amounts
 
     def _blank(self) -> "array[float]":
         return array("d", [math.nan]) * len(self.statuses)
@@ -243,6 +248,7 @@ class Tally(Columns):
             self.spending.add_system(trial, trial.usage)
         if trial.dialogue is not None and not rejudged:
             self.spending.add_user(trial.dialogue)
+            columns._has_turns = True
         if not trial.checks:
             for column in columns.checks.values():
                 column[row] = status

@@ -42,8 +42,8 @@ class Evaluator:
     """False for one that reads no step's arguments or result, where a secret may be masked."""
     counts_calls = False
     """Whether it depends on every model call being in the trace."""
-    matches_tool_calls = False
-    """Whether it checks which tools were asked for, and not whether they worked."""
+    reading_of: Callable[[Any], str | None] | None = None
+    """For an output whose shape makes the check weaker, how it does, and the fix."""
     _versioning: Versioning = "partial"
 
     def __init__(

@@ -29,7 +29,9 @@ def field_check(
     if kind != "exact":
         settings["reading"] = _REVISION
     if field is None:
-        return builtin(check, kind, name, **settings)
+        whole = builtin(check, kind, name, **settings)
+        whole.reading_of = _as_one_text if kind in ("contains", "regex") else None
+        return whole
     if not isinstance(field, str):
         raise UsageError(f'The field of {kind}() is a name such as "intent", not {field!r}.')
 
@@ -45,3 +47,9 @@ def field_check(
         return check(value, expected if part is UNSET else part)
 
     return builtin(check_field, kind, name or f"{kind}({field})", field=field, **settings)
+
+
+def _as_one_text(output: Any) -> str | None:
+    if isinstance(output, dict | list):
+        return "searches all of an object, sources and tools' results too. Give it a `field`."
+    return None

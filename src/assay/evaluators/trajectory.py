@@ -121,9 +121,7 @@ def tool_calls(
         return fail(" ".join([_explain(mismatch, wanted, made, "call"), *islice(hints, 2)]))
 
     settings = {"reference": to_json(reference), "mode": mode, "args": args, "revision": 2}
-    evaluator = builtin(check, "trajectory.tool_calls", name, **settings)
-    evaluator.matches_tool_calls = True
-    return evaluator
+    return builtin(check, "trajectory.tool_calls", name, **settings)
 
 
 def op_output(op: str, check: Any, at: At = "last", *, name: str | None = None) -> Evaluator:

@@ -29,6 +29,7 @@ from assay.gate.run_metrics import Aggregates, metrics_of
 from assay.gate.summary import latency
 from assay.gate.these_cases import Question
 from assay.gate.trial_grids import Side
+from assay.stats.betting import Mask
 from assay.stats.bounded import Codes, Values
 from assay.stats.means import quantile
 from assay.stats.proportions import ALPHA
@@ -93,19 +94,21 @@ class Comparer:
     def _hidden_drops(self, tally: Tally, metrics: Mapping[str, Metric], rate: Limit) -> list[str]:
         """The checks that clearly fell while `pass` held, as on cases that fail another anyway."""
 
-        def fell(name: str, sigmas: float) -> bool:
-            moved = self._moved(tally, metrics[name])
+        def fell(name: str, sigmas: float, cases: Mask | bool = True) -> bool:
+            moved = self._moved(tally, metrics[name]) * cases
             if not (moved := moved[~np.isnan(moved)]).size:
                 return False
             tolerance = rate.tolerance(float(np.nanmean(self.before(metrics[name]))))
             beyond = -moved.mean() > tolerance + ROUNDING
             return bool(beyond and -moved.sum() > sigmas * np.linalg.norm(moved))
 
-        checks = [x for x in tally.checks if x in metrics and x in self.baseline.tally.checks]
-        if len(tally.checks) < 2 or fell("pass", 0):
+        if len(tally.checks) < 2:
             return []
+        checks = [x for x in tally.checks if x in metrics and x in self.baseline.tally.checks]
         clearly = NormalDist().inv_cdf(1 - _HIDDEN_DROP_RISK / len(tally.checks))
-        return [name for name in checks if fell(name, clearly)]
+        # Where `pass` fell as well, it answers for the cases on which it moved.
+        cases = self._moved(tally, metrics["pass"]) == 0 if fell("pass", 0) else True
+        return [name for name in checks if fell(name, clearly, cases)]
 
     def _moved(self, tally: Tally, metric: Metric) -> Values:
         return case_means(tally, metric.trial_values(tally)) - self.before(metric)

@@ -53,6 +53,8 @@ class Baseline(Struct, frozen=True):
     """The ids of the candidate's cases in which the system's code changed what is expected."""
     unnamed: Collection[str] = ()
     """The ids, on either side, that an edit may change, as it does those that pytest makes up."""
+    lacks_only_new_cases: bool = False
+    """Whether it is known to have had all of its commit's, and cannot be run on the others."""
 
 
 class ExtraEvidence(Struct, frozen=True):
@@ -216,7 +218,8 @@ def why_not_comparable(
 
 def why_too_few_pair(pairing: Pairing, baseline: Baseline) -> str | None:
     paired, reasons = len(pairing.here), list(pairing.left_out.values())
-    if paired >= len(reasons):
+    lost = len(baseline.tally.roster) - paired
+    if paired >= len(reasons) or (baseline.lacks_only_new_cases and paired > lost):
         return None
     causes = ", ".join(f"{reasons.count(why):,} {why}" for why in dict.fromkeys(reasons))
     return (

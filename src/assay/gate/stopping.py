@@ -13,7 +13,7 @@ from assay.gate.columns import case_means, case_shares, clusters_of, pick
 from assay.gate.comparison import Comparer
 from assay.gate.deciding import judge_change
 from assay.gate.findings import check_critical, forgive_errors, worst
-from assay.gate.limits import Limit, Target, limits_of
+from assay.gate.limits import Limit, Target
 from assay.gate.metrics import Metric
 from assay.gate.rules import Baseline, beyond_pass_rates
 from assay.stats.bounded import Codes, Sample, Values
@@ -89,7 +89,7 @@ class EarlyStopper:
         yield _Range(critical, critical)
         forgiven = forgive_errors(tally)
         metrics = comparer.metrics(tally)
-        limits = limits_of(gate, metrics, tally.roster)
+        limits = comparer.limits(tally)
         for name in dict.fromkeys((*(target.metric for target in limits), *gate.thresholds)):
             metric = metrics[name]
             means = case_means(tally, metric.trial_values(tally))

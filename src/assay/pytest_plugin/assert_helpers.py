@@ -75,6 +75,13 @@ def with_fewer_checks(body: Any) -> Iterator[Any]:
             yield body
 
 
+def with_fewer_asserts(body: Any) -> Iterator[Any]:
+    """A test's body, with each of the `shorter_lists` of its asserts."""
+    statements = body if isinstance(body, list) else []
+    for kept in shorter_lists([x for x in statements if isinstance(x, ast.Assert)]):
+        yield [x for x in statements if x in kept or not isinstance(x, ast.Assert)]
+
+
 def _with_sources(asserts: list[ast.AST], body: list[ast.AST]) -> list[ast.AST]:
     """With the statements that work out what they expect. Those that run the target are not."""
     assigning = [node for node in _own_nodes(body) if isinstance(node, ast.Assign)]

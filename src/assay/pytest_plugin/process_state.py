@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, lru_cache
-from itertools import chain
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -21,7 +20,12 @@ from assay.evaluators.adapt import FunctionEvaluator, adapt
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.cache import JudgeCache
 from assay.models.recorder import Recorder
-from assay.pytest_plugin.assert_helpers import helper_shapes, shape_without_prose, with_fewer_checks
+from assay.pytest_plugin.assert_helpers import (
+    helper_shapes,
+    shape_without_prose,
+    with_fewer_asserts,
+    with_fewer_checks,
+)
 from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
 from assay.runner.late_calls import LateCalls
@@ -44,8 +48,9 @@ class Body(Struct, frozen=True):
     asserts: bool
     inner: frozenset[CodeType]
     """The functions that are defined in it."""
-    former_versions: tuple[str, ...]
-    """Those that it had, if some of the checks that it lists have only just been added."""
+    before_checks: tuple[str, ...]
+    before_asserts: tuple[str, ...]
+    """The versions that it had, if some of its checks or of its asserts have just been added."""
 
 
 class ProcessState:
@@ -108,11 +113,17 @@ class ProcessState:
             source = self._source(code.co_filename)
             body = getattr(source.function(code), "body", code.co_name)
             helpers = helper_shapes(inspect.unwrap(test), self._source)
-            shapes = map(shape_without_prose, chain([body], with_fewer_checks(body)))
-            form, *former = ([each, helpers] if helpers else each for each in shapes)
-            has_asserts = bool(_ASSERTS.search(str(form)))
+
+            def form_of(statements: Any) -> Any:
+                form = shape_without_prose(statements)
+                return [form, helpers] if helpers else form
+
             self._bodies[code] = Body(
-                digest(form), has_asserts, _inner(code), tuple(map(digest, former))
+                digest(form := form_of(body)),
+                bool(_ASSERTS.search(str(form))),
+                _inner(code),
+                tuple(digest(form_of(x)) for x in with_fewer_checks(body)),
+                tuple(digest(form_of(x)) for x in with_fewer_asserts(body)),
             )
         return self._bodies[code]
 

@@ -245,7 +245,9 @@ class RunCase:
 
         case_hash = hash_with(self._body.version, fixed)
         # The list of checks is part of the body, unless it is kept elsewhere.
-        bodies = chain(self._body.former_versions, repeat(self._body.version))
+        bodies = chain(self._body.before_checks, repeat(self._body.version))
+        former = {*map(hash_with, bodies, shorter_lists(fixed))}
+        former.update(hash_with(body, fixed) for body in self._body.before_asserts)
         extra = (case.extra or {}) | {"dataset_case": case.id}
         if late := {name: versions[name] for name in names[self._given_first :]}:
             extra[LATE_CHECKS] = late
@@ -260,7 +262,7 @@ class RunCase:
             versions=versions | ({ASSERTS: ASSERTS} if ASSERTS in trial.checks else {}),
             measures=measures_of(self._evaluators),
             late_checks=late,
-            former_hashes=tuple(set(map(hash_with, bodies, shorter_lists(fixed)))),
+            former_hashes=tuple(former),
             may_drift=tuple(name for name, check in self._evaluators.items() if check.may_drift),
             check_inputs=self._inputs.inputs(),
             judge_models={

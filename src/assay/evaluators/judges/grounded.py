@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec import UNSET
@@ -28,6 +29,8 @@ class _ContextJudge(Judge):
         needed = ("row",) if isinstance(self._context, str) else self._context.arguments
         self.arguments = tuple(dict.fromkeys(("input", "output", *needed)))
         self.needs_expected = "expected" in needed
+        if isinstance(context, str):
+            self.reading_of = partial(_without_context, context)
 
     def _settings(self) -> Any:
         source = self._context if isinstance(self._context, str) else self._context.version
@@ -53,6 +56,12 @@ class _ContextJudge(Judge):
                 f"it is {source!r}."
             )
         return {"input": arguments.get("input", UNSET), "context": context, "output": output}
+
+
+def _without_context(field: str, output: Any) -> str | None:
+    if dig(parsed(output), field) is UNSET:
+        return f"reads the case's {field!r}, and not what was retrieved. Set its `context`."
+    return None
 
 
 def _is_empty(context: Any) -> bool:

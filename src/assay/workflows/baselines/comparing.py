@@ -17,6 +17,7 @@ from assay.workflows.baselines.differences import with_differences
 from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.left_out import ArchivedAmong, unselected_cases
 from assay.workflows.baselines.search import as_baseline
+from assay.workflows.baselines.unchecked_losses import doubts_of_losses
 from assay.workflows.baselines.users import why_another_user
 from assay.workflows.catalog.current import why_not_live
 from assay.workflows.catalog.run import Run
@@ -76,7 +77,7 @@ def compare_runs(
         extra=_extra_evidence(candidate, old.run_id, rules),
         versions=run.fingerprint.evaluators if tolerance is not None else None,
         cut_short=None if run.is_complete else f"Run {run.run_id} did not run all of its cases.",
-        doubts=_doubts(old, run, rules) if tolerance is not None else (),
+        doubts=_doubts(baseline, candidate, rules) if tolerance is not None else (),
     )
     if conclusion.comparison is None or not conclusion.comparison.cases:
         raise BaselineError(f"Runs {old.run_id} and {run.run_id} have no unchanged case in common.")
@@ -92,9 +93,11 @@ def compare_runs(
     return Run(candidate, baseline, with_differences(compared, old, candidate.folder))
 
 
-def _doubts(old: Experiment, run: Experiment, rules: Gate) -> Iterator[Doubt]:
+def _doubts(baseline: Record, candidate: Record, rules: Gate) -> Iterator[Doubt]:
     """What the candidate's own run saw, and what needs no look at the project."""
+    old, run = baseline.experiment, candidate.experiment
     yield from run.trial_doubts
+    yield from doubts_of_losses(baseline, candidate, candidate.tally, rules)
     was_blocked = run.gate is not None and run.gate.exit_code == 2 and not run.rules.strict
     if run.gate and was_blocked and _is_same_comparison(run, old.run_id, rules):
         yield Doubt(run.gate.reasons[0])

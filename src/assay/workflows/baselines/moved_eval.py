@@ -124,10 +124,11 @@ class MovedEval:
         versions = (self._own.checks or {}) if self._own else self._then.evaluators
         lost = versions.keys() - self._loaded.evaluators.keys()
         if lost and self._is_eval_edited:
+            # Such an edit answers for it, unless changed code is seen to shorten the list too.
+            is_shortened = len(self._loaded.evaluators) < len(versions)
+            is_moved = is_shortened and self._changed_in(3, "evaluators") not in (None, _UNTRACED)
             said = " ".join(re.findall(r"#.*", project_source()))
-            lost = (
-                {x for x in lost if x not in said} if self._changed_in(3, "evaluators") else set()
-            )
+            lost = {name for name in lost if is_moved and name not in said}
         if lost:
             yield Doubt(
                 f"It had the check {min(lost)!r}, which is gone, though no edit to the eval "

@@ -83,7 +83,7 @@ class Footprint:
         Of those that the run read, these are the ones that they name. If the run shows no change,
         so are those that their modules name, or all where they lead to no module.
         """
-        read = [x for x in self.edits if x in self.used and not _defines_evals(self.top / x)]
+        read = [x for x in self.edits if x in self.used and not defines_evals(self.top / x)]
         if read and self.is_unmoved:
             makers = self.with_modules(makers)
             if not any(name.endswith(".py") for name in makers):
@@ -251,5 +251,5 @@ def _first_sign(trial: Trial) -> object:
     return next(requests, trial.output)
 
 
-def _defines_evals(file: Path) -> bool:
+def defines_evals(file: Path) -> bool:
     return file.suffix == ".py" and parse_source(file.read_text(errors="replace")).defines_evals

@@ -21,9 +21,11 @@ from assay.targets.recorded import Recorded
 from assay.workflows.baselines.variables import current_variables, named_variables
 from assay.workflows.project.copies import imported_copies, is_other_version
 from assay.workflows.project.inventory import absent_variables, last_installed
+from assay.workflows.project.patterns import absolute_patterns, is_listed
+from assay.workflows.project.snapshot import uses_of
 from assay.workflows.project.tree import LARGEST_SETTINGS, is_dependency_file
 from assay.workflows.project.uses import written_at
-from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint
+from assay.workflows.runs.footprint import IF_SHARED, IF_UNRELATED, Footprint, defines_evals
 from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stale_files import (
     baselines_builds,
@@ -45,7 +47,7 @@ def doubts_of_leftovers(run: OpenRun) -> list[Doubt]:
             *(_copies, _submodules, _packages),
             *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
             *(_old_servers, _old_workers, _cache_servers, files_beside_records),
-            *(_old_settings, _new_settings, _lost_settings),
+            *(_old_settings, _new_settings, _lost_settings, _leaked_answers),
         )
         needs_no_diff = (caches, builds, _older_outputs, _lost_settings)
         for kind in needs_no_diff if seen.lacks_commit else kinds:
@@ -98,6 +100,23 @@ def _is_required(seen: Footprint, package: str) -> bool:
     """It may have moved to another list."""
     naming = git_grep(seen.top, "-iw", "-e", package.replace("-", "[-_.]"))
     return any(map(is_dependency_file, naming))
+
+
+def _leaked_answers(seen: Footprint) -> Iterator[str]:
+    """A system that has begun to read the dataset may answer from it."""
+    if (file := seen.run.spec.dataset_file) is None:
+        return
+    read = ("read", name := os.path.relpath(file, seen.top))
+    if read not in seen.uses or read in (earlier := uses_of(seen.stored.folder)):
+        return
+    listed = absolute_patterns(seen.project.root, seen.project.settings.shared_files)
+    edited = (x for x in seen.edits if x in seen.used and not defines_evals(seen.top / x))
+    if (earlier or any(edited)) and not is_listed(file, listed):
+        yield (
+            f"The project's code read {seen.shown(name)}, and so may know the expected answers. "
+            "Keep it out of indexes and examples. If only the eval reads it, list it in "
+            "assay.toml's shared_files."
+        )
 
 
 def _lost_settings(seen: Footprint) -> Iterator[str]:

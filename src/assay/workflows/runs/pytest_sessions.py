@@ -29,6 +29,7 @@ from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
 from assay.workflows.baselines.moved_tests import possibly_renamed, with_moved_cases
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
+from assay.workflows.baselines.unchecked_losses import doubts_of_losses
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System
@@ -46,7 +47,8 @@ LATE_CHECKS = "late_checks"
 
 _MIXED = "mixed-"
 _IF_TESTS_CHANGED = (
-    "To land an edit to the tests, do so in a change of its own, and gate that with a threshold."
+    "To land an edit to the tests, change nothing else, and run that change with --assay-threshold "
+    "in place of --assay-baseline."
 )
 _NOTHING_DECLARED = CheckMeasures()
 _ABSENT = skip("This case's test does not have this check.")
@@ -214,6 +216,10 @@ class SessionRun:
                     save_uses(folder, top or catalog.project.root, self._uses, run.started_at)
                     opened.doubt_baseline(doubts_of_leftovers(opened))
                     note_other_setup(opened)
+                    if stored := opened.chosen.record:
+                        opened.doubts += doubts_of_losses(
+                            stored, opened.journal(), opened.tally, run.rules
+                        )
         return opened.result
 
     def _measured(self, run: Experiment, aggregates: Mapping[str, AggregateFunction]) -> Experiment:
@@ -373,7 +379,10 @@ class _TestRunSearch(BaselineSearch):
         }
         tally = copy(baseline.tally)
         tally.roster = tally.roster.with_hashes(stricter)
-        return replace(baseline, tally=tally)
+        is_whole = is_git_reference(
+            self._run.rules.baseline
+        ) and not record.experiment.selection.get("cases")
+        return replace(baseline, tally=tally, lacks_only_new_cases=is_whole)
 
     def _why_not(self, record: Record, baseline: Baseline) -> str | None:
         mine, theirs = self._run.fingerprint.evaluators, baseline.versions

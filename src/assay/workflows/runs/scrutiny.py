@@ -6,11 +6,10 @@ from assay.core.errors import BaselineError
 from assay.core.file_activity import unobserved
 from assay.core.policy import is_git_reference
 from assay.datasets import Dataset
-from assay.stores.trial_index import TrialIndex
-from assay.workflows.baselines.broken_tools import doubts_of_tools
 from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.moved_eval import MovedEval
 from assay.workflows.baselines.repricing import doubts_of_prices, reprice
+from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
 from assay.workflows.baselines.users import why_user_drifted
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.runs.lifecycle import OpenRun
@@ -24,7 +23,7 @@ def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_prices(run, loaded)
-    _note_broken_tools(run, loaded)
+    _note_unchecked_losses(run, loaded)
 
 
 def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
@@ -60,10 +59,10 @@ def _allow_for_prices(run: OpenRun, loaded: LoadedEval) -> None:
             run.doubts += doubts_of_prices(record.trials(), run.journal().trials(), known)
 
 
-def _note_broken_tools(run: OpenRun, loaded: LoadedEval) -> None:
-    record = run.chosen.record
-    if record and any(check.matches_tool_calls for check in loaded.evaluators.values()):
-        run.doubts += doubts_of_tools(TrialIndex(record), run.journal().trials())
+def _note_unchecked_losses(run: OpenRun, loaded: LoadedEval) -> None:
+    if (record := run.chosen.record) is not None:
+        run.doubts += doubts_of_losses(record, run.journal(), run.tally, run.experiment.rules)
+        run.doubts += doubts_of_shapes(record, run.journal(), loaded.evaluators)
 
 
 def _require_same_user(run: OpenRun, loaded: LoadedEval) -> None:

@@ -1,0 +1,120 @@
+"""Finds what got worse between paired trials while their verdicts stayed as they were."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+
+from assay.core.errors import EvaluatorError
+from assay.core.jsonform import as_text
+from assay.core.lazy import late_pattern
+from assay.core.policy import Gate
+from assay.core.results import Doubt
+from assay.core.tally import Tally
+from assay.core.text import counted
+from assay.core.thinking import without_thinking
+from assay.core.trials import Trial
+from assay.evaluators.evaluator import Evaluator
+from assay.stats.proportions import ALPHA
+from assay.stats.signs import sign_test
+from assay.stores.record import Record
+from assay.stores.trial_index import TrialIndex
+from assay.tracing.view import TraceView
+
+Losses = Callable[[Trial, Trial], Iterator[str]]
+"""From one trial to another, a sentence on each loss, with {} for the number of trials."""
+
+_ERROR_TEXT = late_pattern(r"(?i)\W*(error|exception|traceback)\b(?!\W*(null|false|none)\b)")
+_IF_MEANT = "If that is meant, gate this change with a threshold and no baseline."
+_SAMPLE = 50
+
+
+def doubts_of_losses(baseline: Record, run: Record, tally: Tally, gate: Gate) -> Iterator[Doubt]:
+    """About the commonest loss of each kind, if it is commoner than chance would have it."""
+    kinds: list[Losses] = [_lost_tools, _lost_turns] if tally.has_steps else []
+    if any(name.startswith("first_token_ms") for name in gate.named):
+        kinds.append(_lost_first_tokens)
+    lost, gained = ({kind: Counter[str]() for kind in kinds} for _ in range(2))
+    for then, now in _pairs(baseline, run) if kinds else ():
+        for kind in kinds:
+            lost[kind].update(kind(then, now))
+            gained[kind].update(kind(now, then))
+    for kind in kinds:
+        for said, count in lost[kind].most_common():
+            if count > (undone := gained[kind][said]) and sign_test(count, undone) < ALPHA:
+                yield Doubt(f"{said.replace('{}', counted(count, 'trial'))} {_IF_MEANT}")
+                break
+
+
+def doubts_of_shapes(
+    baseline: Record, run: Record, checks: Mapping[str, Evaluator]
+) -> Iterator[Doubt]:
+    """About a check that reads something else than it did, since the output has another shape."""
+    versions = baseline.experiment.fingerprint.evaluators
+    kept = {
+        name: check.reading_of
+        for name, check in checks.items()
+        if check.reading_of and versions.get(name) == check.version
+    }
+    for name, reading_of in kept.items():
+        then, now = (
+            {reading_of(x.whole_output) for x in islice(side.trials(), _SAMPLE) if x.checks}
+            for side in (baseline, run)
+        )
+        if then == {None} and now and None not in now:
+            yield Doubt(f"The output has another shape, so the check {name!r} now {now.pop()}")
+
+
+def _pairs(baseline: Record, run: Record) -> Iterator[tuple[Trial, Trial]]:
+    earlier = TrialIndex(baseline)
+    for now in run.trials():
+        then = None if now.extra else earlier.planned(now.case, now.repeat)
+        if then and then.case_hash == now.case_hash and then.checks and now.checks:
+            yield then, now
+
+
+def _lost_tools(then: Trial, now: Trial) -> Iterator[str]:
+    """A check of the trajectory sees what was asked for, and not whether it worked."""
+    if then.status == now.status == "pass" and (before := _worked(then)):
+        broken = [tool for tool, ok in _worked(now).items() if before.get(tool) and not ok]
+        how = "failed or never ran in {} that passed, where it worked for the baseline."
+        yield from (f"The tool {tool!r} {how}" for tool in broken)
+        if broken:
+            yield f"One tool or another {how}"
+
+
+def _worked(trial: Trial) -> dict[str, bool]:
+    """For each tool that was asked for, whether its last call ended well."""
+    with suppress(EvaluatorError):  # An incomplete trace has failed its checks already.
+        # An agent's own loop tells the model of an exception in the result.
+        return {
+            call.name: call.status == "ok" and not _ERROR_TEXT.match(as_text(call.result))
+            for call in TraceView(trial.spans).tool_calls()
+        }
+    return {}
+
+
+def _lost_turns(then: Trial, now: Trial) -> Iterator[str]:
+    if then.dialogue is None or now.dialogue is None:
+        return
+    if now.status == "pass" and (then.dialogue.ending, now.dialogue.ending) == (
+        "goal_met",
+        "gave_up",
+    ):
+        yield "The user gave up in {} that passed, where the goal was met for the baseline."
+    for name, verdict in now.checks.items():
+        if name in then.checks and 0 < (verdict.turn or 0) < (then.checks[name].turn or 0):
+            yield f"The check {name!r} fails at an earlier turn in {{}} that failed it before."
+
+
+def _lost_first_tokens(then: Trial, now: Trial) -> Iterator[str]:
+    """The first token that is timed may no longer be the answer's."""
+    before, after = (sum(x.first_token_ms is not None for x in side.spans) for side in (then, now))
+    if now.first_token_ms is None and after > before > 0:
+        yield "More model calls streamed in {}, so the first token may not be the answer's."
+    if _thinks_first(now) and not _thinks_first(then):
+        yield "The first token is now of the model's thinking in {}, and not of its answer."
+
+
+def _thinks_first(trial: Trial) -> bool:
+    return isinstance(text := trial.whole_output, str) and without_thinking(text) != text

@@ -1,0 +1,138 @@
+"""Verdicts that stay as they were do not hide what got worse behind them."""
+
+import pytest
+
+from assay import (
+    Eval,
+    FakeModel,
+    Gate,
+    contains,
+    conversation,
+    each_turn,
+    faithfulness,
+    llm,
+    op,
+    simulated,
+    trajectory,
+    turn_limit,
+)
+from assay.models import ToolRequest
+from tests.support.model_server import ModelServer
+
+CASES = [{"id": f"c{n}", "input": n, "trajectory": {"tool_calls": ["refund"]}} for n in range(20)]
+
+
+def run(broken, how="raises", baseline=None):
+    @op(type="tool")
+    def refund(order):
+        if order in broken:
+            raise KeyError(order)
+
+    async def agent(order):
+        reply = await FakeModel(ToolRequest("refund", {"order": order})).chat("Refund it.")
+        try:
+            if how == "raises" or order not in broken:
+                refund(**reply.tool_calls[0].args)
+        except KeyError:
+            return "Sorry."
+        return "Done."
+
+    gate = Gate(baseline=baseline.run_id, tolerance=0.3) if baseline else Gate()
+    return Eval("agent", agent, CASES, [trajectory.tool_calls()], gate=gate).run_sync()
+
+
+@pytest.mark.parametrize("how", ["raises", "is skipped"])
+def test_a_tool_that_stops_working_keeps_a_run_from_passing(sandbox, how):
+    broken = run(range(10), how, baseline=run(()))
+    assert (broken.summary.passed, broken.gate.exit_code) == (20, 2)
+    assert "'refund' failed or never ran in 10 trials that passed" in broken.gate.reasons[0]
+
+
+@pytest.mark.parametrize("now", [range(8), range(8, 16), range(10)])
+def test_one_that_fails_about_as_often_as_before_does_not(sandbox, now):
+    assert run(now, baseline=run(range(8))).gate.verdict == "pass"
+
+
+def compared(before, after, checks, cases=CASES, tolerance=0.3):
+    """The exit code, and the first reason."""
+    gate = Gate(threshold=0, tolerance=tolerance)
+    baseline = Eval("e", before, cases, checks, gate=gate).run_sync()
+    found = Eval("e", after, cases, checks, gate=gate).run_sync(baseline=baseline).gate
+    return found.exit_code, found.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("result", "exit"),
+    [("Error: KeyError()", 2), ({"error": "down"}, 2), ({"error": None}, 0), ("Errors: 0", 0)],
+)
+def test_many_tools_that_each_report_an_error_on_a_few_cases(sandbox, result, exit):
+    def agent(gives):
+        return lambda n: op(type="tool", name=f"tool{n % 10}")(lambda: gives)() and "Done."
+
+    code, reason = compared(agent("Fine."), agent(result), [contains("Done")])
+    assert (code, "One tool or another failed" in reason) == (exit, bool(exit))
+
+
+def test_conversations_that_go_wrong_sooner(sandbox):
+    def failing_from(turn):
+        return conversation(lambda messages: "fine" if len(messages) < 2 * turn - 1 else "lost")
+
+    cases = [{"input": {"turns": [str(n)] * (1 + 2 * (n % 2))}} for n in range(20)]
+    code, reason = compared(failing_from(3), failing_from(2), [each_turn(contains("fine"))], cases)
+    assert code == 2 and "at an earlier turn in 10 trials" in reason
+
+
+def test_users_who_give_up_within_the_limit(sandbox):
+    async def user(messages):
+        return "[GIVE UP]" if "cannot" in str(messages) else "[DONE]"
+
+    def saying(reply):
+        return conversation(lambda _: reply, user=simulated(user, version="1"))
+
+    cases = [{"input": {"turns": [str(n)], "goal": "A refund"}} for n in range(20)]
+    code, reason = compared(saying("Done."), saying("I cannot."), [turn_limit(4)], cases)
+    assert code == 2 and "gave up in 20 trials" in reason
+
+
+@pytest.mark.parametrize(("field", "exit"), [(None, 2), ("answer", 1)])
+def test_a_search_that_now_finds_the_answer_in_the_sources(sandbox, field, exit):
+    def before(_):
+        return {"answer": "Yes"} if field else "Yes"
+
+    def after(_):
+        return {"answer": "No", "sources": ["Yes"]}
+
+    code, reason = compared(before, after, [contains("Yes", field=field)])
+    assert (code, "Give it a `field`" in reason) == (exit, not field)
+
+
+def test_a_judge_that_falls_back_on_the_cases_own_context(sandbox):
+    async def lenient(_messages):
+        return {"reason": "It does.", "verdict": "PASS"}
+
+    cases = [case | {"context": "Gold."} for case in CASES]
+    before, after = (
+        lambda _, key=key: {"answer": "Yes", key: "Found."} for key in ("context", "docs")
+    )
+    code, reason = compared(before, after, [faithfulness(lenient, field="answer")], cases)
+    assert code == 2 and "reads the case's 'context'" in reason
+
+
+@pytest.mark.parametrize("change", ["thinks", "rewrites"])
+def test_a_first_token_that_is_no_longer_the_answers(sandbox, change):
+    with ModelServer() as server:
+        model = llm(model="m", base_url=server.url, api_key="", stream=True)
+
+        def target(is_changed):
+            async def thinks(_):
+                yield "<think>Well.</think>" * is_changed or "Yes"
+                yield "Yes"
+
+            async def rewrites(_):
+                return [await model("Yes") for _ in range(1 + is_changed)][-1]
+
+            return {"thinks": thinks, "rewrites": rewrites}[change]
+
+        limits = {"pass": 0.3, "first_token_ms": 60_000}
+        code, reason = compared(target(False), target(True), [contains("Yes")], tolerance=limits)
+    assert code == 2 and "first token" in reason
