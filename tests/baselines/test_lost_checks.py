@@ -74,3 +74,27 @@ async def test_a_rescore_does_not_clear_a_judge_that_it_leaves_out(sandbox):
     made = Eval("e", int, numbered(5), [exact(), judge(harsh, "It helps.", name="helps")])
     found = (await made.rescore(await made.run())).gate
     assert found.exit_code == 2 and "failed 'helps', which was left out" in found.reasons[0]
+
+
+@pytest.mark.parametrize("baseline", ["latest", "a run"])
+def test_cases_that_the_application_drops_count_against_any_baseline(project, baseline):
+    made = evals().replace("range(40)", "range(20 * len(FIELDS))")
+    branch(project, "", *DROPPED, made)
+    store_baseline(project)
+    name = baseline if baseline == "latest" else project.records()[0].name
+    assert "lacks 20 cases of the baseline" in blocked(project, "--baseline", name)
+
+
+def test_a_run_is_not_gated_against_itself(project):
+    branch(project, "", *DROPPED, evals())
+    store_baseline(project)
+    printed = project.assay("compare", project.records()[0].name, "e", "--tolerance", "0.2", exit=2)
+    assert "Both names stand for run" in printed
+
+
+def test_a_pull_requests_job_that_has_the_base_checked_out(project):
+    branch(project, "", *DROPPED, evals())
+    project.git("checkout", "-q", "main")
+    project.env["GITHUB_EVENT_NAME"] = "pull_request_target"
+    assert "has its base checked out" in project.assay("run", "e", *FLAGS, exit=2)
+    project.run("--baseline", "git:HEAD")

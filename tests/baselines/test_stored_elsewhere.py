@@ -187,3 +187,10 @@ def test_an_application_that_begins_to_read_the_dataset(project, flags):
     assert "may know the expected answers" in blocked(project, *flags)
     settle(project, 'shared_files = ["datasets"]')
     project.run(*flags)
+
+
+def test_an_eval_that_begins_to_read_its_own_dataset(project):
+    after = {"evals.py": LENIENT + "ROWS = open('datasets/cases.jsonl').readlines()"}
+    branch(project, "LIMIT = 0", {}, after | {"limits.py": "LIMIT = 0  # Tidied"}, LENIENT)
+    store_baseline(project)
+    assert verdict(project) == "pass"

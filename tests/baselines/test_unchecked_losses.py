@@ -12,6 +12,7 @@ from assay import (
     faithfulness,
     llm,
     op,
+    regex,
     simulated,
     trajectory,
     turn_limit,
@@ -63,7 +64,14 @@ def compared(before, after, checks, cases=CASES, tolerance=0.3):
 
 @pytest.mark.parametrize(
     ("result", "exit"),
-    [("Error: KeyError()", 2), ({"error": "down"}, 2), ({"error": None}, 0), ("Errors: 0", 0)],
+    [
+        ("Error: KeyError()", 2),
+        ({"error": "down"}, 2),
+        ({"error": None}, 0),
+        ("KeyError: 'a'", 2),
+        ({"id": 1, "ok": False}, 2),
+        ("Errors: 0", 0),
+    ],
 )
 def test_many_tools_that_each_report_an_error_on_a_few_cases(sandbox, result, exit):
     def agent(gives):
@@ -103,7 +111,7 @@ def test_a_search_that_now_finds_the_answer_in_the_sources(sandbox, field, exit)
         return {"answer": "No", "sources": ["Yes"]}
 
     code, reason = compared(before, after, [contains("Yes", field=field)])
-    assert (code, "Give it a `field`" in reason) == (exit, not field)
+    assert (code, "the answer's `field`" in reason) == (exit, not field)
 
 
 def test_a_judge_that_falls_back_on_the_cases_own_context(sandbox):
@@ -136,3 +144,18 @@ def test_a_first_token_that_is_no_longer_the_answers(sandbox, change):
         limits = {"pass": 0.3, "first_token_ms": 60_000}
         code, reason = compared(target(False), target(True), [contains("Yes")], tolerance=limits)
     assert code == 2 and "first token" in reason
+
+
+@pytest.mark.parametrize(("wrong", "exit"), [(0, 0), (15, 2)])
+def test_a_check_that_is_edited_to_follow_a_new_format(sandbox, wrong, exit):
+    def system(form, limit):
+        def answer(n):
+            return "refused" if n == 39 else form.format(n if n >= limit else "?")
+
+        check = regex(form.format(r"\d+") + "|refused", name="priced")
+        cases = [{"id": f"c{n}", "input": n} for n in range(40)]
+        return Eval("e", answer, cases, [check], gate=Gate(tolerance=0.1))
+
+    found = system("USD {}", wrong).run_sync(baseline=system("{} dollars", 0).run_sync()).gate
+    assert found.exit_code == exit
+    assert ("on 15 cases that this run fails too" in found.reasons[0]) == bool(exit)

@@ -149,6 +149,7 @@ def on_a_branch(suite, tests, file, old, new):
         ("[exact()]", "[exact(), contains(), lambda output: True]", 0),
         ("[exact()]", "[lambda output: output > 7, exact()]", 1),
         (">= 0", ">= 0\n    assert case", 0),
+        (">= 0", ">= 0\n    print(case)", 0),
         ("[exact()]", "[contains()]", 2),
     ],
 )

@@ -1,7 +1,7 @@
 """The `field=` option that the built-in checks share."""
 
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from msgspec import UNSET
@@ -28,10 +28,9 @@ def field_check(
     # What passed exact() before still does, so its stored runs stay comparable.
     if kind != "exact":
         settings["reading"] = _REVISION
+    reading_of = partial(_as_one_text, field) if kind in ("contains", "regex") else None
     if field is None:
-        whole = builtin(check, kind, name, **settings)
-        whole.reading_of = _as_one_text if kind in ("contains", "regex") else None
-        return whole
+        return _reading(builtin(check, kind, name, **settings), reading_of)
     if not isinstance(field, str):
         raise UsageError(f'The field of {kind}() is a name such as "intent", not {field!r}.')
 
@@ -46,10 +45,17 @@ def field_check(
         part = dig(whole, field) if isinstance(whole, Mapping) else UNSET
         return check(value, expected if part is UNSET else part)
 
-    return builtin(check_field, kind, name or f"{kind}({field})", field=field, **settings)
+    named = name or f"{kind}({field})"
+    return _reading(builtin(check_field, kind, named, field=field, **settings), reading_of)
 
 
-def _as_one_text(output: Any) -> str | None:
-    if isinstance(output, dict | list):
-        return "searches all of an object, sources and tools' results too. Give it a `field`."
+def _reading(check: Evaluator, reading_of: Callable[[Any], str | None] | None) -> Evaluator:
+    check.reading_of = reading_of
+    return check
+
+
+def _as_one_text(field: str | None, output: Any) -> str | None:
+    value = parsed(output) if field is None else dig(parsed(output), field)
+    if isinstance(value, dict | list):
+        return "searches a whole object, with any sources in it. Give it the answer's `field`."
     return None

@@ -88,6 +88,12 @@ def limits_of(gate: Gate, metrics: Mapping[str, Metric], roster: Roster) -> dict
     return whole | limits
 
 
+def tolerance_of_pass(gate: Gate) -> float:
+    """The most that the pass rate may fall."""
+    given = gate.tolerance.get("pass") if isinstance(gate.tolerance, Mapping) else gate.tolerance
+    return DEFAULT_TOLERANCE if given is None else _limit(given, None, must_pass=True).amount
+
+
 def gated_slices(gate: Gate, roster: Roster) -> list[str]:
     """The slices that `Gate.slices` names, singly or by their field."""
     if isinstance(gate.slices, bool):

@@ -228,7 +228,7 @@ def _finding(
             fixes.append(fix)
     if vanished:
         causes.append(
-            f"This run lacks {counted(len(vanished), 'case')} of the merge-base, which the "
+            f"This run lacks {counted(len(vanished), 'case')} of the baseline, which the "
             f"application's code may have dropped: {listed(vanished, 3)}."
         )
         fixes.append(

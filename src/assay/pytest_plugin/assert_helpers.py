@@ -45,14 +45,19 @@ def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
 
 
 def shape_without_prose(body: Any) -> Any:
-    """A docstring, or the message of an assert, decides no result."""
+    """A docstring, the message of an assert, or what a test prints decides no result."""
     if not isinstance(body, list):
         return shape(body)
-    module = ast.Module(deepcopy(body), [])
+    module = ast.Module(deepcopy([x for x in body if not _only_prints(x)]), [])
     for node in ast.walk(module):
         if isinstance(node, ast.Assert):
             node.msg = None
     return shape(module.body[ast.get_docstring(module) is not None :])
+
+
+def _only_prints(statement: ast.AST) -> bool:
+    calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
+    return isinstance(statement, ast.Expr) and list(map(ast.unparse, calls)) == ["print"]
 
 
 def shorter_lists(items: list[_Item]) -> Iterator[list[_Item]]:

@@ -68,6 +68,11 @@ def compare_runs(
         fix = "Name a complete run."
     if replayed := why_not_live(old):
         objection, fix = replayed, "Name a run that was made without replay."
+    if old.run_id == run.run_id:
+        objection, fix = (
+            f"Both names stand for run {run.run_id}.",
+            "See that the later run was made.",
+        )
     if objection and tolerance is not None:
         raise BaselineError(f"{objection} {fix}")
     conclusion = conclude(

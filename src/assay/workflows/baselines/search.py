@@ -1,5 +1,6 @@
 """Chooses the run to compare with."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
@@ -157,6 +158,7 @@ class BaselineSearch:
         mine = self._run.fingerprint
         if mine.code_version == commit and mine.version_dirty is False:
             _require_one_repository(self._catalog.project)
+            _require_no_pull_request(str(self._run.rules.baseline))
             return ChosenBaseline(is_merge_base=True)
         runs = list(at_commit.ranked(self._catalog.own_runs(self._run.eval, commit), self._run))
         partial = None
@@ -220,6 +222,15 @@ class BaselineSearch:
         scored = copy(baseline.tally)
         scored.roster = scored.roster.with_hashes(self._roster.checks_edited_since(scored.roster))
         return why_too_few_pair(pair_cases(self._roster, scored), baseline)
+
+
+def _require_no_pull_request(reference: str) -> None:
+    """For this event, GitHub checks out the base branch unless it is told otherwise."""
+    if os.environ.get("GITHUB_EVENT_NAME") == "pull_request_target" and reference != "git:HEAD":
+        raise BaselineError(
+            "This job is for a pull request, and has its base checked out, so the change would go "
+            "untested. Use the `pull_request` event."
+        )
 
 
 def _require_one_repository(project: Project) -> None:

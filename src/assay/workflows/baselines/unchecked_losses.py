@@ -19,12 +19,16 @@ from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 from assay.stores.record import Record
 from assay.stores.trial_index import TrialIndex
+from assay.tracing.calls import ToolCall
 from assay.tracing.view import TraceView
 
 Losses = Callable[[Trial, Trial], Iterator[str]]
 """From one trial to another, a sentence on each loss, with {} for the number of trials."""
 
-_ERROR_TEXT = late_pattern(r"(?i)\W*(error|exception|traceback)\b(?!\W*(null|false|none)\b)")
+_ERROR_TEXT = late_pattern(
+    r"(?i)^[^{\w]*(\w*error|\w*exception|traceback)\b"
+    r'|"error": ?(?!null|false|"")\S|"(ok|success)": ?false'
+)
 _IF_MEANT = "If that is meant, gate this change with a threshold and no baseline."
 _SAMPLE = 50
 
@@ -58,11 +62,12 @@ def doubts_of_shapes(
     }
     for name, reading_of in kept.items():
         then, now = (
-            {reading_of(x.whole_output) for x in islice(side.trials(), _SAMPLE) if x.checks}
+            [reading_of(x.whole_output) for x in islice(side.trials(), _SAMPLE) if x.checks]
             for side in (baseline, run)
         )
-        if then == {None} and now and None not in now:
-            yield Doubt(f"The output has another shape, so the check {name!r} now {now.pop()}")
+        if 2 * then.count(None) > len(then) and 2 * now.count(None) < len(now):
+            how = next(filter(None, now))
+            yield Doubt(f"The output has another shape, so the check {name!r} now {how}")
 
 
 def _pairs(baseline: Record, run: Record) -> Iterator[tuple[Trial, Trial]]:
@@ -75,23 +80,28 @@ def _pairs(baseline: Record, run: Record) -> Iterator[tuple[Trial, Trial]]:
 
 def _lost_tools(then: Trial, now: Trial) -> Iterator[str]:
     """A check of the trajectory sees what was asked for, and not whether it worked."""
-    if then.status == now.status == "pass" and (before := _worked(then)):
-        broken = [tool for tool, ok in _worked(now).items() if before.get(tool) and not ok]
+    if then.status == now.status == "pass" and (before := _last_calls(then)):
+        after = _last_calls(now)
+        broken = [
+            tool for tool in after if tool in before and _has_broken(before[tool], after[tool])
+        ]
         how = "failed or never ran in {} that passed, where it worked for the baseline."
         yield from (f"The tool {tool!r} {how}" for tool in broken)
         if broken:
             yield f"One tool or another {how}"
 
 
-def _worked(trial: Trial) -> dict[str, bool]:
-    """For each tool that was asked for, whether its last call ended well."""
+def _last_calls(trial: Trial) -> dict[str, ToolCall]:
     with suppress(EvaluatorError):  # An incomplete trace has failed its checks already.
-        # An agent's own loop tells the model of an exception in the result.
-        return {
-            call.name: call.status == "ok" and not _ERROR_TEXT.match(as_text(call.result))
-            for call in TraceView(trial.spans).tool_calls()
-        }
+        return {call.name: call for call in TraceView(trial.spans).tool_calls()}
     return {}
+
+
+def _has_broken(then: ToolCall, now: ToolCall) -> bool:
+    """An agent's own loop tells the model of an exception in the result."""
+    was_error, is_error = (_ERROR_TEXT.search(as_text(call.result)) for call in (then, now))
+    is_lost = now.status != "ok" or bool(is_error and then.result)
+    return then.status == "ok" and not was_error and is_lost
 
 
 def _lost_turns(then: Trial, now: Trial) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -11,12 +11,12 @@ from assay.core.errors import BaselineError
 from assay.core.experiments import Experiment
 from assay.core.git import GitError, git_names, git_text
 from assay.core.groups import Refusal
-from assay.core.policy import Gate, is_git_reference
+from assay.core.policy import is_git_reference
 from assay.core.results import ROUNDING
 from assay.core.sources import project_modules
 from assay.core.syntax import parse_source
 from assay.core.text import counted
-from assay.gate.limits import DEFAULT_TOLERANCE
+from assay.gate.limits import tolerance_of_pass
 from assay.workflows.baselines.search import NEW_EVAL
 from assay.workflows.catalog.acceptance import last_acceptance
 from assay.workflows.catalog.current import is_usable
@@ -82,7 +82,7 @@ def renamed_below_latest(
         drop = (last.summary.pass_rate or 0) - (run.summary.pass_rate or 0)
         if (
             last.fingerprint.dataset_version == run.fingerprint.dataset_version
-            and drop > _tolerance_of_pass(run.rules) + ROUNDING
+            and drop > tolerance_of_pass(run.rules) + ROUNDING
             and last_acceptance(catalog, run.eval) is None
             and all(own.started_at > last.started_at for own in catalog.local(run.eval))
         ):
@@ -92,11 +92,6 @@ def renamed_below_latest(
                 f"{run.run_id}`."
             )
             yield Refusal(run.eval, reason, BaselineError.exit_code)
-
-
-def _tolerance_of_pass(gate: Gate) -> float:
-    given = gate.tolerance.get("pass") if isinstance(gate.tolerance, Mapping) else gate.tolerance
-    return given if isinstance(given, float) else DEFAULT_TOLERANCE
 
 
 def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str | None:

@@ -107,11 +107,13 @@ def _leaked_answers(seen: Footprint) -> Iterator[str]:
     if (file := seen.run.spec.dataset_file) is None:
         return
     read = ("read", name := os.path.relpath(file, seen.top))
-    if read not in seen.uses or read in (earlier := uses_of(seen.stored.folder)):
+    if read not in seen.uses or read in uses_of(seen.stored.folder):
         return
+    edited = [x for x in seen.edits if x in seen.used]
+    evals = [x for x in edited if defines_evals(seen.top / x)]
+    is_for_eval = evals == edited or any(os.fsencode(file.name) in seen.new_text(x) for x in evals)
     listed = absolute_patterns(seen.project.root, seen.project.settings.shared_files)
-    edited = (x for x in seen.edits if x in seen.used and not defines_evals(seen.top / x))
-    if (earlier or any(edited)) and not is_listed(file, listed):
+    if not (is_for_eval or is_listed(file, listed)):
         yield (
             f"The project's code read {seen.shown(name)}, and so may know the expected answers. "
             "Keep it out of indexes and examples. If only the eval reads it, list it in "

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from assay.core.errors import BaselineError
 from assay.core.file_activity import unobserved
-from assay.core.policy import is_git_reference
 from assay.datasets import Dataset
 from assay.workflows.baselines.check_inputs import merged
+from assay.workflows.baselines.marked_down import doubts_of_edited_checks
 from assay.workflows.baselines.moved_eval import MovedEval
 from assay.workflows.baselines.repricing import doubts_of_prices, reprice
 from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
@@ -39,11 +39,13 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
             "its target is the baseline."
         )
     moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
-    if is_git_reference(mine.rules.baseline):
-        vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
-        relabelled = moved.relabelled_cases(run.tally.roster, run.journal())
-        baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
-        run.chosen = replace(run.chosen, baseline=baseline)
+    vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
+    relabelled = moved.relabelled_cases(run.tally.roster, run.journal())
+    baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
+    run.chosen = replace(run.chosen, baseline=baseline)
+    run.doubt_baseline(
+        doubts_of_edited_checks(record, baseline, run.tally, loaded.evaluators, mine.rules)
+    )
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
     run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
     run.doubt_baseline([*moved.doubts_of_lost_tests(), *moved.doubts_of_lost_checks(baseline)])
