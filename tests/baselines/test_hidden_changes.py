@@ -157,18 +157,19 @@ def test_the_applications_server_that_speaks_a_models_api(sandbox):
 @pytest.mark.parametrize("started", ["from a copy of the tree", "in the tree, from elsewhere"])
 def test_such_a_server_that_runs_no_file_of_the_tree(sandbox, tmp_path_factory, started):
     limits = 'import urllib.request\nLIMIT = urllib.request.urlopen(os.environ["URL"]).read()'
-    files = {"server.py": SERVER, "prompt.txt": "0"}
+    # Under the usual name, a server of another test would pass for a copy of it.
+    files = {"elsewhere.py": SERVER, "prompt.txt": "0"}
     branch(sandbox, limits, files, {"prompt.txt": "20"}, LENIENT)
     copy = shutil.copytree(sandbox.root, tmp_path_factory.mktemp("image") / "app")
     is_copy = started == "from a copy of the tree"
-    command = [sys.executable, "server.py" if is_copy else copy / "server.py"]
+    command = [sys.executable, "elsewhere.py" if is_copy else copy / "elsewhere.py"]
     folder = copy if is_copy else sandbox.root
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
         try:
             address = f"127.0.0.1:{int(server.stdout.readline())}"
             sandbox.env["URL"] = f"http://{address}/v1/chat/completions"
             if is_copy:
-                assert "server.py" in sandbox.assay("run", "e", *FLAGS, exit=2)
+                assert "elsewhere.py" in sandbox.assay("run", "e", *FLAGS, exit=2)
             else:
                 gate = sandbox.run(*FLAGS, exit=2)["gate"]
                 assert gate["verdict"] == "inconclusive" and address in gate["reasons"][0]
