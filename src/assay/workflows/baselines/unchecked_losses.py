@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from random import Random
 
 from assay.core.errors import EvaluatorError
 from assay.core.jsonform import as_text
@@ -31,6 +32,7 @@ _ERROR_TEXT = late_pattern(
 )
 _IF_MEANT = "If that is meant, gate this change with a threshold and no baseline."
 _SAMPLE = 50
+_MOST_PAIRS = 3000
 
 
 def doubts_of_losses(baseline: Record, run: Record, tally: Tally, gate: Gate) -> Iterator[Doubt]:
@@ -39,7 +41,7 @@ def doubts_of_losses(baseline: Record, run: Record, tally: Tally, gate: Gate) ->
     if any(name.startswith("first_token_ms") for name in gate.named):
         kinds.append(_lost_first_tokens)
     lost, gained = ({kind: Counter[str]() for kind in kinds} for _ in range(2))
-    for then, now in _pairs(baseline, run) if kinds else ():
+    for then, now in _pairs(baseline, run, tally.planned) if kinds else ():
         for kind in kinds:
             lost[kind].update(kind(then, now))
             gained[kind].update(kind(now, then))
@@ -62,7 +64,7 @@ def doubts_of_shapes(
     }
     for name, reading_of in kept.items():
         then, now = (
-            [reading_of(x.whole_output) for x in islice(side.trials(), _SAMPLE) if x.checks]
+            [reading_of(x.whole_output) for x in islice(side.attempts(), _SAMPLE) if x.checks]
             for side in (baseline, run)
         )
         if 2 * then.count(None) > len(then) and 2 * now.count(None) < len(now):
@@ -70,9 +72,10 @@ def doubts_of_shapes(
             yield Doubt(f"The output has another shape, so the check {name!r} now {how}")
 
 
-def _pairs(baseline: Record, run: Record) -> Iterator[tuple[Trial, Trial]]:
-    earlier = TrialIndex(baseline)
-    for now in run.trials():
+def _pairs(baseline: Record, run: Record, planned: int) -> Iterator[tuple[Trial, Trial]]:
+    """Of a large run, a random sample, in which a loss of one point is still dozens of trials."""
+    earlier, chance = TrialIndex(baseline), Random(0).random
+    for now in (trial for trial in run.trials() if chance() * planned < _MOST_PAIRS):
         then = None if now.extra else earlier.planned(now.case, now.repeat)
         if then and then.case_hash == now.case_hash and then.checks and now.checks:
             yield then, now
