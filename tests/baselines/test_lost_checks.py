@@ -98,3 +98,19 @@ def test_a_pull_requests_job_that_has_the_base_checked_out(project):
     project.env["GITHUB_EVENT_NAME"] = "pull_request_target"
     assert "has its base checked out" in project.assay("run", "e", *FLAGS, exit=2)
     project.run("--baseline", "git:HEAD")
+
+
+def test_a_new_case_does_not_answer_for_a_lost_check(project):
+    made = evals("[exact(x, name=f'has_{x}') for x in FIELDS]").replace(
+        "rows, ", "'dataset:cases', "
+    )
+    branch(project, "", *DROPPED, made)
+    project.git("checkout", "-q", "main")
+    rows = [{"id": f"c{n}", "input": n, "expected": {"a": n, "b": n}} for n in range(41)]
+    project.cases(rows[:40])
+    project.commit()
+    project.run()
+    project.git("checkout", "-qb", "other")
+    project.write("app.py", DROPPED[1]["app.py"])
+    project.cases(rows)
+    assert "It had the check 'has_b'" in blocked(project, *STORED)

@@ -458,6 +458,11 @@ def test_recorded_outputs_that_were_not_made_again(project):
     branch(project, "LIMIT = 0", rows | PROMPTS[0], PROMPTS[1], evals)
     backdate(project.root / "a.jsonl")
     assert "recorded outputs are older than the changed prompt.txt" in blocked(project)
+    (project.root / "a.jsonl").unlink()
+    project.git("checkout", "a.jsonl")  # As in a new clone, it is now the newest file.
+    assert "recorded outputs are older" in blocked(project)
+    os.utime(project.root / "a.jsonl", (time.time() + 1,) * 2)
+    assert passes(project)
 
 
 def test_cassettes_that_are_older_than_the_change(project):

@@ -9,6 +9,7 @@ from assay import (
     contains,
     conversation,
     each_turn,
+    exact,
     faithfulness,
     llm,
     op,
@@ -159,3 +160,35 @@ def test_a_check_that_is_edited_to_follow_a_new_format(sandbox, wrong, exit):
     found = system("USD {}", wrong).run_sync(baseline=system("{} dollars", 0).run_sync()).gate
     assert found.exit_code == exit
     assert ("on 15 cases that this run fails too" in found.reasons[0]) == bool(exit)
+
+
+def test_a_gain_that_stopped_early_is_run_in_full_next(sandbox):
+    cases = [{"id": f"c{n}", "input": n, "expected": n} for n in range(1000)]
+    gate = Gate(baseline="latest", tolerance=0.03, stop_early=True)
+
+    def trials(limit):
+        return Eval("e", lambda n: n % limit, cases, [exact()], gate=gate).run_sync().summary.trials
+
+    assert trials(500) == 1000 > trials(1000)
+    assert trials(1000) == 1000
+
+
+def test_a_search_in_the_cases_own_checks_or_under_compare(sandbox):
+    before, after = (lambda _, x=x: x for x in ("Yes", {"answer": "No", "sources": ["Yes"]}))
+    own = [case | {"checks": [{"contains": "Yes"}]} for case in CASES]
+    assert compared(before, after, [], own)[0] == 2
+    ids = [Eval("f", x, CASES, [contains("Yes")]).run_sync().run_id for x in (before, after)]
+    assert "another shape" in sandbox.assay("compare", *ids, "--tolerance", "0.3", exit=2)
+
+
+@pytest.mark.parametrize(("wrong", "exit"), [(0, 0), (15, 1)])
+def test_a_new_feature_with_a_built_in_check_that_no_old_output_meets(sandbox, wrong, exit):
+    cases, gate = [{"id": f"c{n}", "input": n} for n in range(40)], Gate(tolerance=0.1)
+    before = Eval("e", lambda _: "Yes", cases, [contains("Yes")], gate=gate).run_sync()
+
+    def citing(n):
+        return ("No" if n < wrong else "Yes") + " [1]" * (n < 30)
+
+    checks = [contains("Yes"), contains("[1]", name="cited")]
+    found = Eval("e", citing, cases, checks, gate=gate).run_sync(baseline=before)
+    assert found.gate.exit_code == exit

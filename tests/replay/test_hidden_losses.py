@@ -343,3 +343,14 @@ def test_calls_that_are_no_longer_retried(server):
     found = run_with(0, baseline=run_with(1), replay=True)
     assert (found.summary.errored, found.gate.exit_code) == (3, 2)
     assert "3 of the 3 trials with live calls met an outage" in found.gate.reasons[0]
+
+
+def test_latest_takes_in_new_cases_though_every_run_asks_for_replay(server):
+    model, gate = llm(model="m", base_url=server.url), Gate(baseline="latest", tolerance=0.2)
+
+    def replayed(count):
+        cases = [{"id": f"c{n}", "input": f"Hi {n}"} for n in range(count)]
+        found = Eval("app", model, cases, [lambda output: True], gate=gate).run_sync(replay=True)
+        return found.experiment.cost.system.replayed
+
+    assert list(map(replayed, (20, 20, 30, 30, 30))) == [0, 20, 20, 0, 30]

@@ -18,11 +18,14 @@ from assay.datasets.checks import Check
 from assay.datasets.errors import RowError
 from assay.datasets.reading import Reading
 from assay.evaluators.evaluator import Evaluator, Versioning
+from assay.evaluators.fields import reading_by
 from assay.evaluators.reading import answer_of, parsed
 from assay.evaluators.verdicts import to_verdict, verdict_of_exception
 
 JUDGE = "llm:judge"
 RUBRIC = "rubric"
+CASE_CHECKS = frozenset({"checks", RUBRIC})
+"""The names of the checks that run cases' own."""
 _REVISION = 1
 """Raise it when the same checks could give another verdict."""
 _OF_THE_TRACE = frozenset({"tool_calls", "ops", "budget"})
@@ -62,7 +65,9 @@ def case_evaluators(kinds: Collection[str]) -> list[Evaluator]:
     """What runs checks of these kinds. Rubrics are apart, since judges are paid and limited."""
     evaluators: list[Evaluator] = []
     if built_in := set(kinds) - {RUBRIC}:
-        evaluators.append(CaseChecks(reads_trace=not built_in.isdisjoint(_OF_THE_TRACE)))
+        checks = CaseChecks(reads_trace=not built_in.isdisjoint(_OF_THE_TRACE))
+        checks.reading_of = next(filter(None, map(reading_by, built_in)), None)
+        evaluators.append(checks)
     if RUBRIC in kinds:
         evaluators.append(CaseRubrics())
     return evaluators

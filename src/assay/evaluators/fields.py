@@ -28,7 +28,7 @@ def field_check(
     # What passed exact() before still does, so its stored runs stay comparable.
     if kind != "exact":
         settings["reading"] = _REVISION
-    reading_of = partial(_as_one_text, field) if kind in ("contains", "regex") else None
+    reading_of = reading_by(kind, field)
     if field is None:
         return _reading(builtin(check, kind, name, **settings), reading_of)
     if not isinstance(field, str):
@@ -47,6 +47,11 @@ def field_check(
 
     named = name or f"{kind}({field})"
     return _reading(builtin(check_field, kind, named, field=field, **settings), reading_of)
+
+
+def reading_by(kind: str, field: str | None = None) -> Callable[[Any], str | None] | None:
+    """The `reading_of` a kind of built-in check."""
+    return partial(_as_one_text, field) if kind in ("contains", "regex") else None
 
 
 def _reading(check: Evaluator, reading_of: Callable[[Any], str | None] | None) -> Evaluator:

@@ -21,7 +21,7 @@ from assay.core.results import (
     SliceSummary,
     Summary,
 )
-from assay.core.tally import Tally
+from assay.core.tally import PASS, Tally
 from assay.core.text import counted
 from assay.gate import findings
 from assay.gate.change_findings import Changes, alerts, check_changes
@@ -105,6 +105,7 @@ def conclude(
             limits=comparer.limits(tally) if comparer else {},
             is_merge_base=is_merge_base,
             thin=thin,
+            has_unpaired_failure=bool(comparer and thin and _fails_unpaired(tally, comparer)),
             resources=_resources(tally, gate, comparison, can_repeat),
         )
         measured = list(check_numbers(tally, figures, changes))
@@ -170,6 +171,7 @@ def _check_numbers(
     limits: Mapping[Target, Limit],
     is_merge_base: bool,
     thin: bool,
+    has_unpaired_failure: bool,
     resources: Resources,
 ) -> Iterator[Finding]:
     """Holds the run to its baseline and thresholds. With neither, every trial must pass."""
@@ -180,7 +182,11 @@ def _check_numbers(
                 yield Finding(gap.verdict, gap.reason)
                 del limits[target]
         yield from check_changes(limits, changes, resources)
-    if (changes is None or thin) and not gate.has_quality_threshold and not is_merge_base:
+    if (
+        (changes is None or (thin and has_unpaired_failure))
+        and not gate.has_quality_threshold
+        and not is_merge_base
+    ):
         yield from findings.check_every_trial(tally, gate)
     yield from findings.check_thresholds(gate, metrics, figures)
 
@@ -236,6 +242,10 @@ def _check_baseline(
 def _is_thin_latest(gate: Gate, comparer: "Comparer") -> bool:
     """Too few pairs may show a drop from `latest`, but cannot vouch for the run."""
     return gate.baseline == "latest" and bool(why_too_few_pair(comparer.pairing, comparer.baseline))
+
+
+def _fails_unpaired(tally: Tally, comparer: "Comparer") -> bool:
+    return any(set(tally.statuses_of(at)) != {PASS} for at in comparer.pairing.left_out)
 
 
 def _hidden(

@@ -17,7 +17,7 @@ from assay.workflows.baselines.differences import with_differences
 from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.left_out import ArchivedAmong, unselected_cases
 from assay.workflows.baselines.search import as_baseline
-from assay.workflows.baselines.unchecked_losses import doubts_of_losses
+from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
 from assay.workflows.baselines.users import why_another_user
 from assay.workflows.catalog.current import why_not_live
 from assay.workflows.catalog.run import Run
@@ -103,6 +103,7 @@ def _doubts(baseline: Record, candidate: Record, rules: Gate) -> Iterator[Doubt]
     old, run = baseline.experiment, candidate.experiment
     yield from run.trial_doubts
     yield from doubts_of_losses(baseline, candidate, candidate.tally, rules)
+    yield from doubts_of_shapes(baseline, candidate)
     was_blocked = run.gate is not None and run.gate.exit_code == 2 and not run.rules.strict
     if run.gate and was_blocked and _is_same_comparison(run, old.run_id, rules):
         yield Doubt(run.gate.reasons[0])

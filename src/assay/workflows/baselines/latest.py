@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from assay.core.errors import StoreError
 from assay.core.experiments import Experiment
+from assay.stats.proportions import ALPHA
 from assay.stores import publish_record
 from assay.stores.record import Record
 from assay.workflows.baselines.gains import SIGNIFICANT_RUNS, STEADY_RUNS
@@ -65,6 +66,19 @@ def runs_behind_latest(catalog: RunCatalog, eval: str) -> list[str]:
     runs = chain([history.start.experiment], history.lead_in(), *history.steps())
     held = (record.experiment for record in history.held_gains.values())
     return [run.run_id for run in chain(runs, held)]
+
+
+def is_latest_behind(catalog: RunCatalog, run: Experiment, baseline: Record | None) -> bool:
+    """Whether the last run found a gain or new cases, which only a whole, live one brings in."""
+    if run.rules.baseline != "latest" or baseline is None:
+        return False
+    earlier = (x.comparison for x in catalog.own_runs(run.eval) if x.run_id != run.run_id)
+    last = next(filter(None, earlier), None)
+    if last is None or last.baseline != baseline.experiment.run_id:
+        return False
+    gated = (change for change in last.metrics.values() if change.tolerance is not None)
+    has_gain = any(change.gain > 0 and change.adjusted_p < ALPHA for change in gated)
+    return has_gain or any(case.why == "added" for case in last.unpaired)
 
 
 def keep(catalog: RunCatalog, record: Record) -> Record:

@@ -44,6 +44,9 @@ def doubts_of_edited_checks(
         # A run of the merge-base met only today's checks, so it may have passed its own anywhere.
         then = name if name in record.tally.checks else "pass"
         recorded = 1.0 if own else case_shares(record.tally, then)[pairing.there]
+        for kept in (x for x in baseline.tally.checks if versions.get(x) == checks[x].version):
+            if not checks[kept].runs_case_checks:
+                recorded = np.fmin(recorded, case_shares(baseline.tally, kept)[pairing.there])
         unseen = np.nan_to_num(np.maximum(recorded - np.maximum(before, after), 0))
         if unseen.mean() > tolerance_of_pass(gate) + ROUNDING:
             cases = counted(int(np.count_nonzero(unseen)), "case")

@@ -23,6 +23,7 @@ from assay.core.tally import ERROR, FAIL
 from assay.core.text import counted
 from assay.core.trials import Trial
 from assay.datasets import Dataset
+from assay.evaluators.case_checks import CASE_CHECKS
 from assay.evaluators.evaluator import Evaluator
 from assay.gate import Baseline
 from assay.stores.record import Record
@@ -123,7 +124,9 @@ class MovedEval:
             return
         versions = (self._own.checks or {}) if self._own else self._then.evaluators
         lost = versions.keys() - self._loaded.evaluators.keys()
-        if lost and self._is_eval_edited:
+        if self._is_eval_edited:
+            lost -= CASE_CHECKS
+        if lost and self._edited_files - {self._dataset_file}:
             # Such an edit answers for it, unless changed code is seen to shorten the list too.
             is_shortened = len(self._loaded.evaluators) < len(versions)
             is_moved = is_shortened and self._changed_in(3, "evaluators") not in (None, _UNTRACED)
@@ -159,9 +162,12 @@ class MovedEval:
                     )
 
     def doubts_of_checks(
-        self, trials: Callable[[], Iterable[Trial]], inputs: Inputs
+        self, trials: Callable[[], Iterable[Trial]], inputs: Inputs, slack: float
     ) -> Iterator[Doubt]:
-        """One for each check that changed with the system, and passed outputs that are new."""
+        """One for each check that changed with the system, and passed outputs that are new.
+
+        `slack` is how many more cases could fail within the tolerance.
+        """
         versions = (self._own.checks or {}) if self._own else self._then.evaluators
         for name, check in self._loaded.evaluators.items():
             if name not in versions:
@@ -170,7 +176,7 @@ class MovedEval:
             if has_new_version and check.versioning == "declared":
                 continue
             cause = self._shared_change(name, check, has_new_version, inputs)
-            if cause and (cases := self._newly_passed(name, check, trials())):
+            if cause and len(cases := self._newly_passed(name, check, trials())) > max(slack, 0):
                 what, fix = cause
                 yield Doubt(
                     f"The check {name!r} changed with the system, through {what}. It passes new "
@@ -280,14 +286,22 @@ class MovedEval:
             return not self._is_system_edited
         return self._is_eval_edited and not self._changed_in(2, "dataset")
 
-    @cached_property
+    @property
     def _is_eval_edited(self) -> bool:
-        """Whether a changed file that is not the system's goes, or went, into the eval."""
-        modules = (scope.get("__file__") for _, scope in project_modules())
-        sources = filter(None, (*modules, self._loaded.eval.dataset.path))
-        used = self._read_on_import | {Path(file).resolve() for file in sources}
-        return any(
-            (file in used or not (file.exists() or file.suffix == ".py"))
-            and not self._shared.is_systems_file(file)
+        return bool(self._edited_files)
+
+    @cached_property
+    def _edited_files(self) -> set[Path]:
+        """The changed files that are not the system's and go, or went, into the eval."""
+        modules = filter(None, (scope.get("__file__") for _, scope in project_modules()))
+        used = {*self._read_on_import, *(Path(x).resolve() for x in modules), self._dataset_file}
+        return {
+            file
             for file in self._changed or ()
-        )
+            if file in used or not (file.exists() or file.suffix == ".py")
+            if not self._shared.is_systems_file(file)
+        }
+
+    @property
+    def _dataset_file(self) -> Path | None:
+        return (path := self._loaded.eval.dataset.path) and Path(path).resolve()

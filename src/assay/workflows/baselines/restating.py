@@ -51,7 +51,8 @@ class Restatement:
         self.sources = sources
         self._changed = changed
         self._answers: dict[str, dict[tuple[str, int], _Answer]] = {name: {} for name in sources}
-        self._passed_some: set[str] = set()
+        self.trusted: set[str] = set()
+        """Checks that passed some output, or cannot be looking at anything else."""
         self.new_hashes = new_hashes or {}
         self.own_versions = own_versions or {}
         self.sharing_code: dict[str, str] = {}
@@ -69,7 +70,7 @@ class Restatement:
         changed = edited or check in self._changed
         old = trial.checks.get(self.sources[check] or "")
         if new.status == "pass":
-            self._passed_some.add(check)
+            self.trusted.add(check)
         in_doubt = not faithful and changed and new.status != "pass"
         if old is not None and _says(old) == _says(new) and not in_doubt:
             return
@@ -138,7 +139,7 @@ class Restatement:
         changed, was = answer.changed, old.status if old is not None else None
         # A check that passes none of the outputs may be looking for something besides them.
         is_suspect = name in self.reading_state or name in self.sharing_code
-        is_evidence = answer.faithful and name in self._passed_some and not is_suspect
+        is_evidence = answer.faithful and name in self.trusted and not is_suspect
         if changed and is_evidence and new.status in ("pass", "fail"):
             return new
         in_doubt = changed and not answer.faithful and was == "fail"
@@ -148,7 +149,7 @@ class Restatement:
             return new
         if old is not None and (was == "pass" or (new.status != "skip" and not changed)):
             return old
-        if new.status == "skip" or was == "skip" or (old is None and name not in self._passed_some):
+        if new.status == "skip" or was == "skip" or (old is None and name not in self.trusted):
             return _NOT_SCORED
         # What today's check would have said of the real output is unknown.
         return _ASSUMED

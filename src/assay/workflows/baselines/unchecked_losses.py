@@ -7,7 +7,7 @@ from itertools import islice
 from random import Random
 
 from assay.core.errors import EvaluatorError
-from assay.core.jsonform import as_text
+from assay.core.jsonform import as_text, canonical
 from assay.core.lazy import late_pattern
 from assay.core.policy import Gate
 from assay.core.results import Doubt
@@ -16,6 +16,7 @@ from assay.core.text import counted
 from assay.core.thinking import without_thinking
 from assay.core.trials import Trial
 from assay.evaluators.evaluator import Evaluator
+from assay.evaluators.fields import reading_by
 from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 from assay.stores.record import Record
@@ -53,15 +54,16 @@ def doubts_of_losses(baseline: Record, run: Record, tally: Tally, gate: Gate) ->
 
 
 def doubts_of_shapes(
-    baseline: Record, run: Record, checks: Mapping[str, Evaluator]
+    baseline: Record, run: Record, checks: Mapping[str, Evaluator] | None = None
 ) -> Iterator[Doubt]:
-    """About a check that reads something else than it did, since the output has another shape."""
-    versions = baseline.experiment.fingerprint.evaluators
-    kept = {
-        name: check.reading_of
-        for name, check in checks.items()
-        if check.reading_of and versions.get(name) == check.version
-    }
+    """About a check that reads something else than it did, since the output has another shape.
+
+    Without the `checks` themselves, those that have a built-in one's name are taken for it.
+    """
+    versions, today = (side.experiment.fingerprint.evaluators for side in (baseline, run))
+    readings = {name: reading_by(name) for name in today}
+    readings |= {name: check.reading_of for name, check in (checks or {}).items()}
+    kept = {name: x for name, x in readings.items() if x and versions.get(name) == today[name]}
     for name, reading_of in kept.items():
         then, now = (
             [reading_of(x.whole_output) for x in islice(side.attempts(), _SAMPLE) if x.checks]
@@ -85,25 +87,26 @@ def _lost_tools(then: Trial, now: Trial) -> Iterator[str]:
     """A check of the trajectory sees what was asked for, and not whether it worked."""
     if then.status == now.status == "pass" and (before := _last_calls(then)):
         after = _last_calls(now)
-        broken = [
-            tool for tool in after if tool in before and _has_broken(before[tool], after[tool])
-        ]
+        broken = {after[x].name for x in after if x in before and _has_broken(before[x], after[x])}
         how = "failed or never ran in {} that passed, where it worked for the baseline."
-        yield from (f"The tool {tool!r} {how}" for tool in broken)
+        yield from (f"The tool {tool!r} {how}" for tool in sorted(broken))
         if broken:
             yield f"One tool or another {how}"
 
 
-def _last_calls(trial: Trial) -> dict[str, ToolCall]:
+def _last_calls(trial: Trial) -> dict[tuple[str, bytes], ToolCall]:
+    """Of each tool, and of each with the same arguments."""
     with suppress(EvaluatorError):  # An incomplete trace has failed its checks already.
-        return {call.name: call for call in TraceView(trial.spans).tool_calls()}
+        calls = TraceView(trial.spans).tool_calls()
+        return {(x.name, args): x for x in calls for args in (b"", canonical(x.args))}
     return {}
 
 
 def _has_broken(then: ToolCall, now: ToolCall) -> bool:
     """An agent's own loop tells the model of an exception in the result."""
     was_error, is_error = (_ERROR_TEXT.search(as_text(call.result)) for call in (then, now))
-    is_lost = now.status != "ok" or bool(is_error and then.result)
+    says_less = bool(then.result) and as_text(then.result) not in as_text(now.result)
+    is_lost = now.status != "ok" or bool(is_error and says_less)
     return then.status == "ok" and not was_error and is_lost
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from assay.core.file_activity import unobserved
-from assay.core.git import SUBMODULE, GitError, git, git_grep, git_names, is_ignored
+from assay.core.git import SUBMODULE, GitError, git, git_grep, git_names, git_text, is_ignored
 from assay.core.redaction import is_secret_name
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
@@ -161,13 +161,23 @@ def _older_outputs(seen: Footprint) -> Iterator[str]:
                 "The first recorded output of each case did just as the baseline's, and later ones "
                 "were not used. Write the file afresh, or run as many repeats as it has."
             )
-    elif files and not seen.lacks_commit:
-        edit, edited = seen.newest(seen.may_go_into([]))
-        if written_at(seen.top / files[0]) < edited:
+    elif files := files or sorted(x for x in seen.used if ".json" in x and not seen.is_shared(x)):
+        edits = [] if seen.lacks_commit else seen.may_go_into([])
+        edit, edited = seen.newest(edits)
+        is_as_committed = edits and _is_as_checked_out(seen, files[0])
+        if is_as_committed or written_at(seen.top / files[0]) < edited:
             yield (
                 f"The recorded outputs are older than the changed {seen.shown(edit)}. Record them "
                 f"again. {IF_UNRELATED}"
             )
+
+
+def _is_as_checked_out(seen: Footprint, name: str) -> bool:
+    """A checkout gives a file a new time, and then writes the index."""
+    if name in seen.changed or not git_names(seen.top, "ls-files", "--", name):
+        return False
+    index = seen.top / git_text(seen.top, "rev-parse", "--git-path", "index")
+    return written_at(seen.top / name) <= written_at(index)
 
 
 def _cassettes(seen: Footprint) -> Iterator[str]:

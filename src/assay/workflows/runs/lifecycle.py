@@ -309,7 +309,7 @@ class OpenRun:
         sampler: Racing | StoppingEarly | None = None
         if self.race is not None:
             sampler = Racing(self.race, tally, run, baseline, read, retries)
-        elif run.rules.stop_early and baseline is not None:
+        elif run.rules.stop_early and baseline is not None and not self._must_run_in_full():
             sampler = StoppingEarly(tally, run, baseline, read, retries)
         if sampler is None:
             await self.run(InOrder(tally, planned_trials(tally, read, retries)))
@@ -323,6 +323,13 @@ class OpenRun:
             if tally.had_stray_calls or await late.may_be_made():
                 self.doubts.append(LATE_CALL)
             self.doubts += doubts_of_programs(programs_left_by_imports)
+
+    def _must_run_in_full(self) -> bool:
+        from assay.workflows.baselines.latest import is_latest_behind
+
+        if is_behind := is_latest_behind(self.context.catalog, self.experiment, self.chosen.record):
+            self.warnings.append("It did not stop early, so that `latest` can take in what is new.")
+        return is_behind
 
     async def run(self, sampler: Sampler, counterpart: "FindTrial | None" = None) -> None:
         """Run all the trials that a sampler chooses. Extra ones may replay a `counterpart`."""

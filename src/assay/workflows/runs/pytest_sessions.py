@@ -29,7 +29,7 @@ from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
 from assay.workflows.baselines.moved_tests import possibly_renamed, with_moved_cases
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
-from assay.workflows.baselines.unchecked_losses import doubts_of_losses
+from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System
@@ -220,6 +220,7 @@ class SessionRun:
                         opened.doubts += doubts_of_losses(
                             stored, opened.journal(), opened.tally, run.rules
                         )
+                        opened.doubts += doubts_of_shapes(stored, opened.journal())
         return opened.result
 
     def _measured(self, run: Experiment, aggregates: Mapping[str, AggregateFunction]) -> Experiment:

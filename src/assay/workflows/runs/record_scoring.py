@@ -104,6 +104,11 @@ class RecordScorer:
             roster.checks_edited_since(record.roster),
             edited_since(record, roster),
         )
+        recorded = earlier.fingerprint.evaluators
+        if recorded and recorded.items() <= run.fingerprint.evaluators.items():
+            # All the others are then gated by themselves, so a new one can hide nothing.
+            added = (x for x in checks if x not in recorded and checks[x].versioning == "complete")
+            self.restatement.trusted.update(x for x in added if not checks[x].is_judge)
         if setup.target is not None:
             shared = SharedCode(setup.target, root, earlier.fingerprint, run.fingerprint.graph_hash)
             for name in [*edited, *(self.unchanged if earlier.own_eval else ())]:

@@ -22,6 +22,7 @@ from assay.runner.replies import Replies
 from assay.runner.sampler import Sampler
 from assay.stores.record import Record
 from assay.stores.trial_index import TrialIndex
+from assay.workflows.baselines.latest import is_latest_behind
 from assay.workflows.baselines.search import ChosenBaseline
 from assay.workflows.catalog.current import is_usable
 from assay.workflows.catalog.run_catalog import RunCatalog
@@ -58,6 +59,8 @@ def choose_source(
         clean = (other for other in here if other.fingerprint.version_dirty is False)
         record = _newest(catalog, filter(is_usable, clean))
         lack = "branches need a live run of this commit"
+    elif is_latest_behind(catalog, run, chosen.record):
+        record, lack = None, "`latest` takes in gains and new cases only from a live run"
     else:
         record = chosen.record or _newest(catalog, catalog.own_runs(run.eval))
     if record is None:

@@ -4,7 +4,10 @@ from msgspec.structs import replace
 
 from assay.core.errors import BaselineError
 from assay.core.file_activity import unobserved
+from assay.core.tally import PASS
 from assay.datasets import Dataset
+from assay.gate import Baseline
+from assay.gate.limits import tolerance_of_pass
 from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.marked_down import doubts_of_edited_checks
 from assay.workflows.baselines.moved_eval import MovedEval
@@ -49,7 +52,17 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
     run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
     run.doubt_baseline([*moved.doubts_of_lost_tests(), *moved.doubts_of_lost_checks(baseline)])
-    run.doubt_baseline(moved.doubts_of_checks(run.journal().trials, inputs))
+    run.doubt_baseline(moved.doubts_of_checks(run.journal().trials, inputs, _slack(run, baseline)))
+
+
+def _slack(run: OpenRun, baseline: Baseline) -> float:
+    """How many more cases could fail within the tolerance. A gain adds none, as it may be false."""
+    tally, gate = run.tally, run.experiment.rules
+    if gate.compared != ("pass",) or gate.slices or tally.roster.critical or tally.scores:
+        return 0
+    then, now = (x.statuses.count(PASS) / max(x.completed, 1) for x in (baseline.tally, tally))
+    paired = min(len(baseline.tally.roster), len(tally.roster))
+    return (tolerance_of_pass(gate) - max(then - now, 0)) * paired
 
 
 def _allow_for_prices(run: OpenRun, loaded: LoadedEval) -> None:
