@@ -7,6 +7,7 @@ from tests.baselines.test_hidden_changes import branch
 from tests.baselines.test_layouts import FLAGS
 from tests.baselines.test_shared_state import blocked
 from tests.baselines.test_stale_work import STORED, store_baseline
+from tests.support.model_server import ModelServer
 from tests.support.projects import Sandbox, numbered
 
 APP = "FIELDS = ['a', 'b']\ndef answer(n): return {field: n for field in FIELDS}"
@@ -65,6 +66,7 @@ async def test_a_rescore_does_not_clear_a_regression(sandbox):
     assert (await system(40).rescore(before)).gate.exit_code == 0
     found = (await system(40).rescore(after)).gate
     assert found.exit_code == 2 and "a rescore makes no comparison" in found.reasons[0]
+    assert (await system(40).rescore(await system(40).rescore(after))).gate.exit_code == 2
 
 
 async def test_a_rescore_does_not_clear_a_judge_that_it_leaves_out(sandbox):
@@ -114,3 +116,33 @@ def test_a_new_case_does_not_answer_for_a_lost_check(project):
     project.write("app.py", DROPPED[1]["app.py"])
     project.cases(rows)
     assert "It had the check 'has_b'" in blocked(project, *STORED)
+
+
+def test_one_critical_case_that_the_application_drops(project):
+    made = evals(case="'tags': ['critical'] * (n == 39)").replace("(40)", "(38 + len(FIELDS))")
+    branch(project, "", *DROPPED, made)
+    assert "1 case tagged 'critical' went unchecked" in blocked(project)
+
+
+JUDGED = """
+from assay import Eval, Gate, judge, llm
+checks = [judge("llm:judge", "It helps.", name="helps")]
+e = Eval("e", llm("llm:bot"), "dataset:cases", checks, gate=Gate(tolerance=0.2))
+"""
+
+
+def test_a_judge_that_gets_another_model_as_the_system_does(project):
+    def reply(seen):
+        model = seen.body["model"]
+        return '{"reason": "", "verdict": "PASS"}' if "judge" in model else model
+
+    with ModelServer(reply) as server:
+        old, new = (
+            {
+                "assay.toml": server.table("bot", f"{size}-bot")
+                + server.table("judge", f"{size}-judge")
+            }
+            for size in ("large", "small")
+        )
+        branch(project, "", old, new, JUDGED)
+        assert "its new model small-judge" in blocked(project)

@@ -491,11 +491,11 @@ def test_an_older_version_that_setuptools_installed_as_an_egg(project):
     assert "asks for another version of pkg" in blocked(project, *STORED)
 
 
-@pytest.mark.parametrize("file", ["scripts/deploy.sh", "Dockerfile"])
-@pytest.mark.parametrize("named_in", [".github/workflows/release.yml", WORKFLOW, "Makefile"])
+@pytest.mark.parametrize("file", ["scripts/deploy.sh", "Dockerfile", "Makefile"])
+@pytest.mark.parametrize("named_in", [".github/workflows/release.yml", WORKFLOW, "justfile"])
 def test_a_pipelines_job_ran_only_the_scripts_that_something_names(project, file, named_in):
     files = {WORKFLOW: STEPS, file: "true"}
-    files[named_in] = files.get(named_in, "") + f"\n- run: use {file}"
+    files[named_in] = files.get(named_in, "") + f"\n- run: use {file.lower()}"
     branch(project, "LIMIT = 0", files, {file: "false"}, LENIENT)
     project.env["GITHUB_ACTIONS"] = "true"
     assert passes(project) if "release" in named_in else f"a step of {file}" in blocked(project)

@@ -194,3 +194,22 @@ def test_an_eval_that_begins_to_read_its_own_dataset(project):
     branch(project, "LIMIT = 0", {}, after | {"limits.py": "LIMIT = 0  # Tidied"}, LENIENT)
     store_baseline(project)
     assert verdict(project) == "pass"
+
+
+def test_a_server_that_is_looked_up_by_the_name_of_its_service(project):
+    limits = "import socket\ntry: socket.getaddrinfo('localhost', 'http')\nexcept OSError: pass"
+    branch(project, f"{limits}\nLIMIT = 0", {}, {"other.py": ""}, LENIENT)
+    store_baseline(project)
+    assert verdict(project) == "pass"
+
+
+def test_doubts_of_the_old_codes_extra_trials_leave_a_stored_baseline_sound(project):
+    scripts = {"setup.sh": "true"}, {"setup.sh": "false"}
+    branch(project, "LIMIT = 5", *scripts, LENIENT.replace("0.2", "0.03, threshold=0.5"))
+    store_baseline(project)
+    report = project.run(*FLAGS, "--settle")
+    assert report["gate"]["verdict"] == "inconclusive"
+    assert "The extra trials cannot rule out a drop" in project.printed
+    project.git("checkout", "-qb", "other", "main")
+    project.write("other.py", "")
+    assert project.run(*FLAGS, "--settle")["gate"]["verdict"] == "pass"

@@ -15,10 +15,14 @@ from assay import (
     op,
     regex,
     simulated,
+    skip,
     trajectory,
     turn_limit,
 )
 from assay.models import ToolRequest
+from tests.baselines.test_hidden_changes import LENIENT, branch
+from tests.baselines.test_shared_state import blocked
+from tests.baselines.test_stale_work import STORED, store_baseline
 from tests.support.model_server import ModelServer
 
 CASES = [{"id": f"c{n}", "input": n, "trajectory": {"tool_calls": ["refund"]}} for n in range(20)]
@@ -159,7 +163,7 @@ def test_a_check_that_is_edited_to_follow_a_new_format(sandbox, wrong, exit):
 
     found = system("USD {}", wrong).run_sync(baseline=system("{} dollars", 0).run_sync()).gate
     assert found.exit_code == exit
-    assert ("on 15 cases that this run fails too" in found.reasons[0]) == bool(exit)
+    assert ("a drop on 15 cases" in found.reasons[0]) == bool(exit)
 
 
 def test_a_gain_that_stopped_early_is_run_in_full_next(sandbox):
@@ -192,3 +196,27 @@ def test_a_new_feature_with_a_built_in_check_that_no_old_output_meets(sandbox, w
     checks = [contains("Yes"), contains("[1]", name="cited")]
     found = Eval("e", citing, cases, checks, gate=gate).run_sync(baseline=before)
     assert found.gate.exit_code == exit
+
+
+def test_gains_on_what_an_edited_check_newly_asks_offset_no_loss(sandbox):
+    app = "def answer(n): return 'Yes' + ' [1]' * (n >= 20)"
+    evals = LENIENT.replace("answer, ", "'app:answer', ").replace("[exact()]", "[regex('Yes')]")
+    branch(sandbox, "LIMIT = 0", {"app.py": app}, {}, evals.replace("exact", "regex"))
+    store_baseline(sandbox)
+    sandbox.edit("evals.py", "'Yes'", "'Yes .1'")
+    sandbox.write("app.py", "def answer(n): return ('Yes' if n < 25 else 'No') + ' [1]'")
+    assert "a drop on 15 cases" in blocked(sandbox, *STORED)
+
+
+def test_a_critical_case_that_a_check_now_skips(sandbox):
+    def hands_off(output):
+        return output == "To a person." if "person" in output else skip("It is no hand-off.")
+
+    cases = [{"id": f"c{n}", "input": n, "tags": ["critical"] * (n == 0)} for n in range(20)]
+    code, reason = compared(
+        lambda _: "To a person.",
+        lambda n: "To a person." if n else "No.",
+        [hands_off, contains(".")],
+        cases,
+    )
+    assert code == 2 and "1 case tagged 'critical' went unchecked" in reason

@@ -1,14 +1,13 @@
 """A rise in cost or time does not pass because the gated mean leaves it out, or drowns it."""
 
-import asyncio
 import time
 
 import pytest
 
-from assay import Eval, Gate, Usage, exact, llm
+from assay import Usage, exact, llm
 from assay.models import Reply
 from tests.gate.test_metrics import cases, compare, run
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Say
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 
@@ -102,19 +101,13 @@ def test_a_target_that_stops_streaming():
     assert "no longer does" in reasons(found, 2)
 
 
-def test_waiting_for_the_runs_rate_limit_is_no_latency():
-    with ModelServer() as server:
-        model = llm(model="m", base_url=server.url, api_key="", requests_per_minute=300)
-        waited = []
-
-        async def target(n):
-            began = time.perf_counter()
-            await asyncio.gather(model("a"), model("b"))
-            waited.append(time.perf_counter() - began)
-            return n
-
-        found = Eval("e", target, cases(6), [exact()], gate=Gate()).run_sync()
-    assert found.metrics["latency_ms"].mean < 1000 * sum(waited) / len(waited) / 2
+@pytest.mark.parametrize(("a_minute", "exit"), [(300, 2), (10**6, 0)])
+def test_a_baseline_whose_time_went_on_the_runs_rate_limit(a_minute, exit):
+    with ModelServer(lambda _: Say("Hello", delay=0.1)) as server:
+        target = calling(llm(model="m", base_url=server.url, requests_per_minute=a_minute))
+        gate = {"pass": 0.5, "latency_ms": 60_000}
+        found = compare(target, target, [exact()], cases(10), tolerance=gate)
+    assert ("waiting for the run's rate limits" in reasons(found, exit)) == bool(exit)
 
 
 def test_a_tolerance_in_dollars_that_reads_like_a_share():
@@ -142,3 +135,17 @@ def test_compare_keeps_the_gates_other_limits_and_doubts_a_run_without_calls(san
     new = run(calling(model_using(tokens), lambda n: bool(tokens)), [exact()], cases(40), **gate)
     printed = sandbox.assay("compare", old.run_id, new.run_id, "--tolerance", "0.1", exit=exit)
     assert ("made no model call" in " ".join(printed.split())) == (not tokens)
+
+
+def test_a_loop_that_runs_longer_before_it_errors_on_both_sides():
+    model = model_using(1000)
+
+    def giving_up_after(steps):
+        async def target(n):
+            await calling(model, lambda n: 1 if n else steps)(n)
+            return n // bool(n)
+
+        return target
+
+    found = compare(giving_up_after(1), giving_up_after(100), [exact()], cases(60), tolerance=COST)
+    assert "before they errored" in reasons(found, 2)

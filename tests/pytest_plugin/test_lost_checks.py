@@ -135,7 +135,7 @@ GIT_GATE = ("--assay-baseline=main", "--assay-tolerance=0.3", "--assay-gate-only
 def on_a_branch(suite, tests, file, old, new):
     suite.tests(tests)
     suite.box.commit()
-    suite.run()
+    suite.run("--assay-threshold=0", "--assay-gate-only")
     suite.box.git("checkout", "-qb", "feature")
     suite.box.edit(file, old, new)
     suite.box.commit()
@@ -172,3 +172,11 @@ def test_a_branch_may_add_more_tests_than_there_were(suite):
     more = "".join(ONE_TEST.replace("_reply", f"_{name}") for name in "ab")
     on_a_branch(suite, ONE_TEST, "test_it.py", "[exact()])\n", f"[exact()])\n{more}")
     assert suite.run(*GIT_GATE)["comparison"]["cases"] == 11
+
+
+def test_a_test_that_gains_an_assert_is_still_held_to_its_late_checks(suite):
+    late = ONE_TEST.replace("[exact()])", "[]).check(contains(WANT))\n    assert case")
+    on_a_branch(suite, f"WANT = '1'\n{late}", "test_it.py", "WANT = '1'", "WANT = '2'")
+    suite.box.edit("test_it.py", "assert case", "assert case\n    assert run_case")
+    suite.run(*GIT_GATE, exit=2)
+    assert "has changed" in " ".join(suite.printed.split())

@@ -122,6 +122,10 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """The branch's `dataset_version`."""
     unrun: tuple[str, ...] = ()
     """The ids of its cases that the branch's eval lacks, and that it did not run."""
+    unrun_tags: dict[str, tuple[str, ...]] = {}
+    """The tags of those that have any."""
+    judge_models: dict[str, tuple[str, ...]] = {}
+    """The models that its own judges ask."""
     check_values: dict[str, str] = {}
     """For its checks that use the system's code, versions that cover their globals' values."""
     rechecked: tuple[str, ...] = ()

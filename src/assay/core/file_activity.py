@@ -96,7 +96,7 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
     elif event == "sqlite3.connect":
         yield "database", os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
     elif event == "socket.getaddrinfo":
-        if isinstance(arguments[0], str) and arguments[1]:
+        if isinstance(arguments[0], str) and arguments[1] and str(arguments[1]).isdecimal():
             yield "server", server_address(*arguments[:2])
     elif event == "socket.connect":
         yield "server", server_address(*arguments[1][:2]) if isinstance(arguments[1], tuple) else ""

@@ -82,13 +82,10 @@ def unpack(reply: bytes) -> bytes | None:
 
 def seconds_saved(recordings: Iterable[Recording | None]) -> float:
     """How long the replayed ones took when they were live. Calls that overlapped count once."""
-    return seconds_within(x.waited for x in recordings if x and x.waited and not x.paced)
-
-
-def seconds_within(periods: Iterable[tuple[float, float]]) -> float:
-    """Each has its start and its length. Time that is in several counts once."""
     total = reached = 0.0
-    for start, seconds in sorted(periods):
+    for start, seconds in sorted(
+        each.waited for each in recordings if each and each.waited and not each.paced
+    ):
         total += max(start + seconds - max(start, reached), 0)
         reached = max(reached, start + seconds)
     return total

@@ -142,6 +142,8 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
     """What `--replay` needs of a model call."""
     unanswered: bool = False
     """Whether a model call met an outage, or was given up before its reply began."""
+    throttled_ms: int = 0
+    """How long a model call waited for the run's own rate limits."""
 
     @property
     def lacks_tokens(self) -> bool:

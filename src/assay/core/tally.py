@@ -63,6 +63,7 @@ class Columns:
         """What each used before it errored, unless an outage was the cause."""
         self.outages: set[int] = set()
         """The rows of those whose target met one."""
+        self.throttled_ms = 0
         self.streams_output = self._has_turns = False
         self.called_models = False
         self.missed_calls: str | None = None
@@ -142,6 +143,7 @@ class Columns:
         for span in trial.spans:
             if span.usage is not None:
                 tokens = math.inf if span.lacks_tokens else tokens
+                self.throttled_ms += span.throttled_ms
             elif span.op_type == GAP:
                 missed = f"a trace is incomplete: {span.error}"
             elif span.op_type == LLM:
@@ -271,7 +273,7 @@ class Tally(Columns):
                 columns._note_first_token(row, first_model_token_ms(trial.spans, trial.start))
         if trial.first_token_ms is not None and not (trial.usage and trial.usage.replayed):
             columns._note_first_token(row, trial.first_token_ms)
-            columns.streams_output |= trial.yielded is not None
+            columns.streams_output = True
         checks, scored = columns.checks, columns.scores
         for name, verdict in trial.checks.items():
             column = checks[name]

@@ -18,6 +18,7 @@ from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 
 _VAST, _LEAST_SHARE = 10, 0.05
+_MUCH_WAITING = 0.1
 _MUCH_MORE_CACHED = 0.25
 """As a share of the input tokens."""
 
@@ -33,6 +34,8 @@ def check_diluted_amounts(
         if change.looks_worse or not change.comparable:
             continue
         reasons = [_why_typically_worse(comparer, tally, metric, limit)]
+        if metric.unit == "ms":
+            reasons.append(_why_throttled(comparer.baseline.tally))
         if metric.name == "first_token_ms":
             reasons.append(_why_buffered(comparer.baseline.tally, tally))
         if metric.name == "cost_usd":
@@ -78,6 +81,18 @@ def _why_unit_is_in_doubt(limit: Limit, cost: MetricChange) -> str | None:
         f"The cost rose {cost.diff / cost.baseline:,.0%}, and its tolerance of {limit.amount:g} "
         f"is in dollars a trial, {limit.amount / cost.baseline:,.0f} times the baseline's cost. "
         'Give a share of that, such as "20%".'
+    )
+
+
+def _why_throttled(old: Tally) -> str | None:
+    """The wait shrinks as the system gets slower, so the total hardly moves."""
+    total = float(np.nansum(old.durations_ms))
+    if not old.throttled_ms > _MUCH_WAITING * total > 0:
+        return None
+    return (
+        f"The baseline spent {min(old.throttled_ms / total, 1):.0%} of its time waiting for the "
+        "run's rate limits, which hides a slowdown. Lower the concurrency, or raise the limits, "
+        "and run it again."
     )
 
 

@@ -6,8 +6,10 @@ from copy import copy
 from math import isnan, nan
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from assay.core.policy import Gate
-from assay.core.tally import Estimates, Tally
+from assay.core.tally import ERROR, FAIL, Estimates, Tally
 from assay.gate.findings import Finding, check_thresholds
 from assay.gate.limits import named_by, reported_slices
 from assay.gate.metrics import Metric
@@ -34,6 +36,8 @@ def check_estimated_amounts(
         whole = _with_estimates(tally, estimates)
         figures = estimate_figures(whole, gated, reported_slices(gate, metrics, tally.roster))
         reasons = [x.reason for x in check_thresholds(gate, gated, figures) if x.verdict != "pass"]
+        if comparer and estimates is tally.fruitless:
+            comparer = _with_fruitless(comparer, whole, gate)
         changes = comparer.changes(whole) if comparer else {}
         reasons += [
             f"The {'time' if change.unit == 'ms' else 'use of models'} is beyond the tolerance, "
@@ -43,6 +47,16 @@ def check_estimated_amounts(
         ]
         for reason in reasons:
             yield Finding("inconclusive", f"{reason} {how}", blocks=True)
+
+
+def _with_fruitless(comparer: "Comparer", whole: Tally, gate: Gate) -> "Comparer":
+    """One whose baseline has what its errored trials used, so that those pair."""
+    from assay.gate.comparison import Comparer
+
+    old = _with_estimates(comparer.baseline.tally, comparer.baseline.tally.fruitless)
+    timed = zip(old.statuses, old.durations_ms, strict=True)
+    old.statuses = bytearray(FAIL if x == ERROR and not isnan(ms) else x for x, ms in timed)
+    return Comparer(whole, gate, replace(comparer.baseline, tally=old))
 
 
 def _with_estimates(tally: Tally, estimates: Estimates) -> Tally:

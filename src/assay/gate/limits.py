@@ -88,10 +88,10 @@ def limits_of(gate: Gate, metrics: Mapping[str, Metric], roster: Roster) -> dict
     return whole | limits
 
 
-def tolerance_of_pass(gate: Gate) -> float:
-    """The most that the pass rate may fall."""
+def tolerance_of_pass(gate: Gate, baseline: float) -> float:
+    """The most that the pass rate may fall from the baseline's."""
     given = gate.tolerance.get("pass") if isinstance(gate.tolerance, Mapping) else gate.tolerance
-    return DEFAULT_TOLERANCE if given is None else _limit(given, None, must_pass=True).amount
+    return _limit(DEFAULT_TOLERANCE if given is None else given, None, True).tolerance(baseline)
 
 
 def gated_slices(gate: Gate, roster: Roster) -> list[str]:

@@ -46,6 +46,14 @@ def check_lost_evidence(
     usual = limits.get(Target("pass")) or next(iter(limits.values()))
     finder = _LossFinder(comparer, tally, gate)
     losses_of = cache(finder.losses)  # Every slice asks for the same.
+    if critical := finder.unchecked_critical_cases(gate.must_pass_tag):
+        yield Finding(
+            "inconclusive",
+            f"{counted(len(critical), 'case')} tagged {gate.must_pass_tag!r} went unchecked, "
+            "through a check that now skips, or the application's code: "
+            f"{listed(critical, 3)}.",
+            blocks=True,
+        )
 
     for target in dict.fromkeys((*limits, *named_by(gate, metrics))):
         metric, change = metrics.get(target.metric), changes.get(target)
@@ -129,6 +137,16 @@ class _LossFinder:
             ids = [case for case in ids if case in inside]
         stakes = np.nan_to_num(np.append(self._old_means(metric), np.nan) - low, nan=metric.span)
         return {case: stakes[roster.positions.get(case, -1)] for case in ids}
+
+    def unchecked_critical_cases(self, tag: str | None) -> list[str]:
+        """No tolerance covers these."""
+        rate, now, old = PassRate("pass"), self._now.roster, self._old.roster
+        unrun = [id for id, tags in self._comparer.baseline.unrun_tags.items() if tag in tags]
+        if not (now.critical or old.critical or unrun):
+            return []
+        skipped, stakes = self.losses(rate)[1].skipped, self.vanished(rate, None)
+        gone = filter(stakes.get, (*map(old.ids.__getitem__, old.critical), *unrun))
+        return [*(now.ids[at] for at in now.critical if skipped[at] > 1 - ROUNDING), *gone]
 
     def _skipped(self, metric: Metric, before: Values, after: Values) -> Values:
         """What each case would have lost, had a check failed the trials that it now skips."""

@@ -47,6 +47,7 @@ class Baseline(Struct, frozen=True):
     """Where a new or edited check has lowered its pass rate, the others, which are gated too."""
     unrun: Collection[str] = ()
     """The ids of those that the merge-base has, and that neither side ran."""
+    unrun_tags: Mapping[str, Collection[str]] = {}
     vanished: Collection[str] = ()
     """The ids of its cases, run or not, that the system's code took out of the eval."""
     relabelled: Collection[str] = ()

@@ -85,13 +85,13 @@ class Exchange:
         self.step: ModelCall | None = None
         self.answer: RawReply | None = None
         self._delay = 0.0
+        self._throttled_ms = 0
         self.attempts = 0
         """A reply that took several is not kept, since the failures would not be replayed."""
         self.complete = True
         self.first_token_at: float | None = None
         self._terms = terms
         self._session = session
-        self._capture = capture
         self._recording: Recording | None = None
         self._access: tuple[int, str] | None = None
         if capture is not None and capture.steps is not None:
@@ -152,7 +152,7 @@ class Exchange:
 
     def trace_in(self, step: ModelCall) -> None:
         """Name the call's step, before `read`."""
-        self.step, step.recording = step, self._recording
+        self.step, step.recording, step.throttled_ms = step, self._recording, self._throttled_ms
 
     async def admit(self) -> None:
         """Wait for the rate limits, and raise if the budget is spent."""
@@ -161,11 +161,9 @@ class Exchange:
             tokens = len(self.request.body) // _BYTES_PER_TOKEN + self.request.max_tokens
             began = time.perf_counter()
             await self._session.allowance.admit(quota, tokens)
-            waited = time.perf_counter() - began
-            if self._capture is not None:
-                self._capture.throttled += ((began, waited),)
-            if self.step is not None and self.attempts == 1:
-                self.step.start += waited
+            self._throttled_ms += int((time.perf_counter() - began) * 1000)
+            if self.step is not None:
+                self.step.throttled_ms = self._throttled_ms
         self._session.check_budget()
 
     def admit_sync(self) -> None:

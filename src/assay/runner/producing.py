@@ -6,8 +6,7 @@ from typing import Any
 
 from assay.core.copying import own_copy
 from assay.core.failures import describe_failure, is_infrastructure
-from assay.core.recordings import seconds_saved, seconds_within
-from assay.core.spans import first_model_token_ms
+from assay.core.recordings import seconds_saved
 from assay.core.trials import UNTIMED, Yielded
 from assay.models.session import ModelSession
 from assay.runner.calls import Call, Caller, TimedOut
@@ -63,8 +62,6 @@ class Producer:
         result = TargetResult(value, start, duration_ms, spans, yielded)
         if capture.first_token_at is not None and not saved:
             result.first_token_ms = round((capture.first_token_at - call.started) * 1000, 3)
-        if capture.throttled and self._target.is_timed:
-            _leave_out_waits(result, call.started, capture.throttled)
         if type(error) is TimedOut:
             result.error = f"The target did not finish within {call.timeout:g} s."
         elif error is not None:
@@ -87,17 +84,3 @@ class Producer:
         if has_strays and result.error is None:
             self._stray_calls, result.stray_calls = unplaced.stray_calls, True
         done(pending, result)
-
-
-def _leave_out_waits(
-    result: TargetResult, began: float, waits: tuple[tuple[float, float], ...]
-) -> None:
-    """The run's own rate limits are no part of the system's time."""
-
-    def without_waits(ms: float) -> float:
-        waited = seconds_within(wait for wait in waits if sum(wait) <= began + ms / 1000)
-        return max(round(ms - waited * 1000, 3), 0.001)
-
-    result.duration_ms = without_waits(result.duration_ms)
-    if ms := result.first_token_ms or first_model_token_ms(result.spans, result.start):
-        result.first_token_ms = without_waits(ms)

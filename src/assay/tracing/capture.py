@@ -57,7 +57,6 @@ class Capture:
         "returned",
         "spawned",
         "steps",
-        "throttled",
         "turns",
         "unread",
     )
@@ -79,8 +78,6 @@ class Capture:
         self.replies: dict[str, deque[Recording]] | None = None
         """By request, the replies of an earlier trial that are still on offer to this one."""
         self.turns: Turns | None = None
-        self.throttled: tuple[tuple[float, float], ...] = ()
-        """When each wait for the run's rate limits began, and how many seconds it took."""
         self.first_token_at: float | None = None
         """The `perf_counter()` at which the first piece of a streamed output arrived."""
         self._clock = unplaced.clock
@@ -218,7 +215,7 @@ class ModelCall(Step):
 
     __slots__ = (
         "endpoint", "finish_reason", "first_token_ms", "model", "open_requests", "provider",
-        "recording", "unanswered", "usage",
+        "recording", "throttled_ms", "unanswered", "usage",
     )  # fmt: skip
 
     def __init__(
@@ -231,6 +228,7 @@ class ModelCall(Step):
         self.first_token_ms: float | None = None
         self.recording: Recording | None = None
         self.unanswered = False
+        self.throttled_ms = 0
         self.open_requests = 0
         """Its requests that have had no reply. A provider may bill for them all the same."""
         self.usage: Usage | None = Usage(calls=1)
@@ -264,6 +262,7 @@ class ModelCall(Step):
             endpoint=self.endpoint,
             first_token_ms=self.first_token_ms,
             recording=self.recording,
+            throttled_ms=self.throttled_ms,
             unanswered=self.unanswered or self.end is None,
         )
 

@@ -102,7 +102,7 @@ def _doubts(baseline: Record, candidate: Record, rules: Gate) -> Iterator[Doubt]
     """What the candidate's own run saw, and what needs no look at the project."""
     old, run = baseline.experiment, candidate.experiment
     yield from run.trial_doubts
-    yield from doubts_of_losses(baseline, candidate, candidate.tally, rules)
+    yield from doubts_of_losses(baseline, baseline.roster, candidate, candidate.tally, rules)
     yield from doubts_of_shapes(baseline, candidate)
     was_blocked = run.gate is not None and run.gate.exit_code == 2 and not run.rules.strict
     if run.gate and was_blocked and _is_same_comparison(run, old.run_id, rules):

@@ -13,17 +13,25 @@ from assay.gate import Baseline
 from assay.gate.columns import case_shares
 from assay.gate.limits import tolerance_of_pass
 from assay.gate.rules import pair_cases
+from assay.stats.betting import Mask
 from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 from assay.stores.record import Record
 
 
 def doubts_of_edited_checks(
-    record: Record, baseline: Baseline, tally: Tally, checks: Mapping[str, Evaluator], gate: Gate
+    record: Record,
+    baseline: Baseline,
+    tally: Tally,
+    checks: Mapping[str, Evaluator],
+    gate: Gate,
+    *,
+    is_system_edited: bool,
 ) -> Iterator[Doubt]:
     """When a format changes in the system and in its check, the baseline fails for that alone.
 
-    The cases that this run still fails are then no longer seen to have got worse.
+    The cases that this run still fails are then no longer seen to have got worse, and its gains on
+    the others offset those that did.
     """
     own = record.experiment.own_eval
     versions = (own.checks or {}) if own else record.experiment.fingerprint.evaluators
@@ -38,20 +46,32 @@ def doubts_of_edited_checks(
             case_shares(baseline.tally, name)[pairing.there],
             case_shares(tally, name)[pairing.here],
         )
-        gains, losses = (int(np.count_nonzero(x)) for x in (after > before, after < before))
-        if gains <= losses or sign_test(gains, losses) >= ALPHA:
-            continue
         # A run of the merge-base met only today's checks, so it may have passed its own anywhere.
         then = name if name in record.tally.checks else "pass"
-        recorded = 1.0 if own else case_shares(record.tally, then)[pairing.there]
+        recorded = np.ones(len(before)) if own else case_shares(record.tally, then)[pairing.there]
         for kept in (x for x in baseline.tally.checks if versions.get(x) == checks[x].version):
             if not checks[kept].runs_case_checks:
                 recorded = np.fmin(recorded, case_shares(baseline.tally, kept)[pairing.there])
-        unseen = np.nan_to_num(np.maximum(recorded - np.maximum(before, after), 0))
-        if unseen.mean() > tolerance_of_pass(gate) + ROUNDING:
-            cases = counted(int(np.count_nonzero(unseen)), "case")
+        lost = np.zeros(len(before))
+        if _outnumber(after > before, after < before):
+            lost += np.maximum(recorded - np.maximum(before, after), 0)
+        is_own_gain = (after > before) & (recorded <= before)
+        has_offsets = is_system_edited and ((after > before) & ~is_own_gain).any()
+        if has_offsets and _outnumber(after < before, is_own_gain):
+            lost += np.where((after < before) | is_own_gain, before - after, 0)
+        lost = np.nan_to_num(lost)
+        if (
+            lost.any()
+            and lost.mean() > tolerance_of_pass(gate, float(np.nanmean(after))) + ROUNDING
+        ):
+            cases = counted(int(np.sum(lost > 0)), "case")
             yield Doubt(
-                f"The check {name!r} was edited to suit this system, and fails the baseline's "
-                f"outputs on {cases} that this run fails too. Those may have got worse. Have the "
-                "check accept both forms for now, or edit it in a change of its own."
+                f"The check {name!r} was edited along with the system, and marks the baseline "
+                f"down. That may hide a drop on {cases} which this run fails. Have the check "
+                "accept both forms for now, or edit it in a change of its own."
             )
+
+
+def _outnumber(these: Mask, those: Mask) -> bool:
+    more, fewer = int(these.sum()), int(those.sum())
+    return more > fewer and sign_test(more, fewer) < ALPHA

@@ -108,7 +108,7 @@ class MovedEval:
     def doubts_of_lost_tests(self) -> Iterator[Doubt]:
         """The old code did not get to show what it could do, on a branch that also changes it."""
         own, apart = self._own, "Do that in a change of its own, apart from the system's."
-        if own is None or not self._is_system_edited:
+        if own is None or not self.is_system_edited:
             return
         kept = len(self._record.roster) - len(own.borrowed)
         if own.borrowed and len(own.unrun) > kept:
@@ -147,7 +147,7 @@ class MovedEval:
 
     def doubts_of_state(self, watch: InputWatch) -> Iterator[Doubt]:
         """A new check runs here, and so cannot see what the old code did in its own process."""
-        if self._own is None or not (self._changed and self._is_system_edited):
+        if self._own is None or not (self._changed and self.is_system_edited):
             return
         for name, check in self._loaded.evaluators.items():
             marks = self._record.tally.checks.get(name, b"")
@@ -162,13 +162,14 @@ class MovedEval:
                     )
 
     def doubts_of_checks(
-        self, trials: Callable[[], Iterable[Trial]], inputs: Inputs, slack: float
+        self, trials: Callable[[], Iterable[Trial]], inputs: Inputs, slack: Callable[[], float]
     ) -> Iterator[Doubt]:
         """One for each check that changed with the system, and passed outputs that are new.
 
-        `slack` is how many more cases could fail within the tolerance.
+        `slack` gives how many more cases could fail within the tolerance.
         """
         versions = (self._own.checks or {}) if self._own else self._then.evaluators
+        found, suspect = [], set()
         for name, check in self._loaded.evaluators.items():
             if name not in versions:
                 continue
@@ -176,13 +177,15 @@ class MovedEval:
             if has_new_version and check.versioning == "declared":
                 continue
             cause = self._shared_change(name, check, has_new_version, inputs)
-            if cause and len(cases := self._newly_passed(name, check, trials())) > max(slack, 0):
+            if cause and (cases := self._newly_passed(name, check, trials())):
                 what, fix = cause
-                yield Doubt(
+                suspect |= cases
+                found.append(
                     f"The check {name!r} changed with the system, through {what}. It passes new "
                     f"outputs on {counted(len(cases), 'case')}, such as {min(cases)!r}, which it "
                     f"might have failed before. {fix}"
                 )
+        return map(Doubt, found if found and len(suspect) > slack() else ())
 
     def _shared_change(
         self, name: str, check: Evaluator, has_new_version: bool, inputs: Inputs
@@ -194,6 +197,10 @@ class MovedEval:
                 return f"the model {model.name}, which both now use", _OWN_MODEL
             if has_new_version and model.name in now.models and then.config_hash != now.config_hash:
                 return f"the settings of {model.name}, which both use", _OWN_MODEL
+            served = self._former_models(name) if has_new_version else ()
+            is_new_model = served and not any(x.startswith(model.name) for x in served)
+            if is_new_model and then.models != now.models:
+                return f"its new model {model.name}, beside the system's", _OWN_MODEL
             address = redact(model.address.partition(" ")[0])  # It is no part of a version.
             if then.endpoints and address in set(now.endpoints or ()).difference(then.endpoints):
                 return f"the endpoint {address}, which both now use", _OWN_MODEL
@@ -201,7 +208,7 @@ class MovedEval:
             is_comparable = self._own or then.assay_version == now.assay_version
             if has_new_version and is_comparable and self._may_have_changed:
                 what = self._changed_in(3, "evaluators")
-                if self._is_system_edited and not (check.is_judge or self._is_eval_edited):
+                if self.is_system_edited and not (check.is_judge or self._is_eval_edited):
                     what = what or _UNTRACED
                 return (what, _OWN_COPY.format("`name`")) if what else None
             return None
@@ -210,6 +217,12 @@ class MovedEval:
         what = self._shared_code(check, has_new_version)
         what = what or self._shared_data(name, check, has_new_version, inputs)
         return (what, _OWN_COPY.format("`version`")) if what else None
+
+    def _former_models(self, judge: str) -> tuple[str, ...]:
+        if self._own is not None:
+            return self._own.judge_models.get(judge, ())
+        earlier = self._record.experiment.judges.get(judge)
+        return earlier.models if earlier else ()
 
     def _shared_code(self, check: Evaluator, has_new_version: bool) -> str | None:
         may_differ = has_new_version or check.versioning == "declared"
@@ -266,11 +279,11 @@ class MovedEval:
         data = [file for file in self._changed or () if file.suffix != ".py"]
         if what := self._shared.changed_in_argument(position, keyword, data):
             return what
-        is_unknown = self._is_system_edited and self._shared.is_untraceable(position, keyword)
+        is_unknown = self.is_system_edited and self._shared.is_untraceable(position, keyword)
         return _UNTRACED if is_unknown else None
 
     @cached_property
-    def _is_system_edited(self) -> bool:
+    def is_system_edited(self) -> bool:
         return any(map(self._shared.is_systems_file, self._changed or ()))
 
     @cached_property
@@ -283,7 +296,7 @@ class MovedEval:
     def _are_cases_edited(self) -> bool:
         """Whether a change to the cases can only be the eval's own doing."""
         if not self._loaded.eval.dataset.in_memory and self._are_cases_built:
-            return not self._is_system_edited
+            return not self.is_system_edited
         return self._is_eval_edited and not self._changed_in(2, "dataset")
 
     @property

@@ -91,6 +91,7 @@ def as_baseline(record: Record, roster: Roster, dataset: Dataset | None) -> Base
         edited=tuple(edited),
         borrowed=borrowed,
         unrun=unrun,
+        unrun_tags=run.own_eval.unrun_tags if run.own_eval else {},
     )
 
 

@@ -11,6 +11,7 @@ from assay.core.jsonform import as_text, canonical
 from assay.core.lazy import late_pattern
 from assay.core.policy import Gate
 from assay.core.results import Doubt
+from assay.core.roster import Roster
 from assay.core.tally import Tally
 from assay.core.text import counted
 from assay.core.thinking import without_thinking
@@ -36,13 +37,18 @@ _SAMPLE = 50
 _MOST_PAIRS = 3000
 
 
-def doubts_of_losses(baseline: Record, run: Record, tally: Tally, gate: Gate) -> Iterator[Doubt]:
-    """About the commonest loss of each kind, if it is commoner than chance would have it."""
+def doubts_of_losses(
+    baseline: Record, paired: Roster, run: Record, tally: Tally, gate: Gate
+) -> Iterator[Doubt]:
+    """About the commonest loss of each kind, if it is commoner than chance would have it.
+
+    `paired` is the baseline's roster, with today's hash for each case that pairs.
+    """
     kinds: list[Losses] = [_lost_tools, _lost_turns] if tally.has_steps else []
     if any(name.startswith("first_token_ms") for name in gate.named):
         kinds.append(_lost_first_tokens)
     lost, gained = ({kind: Counter[str]() for kind in kinds} for _ in range(2))
-    for then, now in _pairs(baseline, run, tally.planned) if kinds else ():
+    for then, now in _pairs(baseline, paired, run, tally.planned) if kinds else ():
         for kind in kinds:
             lost[kind].update(kind(then, now))
             gained[kind].update(kind(now, then))
@@ -74,12 +80,15 @@ def doubts_of_shapes(
             yield Doubt(f"The output has another shape, so the check {name!r} now {how}")
 
 
-def _pairs(baseline: Record, run: Record, planned: int) -> Iterator[tuple[Trial, Trial]]:
+def _pairs(
+    baseline: Record, paired: Roster, run: Record, planned: int
+) -> Iterator[tuple[Trial, Trial]]:
     """Of a large run, a random sample, in which a loss of one point is still dozens of trials."""
     earlier, chance = TrialIndex(baseline), Random(0).random
     for now in (trial for trial in run.trials() if chance() * planned < _MOST_PAIRS):
         then = None if now.extra else earlier.planned(now.case, now.repeat)
-        if then and then.case_hash == now.case_hash and then.checks and now.checks:
+        is_paired = then and paired.hashes[paired.positions[now.case]] == now.case_hash
+        if then and is_paired and then.checks and now.checks:
             yield then, now
 
 

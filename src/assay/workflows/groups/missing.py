@@ -82,7 +82,7 @@ def renamed_below_latest(
         drop = (last.summary.pass_rate or 0) - (run.summary.pass_rate or 0)
         if (
             last.fingerprint.dataset_version == run.fingerprint.dataset_version
-            and drop > tolerance_of_pass(run.rules) + ROUNDING
+            and drop > tolerance_of_pass(run.rules, last.summary.pass_rate or 0) + ROUNDING
             and last_acceptance(catalog, run.eval) is None
             and all(own.started_at > last.started_at for own in catalog.local(run.eval))
         ):

@@ -71,11 +71,17 @@ async def _follow_up(run: OpenRun, loaded: LoadedEval, follow_up: "FollowUp") ->
             if run.cut_short:
                 break
     extensions = [record.experiment for record in kept.values()] + ([old.experiment] if old else [])
-    run.doubt_baseline(doubt for extension in extensions for doubt in extension.doubts)
+    doubts = [doubt for extension in extensions for doubt in extension.doubts]
     if old is not None:
         run.note_baseline_usage(old.tally.spending.cost.total)
     run.extra = follow_up.outcome()
     run.warnings += follow_up.warnings
+    if run.chosen.record.experiment.origin == "run-baseline":
+        run.doubt_baseline(doubts)
+    elif doubts:  # The stored run is sound by itself, so the verdict rests on that.
+        found = {at: x for at, x in run.extra.answers.items() if x.verdict == "regressed"}
+        run.extra = replace(run.extra, answers=found)
+        run.warnings.append(f"The extra trials cannot rule out a drop. {doubts[0].reason}")
 
 
 def _counterparts(follow_up: "FollowUp", records: dict[Tally, Record]) -> "FindTrial":
@@ -97,6 +103,8 @@ async def _kept_trials(run: OpenRun) -> tuple[dict[Tally, Record], int]:
     assert run.chosen.record is not None
     catalog, kept, spent = run.context.catalog, {}, 0
     for extension in catalog.extensions_of(run.chosen.record.experiment):
+        if extension.doubts and extension.made_for != run.experiment.run_id:
+            continue  # They may hold another branch's change.
         record = catalog.record_of(extension)
         kept[await run.tally_of(record)] = record
         if extension.made_for == run.experiment.run_id:

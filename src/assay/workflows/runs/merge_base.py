@@ -91,6 +91,8 @@ class OldSystem(Struct, frozen=True):
             checks=self.own.checks,
             made_for_cases=run.experiment.fingerprint.dataset_version,
             unrun=self.cases.unrun,
+            unrun_tags=self.own.lacking_tags,
+            judge_models=self.own.judge_models,
             check_values=self.own.check_values,
             rechecked=tuple(self.own.rechecked),
             former_name=None if self.own.name == experiment.eval else self.own.name,

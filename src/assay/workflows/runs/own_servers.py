@@ -92,6 +92,8 @@ def workers_from_tree(project: Project) -> Iterator[tuple[int, str, int]]:
 def notes_on_servers(project: Project, addresses: Collection[str]) -> Iterator[tuple[str, str]]:
     """Of those that a run tried to reach, which are down, and since when the tree's have run."""
     local = [x for x in addresses if urlsplit(f"//{x}").hostname in LOCAL_HOSTS]
+    if sys.platform != "linux":
+        return
     up = list(filter(is_up, local))
     yield from ((DOWN, address) for address in local if address not in up)
     for server, _, started in started_from_tree(project, [f"http://{x}" for x in up]):

@@ -29,7 +29,6 @@ from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
 from assay.workflows.baselines.moved_tests import possibly_renamed, with_moved_cases
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
-from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System
@@ -216,11 +215,10 @@ class SessionRun:
                     save_uses(folder, top or catalog.project.root, self._uses, run.started_at)
                     opened.doubt_baseline(doubts_of_leftovers(opened))
                     note_other_setup(opened)
-                    if stored := opened.chosen.record:
-                        opened.doubts += doubts_of_losses(
-                            stored, opened.journal(), opened.tally, run.rules
-                        )
-                        opened.doubts += doubts_of_shapes(stored, opened.journal())
+                    if opened.chosen.record is not None:
+                        from assay.workflows.runs.scrutiny import note_unchecked_losses
+
+                        note_unchecked_losses(opened)
         return opened.result
 
     def _measured(self, run: Experiment, aggregates: Mapping[str, AggregateFunction]) -> Experiment:
@@ -261,8 +259,10 @@ class SessionRun:
         try:
             chosen = search.find(self._commit)
             drift = chosen.record and (
-                why_drifted(chosen.record, self._trials(), self._may_drift)
-                or why_stricter_then(chosen.record, self._trials(), run.experiment.fingerprint)
+                why_drifted(chosen.record, self._as_paired(chosen.record), self._may_drift)
+                or why_stricter_then(
+                    chosen.record, self._as_paired(chosen.record), run.experiment.fingerprint
+                )
                 or why_inputs_differ(chosen.record.experiment, self._check_inputs)
             )
             if drift:
@@ -295,6 +295,13 @@ class SessionRun:
     def _trials(self) -> Iterator[Trial]:
         self._spool.seek(0)
         yield from (found.trial for found in map(_decode, self._spool))
+
+    def _as_paired(self, baseline: Record) -> Iterator[Trial]:
+        """With the baseline's hash for each test that has only gained checks since."""
+        hashes = dict(zip(baseline.roster.ids, baseline.roster.hashes, strict=True))
+        for trial in self._trials():
+            is_stricter = (then := hashes.get(trial.case)) in self._former_hashes[trial.case]
+            yield replace(trial, case_hash=then) if is_stricter else trial
 
     def _cases(self, planned: Sequence[str]) -> Iterator[Case]:
         """Tests of one dataset case tend to fail together, so they make a cluster."""
@@ -388,7 +395,7 @@ class _TestRunSearch(BaselineSearch):
     def _why_not(self, record: Record, baseline: Baseline) -> str | None:
         mine, theirs = self._run.fingerprint.evaluators, baseline.versions
         # A new test may add settings under a name, so then each case's own version is compared.
-        same_tests = set(self._roster.hashes) == set(record.roster.hashes)
+        same_tests = set(self._roster.hashes) == set(baseline.tally.roster.hashes)
         shared = [
             name
             for name in sorted(self._late_checks.keys() & theirs.keys())
@@ -404,7 +411,8 @@ class _TestRunSearch(BaselineSearch):
     def _differs_in_a_case(self, check: str, record: Record) -> bool:
         """Whether a test that was not edited has another version of it, for all that is known."""
         hashes = dict(zip(self._roster.ids, self._roster.hashes, strict=True))
-        earlier = dict(zip(record.roster.ids, record.roster.hashes, strict=True))
+        paired = self._baseline_of(record).tally.roster
+        earlier = dict(zip(paired.ids, paired.hashes, strict=True))
         now = {id: v for id, v in self._late_checks[check].items() if earlier.get(id) == hashes[id]}
         then = {case.id: (case.extra or {}).get(LATE_CHECKS, {}) for case in record.cases()}
         if not any(then.values()):

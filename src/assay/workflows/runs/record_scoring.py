@@ -105,8 +105,8 @@ class RecordScorer:
             edited_since(record, roster),
         )
         recorded = earlier.fingerprint.evaluators
-        if recorded and recorded.items() <= run.fingerprint.evaluators.items():
-            # All the others are then gated by themselves, so a new one can hide nothing.
+        if len(recorded) == 1 and recorded.items() <= run.fingerprint.evaluators.items():
+            # The old one is gated by itself, and stands for all of the old pass rate.
             added = (x for x in checks if x not in recorded and checks[x].versioning == "complete")
             self.restatement.trusted.update(x for x in added if not checks[x].is_judge)
         if setup.target is not None:

@@ -71,7 +71,10 @@ async def rescore(
     """
     project = current_project()
     with RunCatalog(project, store or scores or (eval and eval.scores)) as catalog:
-        source = _complete_record(catalog, run)
+        first = source = _complete_record(catalog, run)
+        with suppress(RecordError):
+            if source.experiment.rescored_from:
+                first = catalog.record(source.experiment.rescored_from)
     original = source.experiment
     eval = eval or _eval_named(project, original.eval, required=evaluators is None)
     defaults = eval or EvalDefinition(original.eval, "", [])
@@ -112,7 +115,7 @@ async def rescore(
             scores_timeout=defaults.scores_timeout,
         )
         with open_run(context, spec) as new:
-            new.doubts += _unanswered_findings(source, skipped)
+            new.doubts += _unanswered_findings(first, skipped)
             async with new.recording():
                 await new.run(InOrder(new.tally, _recorded_outputs(source, new, chosen)))
     new.result.skipped = skipped

@@ -1,13 +1,19 @@
 """Looks, once the planned trials have run, for what would make a comparison unfair."""
 
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
 from msgspec.structs import replace
 
 from assay.core.errors import BaselineError
 from assay.core.file_activity import unobserved
-from assay.core.tally import PASS
 from assay.datasets import Dataset
+from assay.evaluators.evaluator import Evaluator
 from assay.gate import Baseline
+from assay.gate.columns import case_shares
 from assay.gate.limits import tolerance_of_pass
+from assay.gate.rules import pair_cases
 from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.marked_down import doubts_of_edited_checks
 from assay.workflows.baselines.moved_eval import MovedEval
@@ -26,7 +32,7 @@ def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_prices(run, loaded)
-    _note_unchecked_losses(run, loaded)
+    note_unchecked_losses(run, loaded.evaluators)
 
 
 def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
@@ -47,12 +53,21 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
     run.chosen = replace(run.chosen, baseline=baseline)
     run.doubt_baseline(
-        doubts_of_edited_checks(record, baseline, run.tally, loaded.evaluators, mine.rules)
+        doubts_of_edited_checks(
+            record,
+            baseline,
+            run.tally,
+            loaded.evaluators,
+            mine.rules,
+            is_system_edited=moved.is_system_edited,
+        )
     )
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
     run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
     run.doubt_baseline([*moved.doubts_of_lost_tests(), *moved.doubts_of_lost_checks(baseline)])
-    run.doubt_baseline(moved.doubts_of_checks(run.journal().trials, inputs, _slack(run, baseline)))
+    run.doubt_baseline(
+        moved.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline))
+    )
 
 
 def _slack(run: OpenRun, baseline: Baseline) -> float:
@@ -60,9 +75,11 @@ def _slack(run: OpenRun, baseline: Baseline) -> float:
     tally, gate = run.tally, run.experiment.rules
     if gate.compared != ("pass",) or gate.slices or tally.roster.critical or tally.scores:
         return 0
-    then, now = (x.statuses.count(PASS) / max(x.completed, 1) for x in (baseline.tally, tally))
-    paired = min(len(baseline.tally.roster), len(tally.roster))
-    return (tolerance_of_pass(gate) - max(then - now, 0)) * paired
+    pairing = pair_cases(tally.roster, baseline.tally)
+    then = case_shares(baseline.tally, "pass")[pairing.there]
+    now = case_shares(tally, "pass")[pairing.here]
+    allowed = tolerance_of_pass(gate, float(np.nanmean(then))) * len(then) if len(then) else 0
+    return allowed - float(np.nansum(np.maximum(then - now, 0)))
 
 
 def _allow_for_prices(run: OpenRun, loaded: LoadedEval) -> None:
@@ -74,10 +91,11 @@ def _allow_for_prices(run: OpenRun, loaded: LoadedEval) -> None:
             run.doubts += doubts_of_prices(record.trials(), run.journal().trials(), known)
 
 
-def _note_unchecked_losses(run: OpenRun, loaded: LoadedEval) -> None:
-    if (record := run.chosen.record) is not None:
-        run.doubts += doubts_of_losses(record, run.journal(), run.tally, run.experiment.rules)
-        run.doubts += doubts_of_shapes(record, run.journal(), loaded.evaluators)
+def note_unchecked_losses(run: OpenRun, checks: Mapping[str, Evaluator] | None = None) -> None:
+    if (record := run.chosen.record) and (baseline := run.chosen.baseline):
+        paired, journal = baseline.tally.roster, run.journal()
+        run.doubts += doubts_of_losses(record, paired, journal, run.tally, run.experiment.rules)
+        run.doubts += doubts_of_shapes(record, journal, checks)
 
 
 def _require_same_user(run: OpenRun, loaded: LoadedEval) -> None:

@@ -17,6 +17,8 @@ _SCRIPT = re.compile(
     r"(?i)(.*/)?(.*\.(sh|bash|mk|patch)|(GNU)?makefile|justfile|dockerfile|action\.ya?ml|\.envrc)"
 )
 _SHELL = re.compile(rb"#!.*\b(ba|z)?sh\b")
+_TOOLS = {"Dockerfile": ("docker", "build", "container:"), "Makefile": ("make",)}
+"""How the files are reached that nothing needs to name."""
 _PIPELINES = (".github/*.y*ml", ".gitlab*.y*ml")
 _NO_STEP = re.compile(rb"$|#|(- )?(name|uses):|.*assay run")
 
@@ -41,13 +43,16 @@ def _may_have_run(change: ChangedFile, worktree: Path, pipelines: Mapping[str, b
     """On a laptop anything may have. A pipeline's job runs only what something names."""
     is_in_job = pipelines and ("GITHUB_ACTIONS" in os.environ or "GITLAB_CI" in os.environ)
     path = PurePosixPath(change.name)
-    if not (is_in_job and (path.suffix == ".sh" or path.name == "Dockerfile")):
+    tool = _TOOLS.get(path.name)
+    if not (is_in_job and (tool or path.suffix == ".sh")):
         return True
-    names = [path.stem, f"{path.parent.name}/*"] if path.suffix else ["docker", "container:"]
-    itself_and_prose = (f":!{path}", ":!*.md", ":!*ignore")
-    naming = git_grep(
-        worktree, "--cached", "-iF", *(f"-e{x}" for x in names), "--", *itself_and_prose
-    )
+    # A pipeline may reach it by a pattern, or by another workflow.
+    ways = [*(tool or (f"{path.parent.name}/", "*.sh")), "workflows/"]
+    if any(os.fsencode(way) in text for text in pipelines.values() for way in ways):
+        return True
+    names = tool[:1] if tool else [path.stem, f"{path.parent.name}/*"]
+    others = (f":!{path}", ":!*.md", ":!*ignore")
+    naming = git_grep(worktree, "--cached", "-iF", *(f"-e{x}" for x in names), "--", *others)
     return any(x in pipelines or not x.startswith(".github/workflows/") for x in naming)
 
 

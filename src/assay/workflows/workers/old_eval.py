@@ -54,6 +54,7 @@ class OldEval(Struct):
     """By id, each case that the branch edited or replaced: pickled, and in its JSON form."""
     lacking: list[str] = []
     """The ids of its selected cases that the run has in no version."""
+    lacking_tags: dict[str, tuple[str, ...]] = {}
     rechecked: list[str] = []
     """The ids of those that the branch holds to other criteria."""
     in_memory: bool = False
@@ -62,6 +63,7 @@ class OldEval(Struct):
     checks: dict[str, str] | None = None
     """Each check's version."""
     check_values: dict[str, str] = {}
+    judge_models: dict[str, tuple[str, ...]] = {}
     name: str | None = None
     evals: tuple[str, ...] = ()
     """The names of all the evals there, even if this one is not among them."""
@@ -121,6 +123,11 @@ def read_old_eval(
             checks = name_evaluators([*eval.evaluators, *case_evaluators(kinds)])
             own = {name: x for name, x in checks.items() if _is_needed(name, x, branch)}
             found.checks = {name: check.version for name, check in checks.items()}
+            found.judge_models = {
+                name: tuple(model.name for model in check.models)
+                for name, check in checks.items()
+                if check.models
+            }
             found.check_values = {
                 name: values
                 for name in checks.keys() & branch.sharing
@@ -197,5 +204,7 @@ def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found:
         for case in eval.dataset.select(**branch.selection) if absent else ():
             if case.id in absent:
                 found.lacking.append(case.id)
+                if case.tags:
+                    found.lacking_tags[case.id] = tuple(case.tags)
                 if has_hashed_id(case.id):
                     found.keep(case)
