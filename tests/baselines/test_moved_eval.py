@@ -636,3 +636,16 @@ def test_an_edit_excuses_only_the_evals_that_it_takes_out(sandbox):
     sandbox.assay("run", "--all", *FLAGS)
     sandbox.edit("app.py", ', "wide"', "")
     assert "no edit to its module" in sandbox.assay("run", "--all", *FLAGS, exit=2)
+
+
+@pytest.mark.parametrize(("leaks", "failing", "exit"), [(4, 0, 0), (5, 0, 2), (3, 2, 2)])
+def test_a_blind_check_blocks_once_its_cases_could_break_the_tolerance(
+    sandbox, leaks, failing, exit
+):
+    start(sandbox, EVALS.replace("[exact()]", "[safe, regex('^a')]"), stored=True)
+    sandbox.edit("app.py", "in blocked())", "in blocked()[1:])")
+    changed = (
+        f'draft = f"a{{n}} secret" if n < {leaks} else "?" if n >= {150 - failing} else f"a{{n}}"'
+    )
+    sandbox.edit("app.py", 'draft = f"a{n}" if n % 2 else f"a{n} secret"', changed)
+    assert ("changed with the system" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)

@@ -149,3 +149,11 @@ def test_a_loop_that_runs_longer_before_it_errors_on_both_sides():
 
     found = compare(giving_up_after(1), giving_up_after(100), [exact()], cases(60), tolerance=COST)
     assert "before they errored" in reasons(found, 2)
+
+
+def test_a_paid_model_at_the_prices_of_a_free_one():
+    with ModelServer() as server:
+        free = {"base_url": server.url, "prices": {"input": 0, "output": 0}}
+        models = (llm(model=name, **free) for name in ("local", "gpt-4o"))
+        found = compare(*models, [lambda output: True], cases(40), tolerance=COST)
+    assert "has the `prices` that local had" in reasons(found, 2)

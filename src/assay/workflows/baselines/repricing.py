@@ -62,20 +62,17 @@ def doubts_of_prices(
         )
         if is_priced_alike:
             then, now = (_cost(Pricer(None), replace(x, op_name="")) for x in (call, swapped))
-            if then and now and now > then and now > paid:
+            if now and now > max(then or 0, paid) and (then or not paid):
                 yield Doubt(
                     f"{model} has the `prices` that {former} had, though its listed ones are "
-                    f"{now / then:.1f} times as high. Set its own, or remove them."
+                    "higher. Set its own, or remove them."
                 )
 
 
 def _pricers(call: Span, known: Sequence[Pricer]) -> list[Pricer]:
     """Those that may have priced a call."""
-    names, where, session = (
-        filter(None, (call.op_name, call.model)),
-        call.endpoint or "",
-        ModelSession(),
-    )
+    session, where = ModelSession(), call.endpoint or ""
+    names = filter(None, (call.op_name, call.model))
     return [*known, *(session.terms(x, where, provider=call.provider).pricer for x in names)]
 
 
@@ -86,4 +83,4 @@ def _cost(pricer: Pricer, call: Span) -> float | None:
 
 def _priced_calls(trial: Trial) -> list[tuple[Span, float]]:
     calls = (span for span in trial.spans if span.model)
-    return [(call, usd) for call in calls if call.usage and (usd := call.usage.cost_usd)]
+    return [(x, usd) for x in calls if x.usage and (usd := x.usage.cost_usd) is not None]

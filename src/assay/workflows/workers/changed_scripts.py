@@ -17,7 +17,7 @@ _SCRIPT = re.compile(
     r"(?i)(.*/)?(.*\.(sh|bash|mk|patch)|(GNU)?makefile|justfile|dockerfile|action\.ya?ml|\.envrc)"
 )
 _SHELL = re.compile(rb"#!.*\b(ba|z)?sh\b")
-_TOOLS = {"Dockerfile": ("docker", "build", "container:"), "Makefile": ("make",)}
+_TOOLS = {"Dockerfile": ("docker", " build ", "container:"), "Makefile": ("make",)}
 """How the files are reached that nothing needs to name."""
 _PIPELINES = (".github/*.y*ml", ".gitlab*.y*ml")
 _NO_STEP = re.compile(rb"$|#|(- )?(name|uses):|.*assay run")
@@ -46,14 +46,14 @@ def _may_have_run(change: ChangedFile, worktree: Path, pipelines: Mapping[str, b
     tool = _TOOLS.get(path.name)
     if not (is_in_job and (tool or path.suffix == ".sh")):
         return True
-    # A pipeline may reach it by a pattern, or by another workflow.
-    ways = [*(tool or (f"{path.parent.name}/", "*.sh")), "workflows/"]
-    if any(os.fsencode(way) in text for text in pipelines.values() for way in ways):
-        return True
     names = tool[:1] if tool else [path.stem, f"{path.parent.name}/*"]
-    others = (f":!{path}", ":!*.md", ":!*ignore")
-    naming = git_grep(worktree, "--cached", "-iF", *(f"-e{x}" for x in names), "--", *others)
-    return any(x in pipelines or not x.startswith(".github/workflows/") for x in naming)
+    # A pipeline may also reach it by a pattern, or by another workflow.
+    ways = [*names, *(tool or (f"{path.parent.name}/", "*.sh")), "workflows/"]
+    steps = re.sub(rb"(?m)^\s*#.*", b"", b"\n".join(pipelines.values())).lower()
+    if any(os.fsencode(way.lower()) in steps for way in ways):
+        return True
+    others = (f":!{path}", ":!*.md", ":!*ignore", ":!.github/workflows")
+    return bool(git_grep(worktree, "--cached", "-iF", *(f"-e{x}" for x in names), "--", *others))
 
 
 def _changed_lines(
