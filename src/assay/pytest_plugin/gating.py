@@ -21,9 +21,10 @@ from assay.reports import terminal_report, write_reports
 from assay.reports.text import printable
 from assay.runner.loop import run_sync
 from assay.workflows.baselines.search import MissingGitBaselineError
+from assay.workflows.baselines.session_search import SearchedPaths
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
-from assay.workflows.runs.pytest_sessions import SearchedPaths, SessionRun
+from assay.workflows.runs.pytest_sessions import SessionRun
 
 REPLAYED_RECORD = "assay_replayed_record"
 """Tells xdist's workers the folder of the record that they replay, and the live servers."""

@@ -37,8 +37,9 @@ from assay.stores.record_writer import case_without_secrets, without_secrets
 from assay.targets.target import Target, load_target
 from assay.tracing import TraceView
 from assay.workflows.baselines.check_inputs import InputWatch
+from assay.workflows.baselines.session_search import LATE_CHECKS
 from assay.workflows.project.definition import require_positive
-from assay.workflows.runs.pytest_sessions import LATE_CHECKS, ReportedTrial
+from assay.workflows.runs.pytest_sessions import ReportedTrial
 
 ASSERTS = "assert"
 """The check that stands for the test's own body."""

@@ -49,8 +49,8 @@ def doubts_of_edited_checks(
         # A run of the merge-base met only today's checks, so it may have passed its own anywhere.
         then = name if name in record.tally.checks else "pass"
         recorded = np.ones(len(before)) if own else case_shares(record.tally, then)[pairing.there]
-        for kept in (x for x in baseline.tally.checks if versions.get(x) == checks[x].version):
-            if not checks[kept].runs_case_checks:
+        for kept in checks.keys() & baseline.tally.checks.keys():
+            if versions.get(kept) == checks[kept].version and not checks[kept].runs_case_checks:
                 recorded = np.fmin(recorded, case_shares(baseline.tally, kept)[pairing.there])
         lost = np.zeros(len(before))
         if _outnumber(after > before, after < before):

@@ -3,9 +3,6 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from copy import copy
-from fnmatch import fnmatch
-from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 
 import msgspec
@@ -21,7 +18,7 @@ from assay.core.measures import UNIT_SCALE, AggregateFunction, CheckMeasures, Me
 from assay.core.policy import Gate, is_git_reference
 from assay.core.roster import Roster
 from assay.core.trials import Trial, skip
-from assay.gate import Baseline, check_cases, check_rules, why_not_comparable
+from assay.gate import check_cases, check_rules
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
 from assay.workflows.baselines.check_inputs import Inputs, merged, why_inputs_differ
@@ -29,6 +26,7 @@ from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.latest import find_latest
 from assay.workflows.baselines.moved_tests import possibly_renamed, with_moved_cases
 from assay.workflows.baselines.search import NO_BASELINE, BaselineSearch, ChosenBaseline
+from assay.workflows.baselines.session_search import MIXED, SearchedPaths, SessionSearch
 from assay.workflows.catalog.run import Run
 from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.project.fingerprint import System
@@ -41,10 +39,6 @@ from assay.workflows.runs.replaying import Source, choose_source
 from assay.workflows.runs.spec import RunSpec
 from assay.workflows.runs.stored_setup import note_other_setup
 
-LATE_CHECKS = "late_checks"
-"""The field of a case that holds the versions of the checks that its test added."""
-
-_MIXED = "mixed-"
 _IF_TESTS_CHANGED = (
     "To land an edit to the tests, change nothing else, and run that change with --assay-threshold "
     "in place of --assay-baseline."
@@ -73,20 +67,6 @@ class ReportedTrial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     uses: list[tuple[Use, str]] = []
     """The files and servers that its process has used since it last reported."""
-
-
-class SearchedPaths(Struct, frozen=True, omit_defaults=True):
-    """Where a session looked for tests: globs, from the folder that tests' ids start at."""
-
-    paths: list[str] = []
-    ignored: list[str] = []
-
-    def covers(self, file: str) -> bool:
-        def within(places: list[str]) -> bool:
-            folders = [file, *map(str, PurePosixPath(file).parents)]
-            return any(name == at or fnmatch(name, at) for name in folders for at in places)
-
-        return within(self.paths) and not within(self.ignored)
 
 
 _decode = msgspec.json.Decoder(ReportedTrial).decode
@@ -253,7 +233,7 @@ class SessionRun:
 
     def _choose_baseline(self, run: OpenRun) -> str | None:
         """Returns why the baseline is of no use, if it is."""
-        search = _TestRunSearch(
+        search = SessionSearch(
             self._catalog, run.experiment, run.tally.roster, self._late_checks, self._former_hashes
         )
         try:
@@ -353,7 +333,7 @@ def _one_declaration(name: str, found: Collection[CheckMeasures]) -> CheckMeasur
 
 def _one_version(versions: set[str]) -> str:
     """Tests may give one name to checks with different settings."""
-    return min(versions) if len(versions) == 1 else _MIXED + digest(sorted(versions))
+    return min(versions) if len(versions) == 1 else MIXED + digest(sorted(versions))
 
 
 class _AnyRunSearch(BaselineSearch):
@@ -361,72 +341,3 @@ class _AnyRunSearch(BaselineSearch):
 
     def _comparable(self, record: Record) -> ChosenBaseline:
         return ChosenBaseline(record)
-
-
-class _TestRunSearch(BaselineSearch):
-    """An edited check makes its cases edited ones, so a new test leaves the others comparable."""
-
-    def __init__(
-        self,
-        catalog: RunCatalog,
-        run: Experiment,
-        roster: Roster,
-        late: dict[str, dict[str, str]],
-        former_hashes: Mapping[str, tuple[str, ...]],
-    ) -> None:
-        super().__init__(catalog, run, roster, None)
-        self._late_checks, self._former_hashes = late, former_hashes
-
-    def _baseline_of(self, record: Record) -> Baseline:
-        """A test that has only gained checks still pairs, since those can only count against it."""
-        baseline, mine, old = super()._baseline_of(record), self._roster, record.roster
-        stricter = {
-            id: mine.hashes[mine.positions[id]]
-            for id, then in zip(old.ids, old.hashes, strict=True)
-            if then in self._former_hashes.get(id, ())
-        }
-        tally = copy(baseline.tally)
-        tally.roster = tally.roster.with_hashes(stricter)
-        is_whole = is_git_reference(
-            self._run.rules.baseline
-        ) and not record.experiment.selection.get("cases")
-        return replace(baseline, tally=tally, lacks_only_new_cases=is_whole)
-
-    def _why_not(self, record: Record, baseline: Baseline) -> str | None:
-        mine, theirs = self._run.fingerprint.evaluators, baseline.versions
-        # A new test may add settings under a name, so then each case's own version is compared.
-        same_tests = set(self._roster.hashes) == set(baseline.tally.roster.hashes)
-        shared = [
-            name
-            for name in sorted(self._late_checks.keys() & theirs.keys())
-            if same_tests
-            or not (mine[name].startswith(_MIXED) or theirs[name].startswith(_MIXED))
-            or self._differs_in_a_case(name, record)
-        ]
-        baseline = replace(baseline, versions={name: theirs[name] for name in shared})
-        versions = {name: mine[name] for name in shared}
-        objection = why_not_comparable(self._run.rules, self._roster, versions, baseline)
-        return objection or self._why_too_narrow(record)
-
-    def _differs_in_a_case(self, check: str, record: Record) -> bool:
-        """Whether a test that was not edited has another version of it, for all that is known."""
-        hashes = dict(zip(self._roster.ids, self._roster.hashes, strict=True))
-        paired = self._baseline_of(record).tally.roster
-        earlier = dict(zip(paired.ids, paired.hashes, strict=True))
-        now = {id: v for id, v in self._late_checks[check].items() if earlier.get(id) == hashes[id]}
-        then = {case.id: (case.extra or {}).get(LATE_CHECKS, {}) for case in record.cases()}
-        if not any(then.values()):
-            overall = record.experiment.fingerprint.evaluators[check]
-            return any(version != overall for version in now.values())
-        return any(then[id].get(check, version) != version for id, version in now.items())
-
-    def _why_too_narrow(self, record: Record) -> str | None:
-        """Tests that the baseline never looked for would pass for new ones, and go uncompared."""
-        if self._run.rules.baseline == "latest":
-            return None  # It has every case that any run had.
-        searched = msgspec.convert(record.experiment.selection, SearchedPaths)
-        new = set(self._roster.ids).difference(record.roster.ids)
-        for file in sorted({id.partition("::")[0] for id in new}):
-            if not searched.covers(file):
-                return f"Run {record.experiment.run_id} did not look for tests in {file}."
-        return None
