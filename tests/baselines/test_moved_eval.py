@@ -649,3 +649,10 @@ def test_a_blind_check_blocks_once_its_cases_could_break_the_tolerance(
     )
     sandbox.edit("app.py", 'draft = f"a{n}" if n % 2 else f"a{n} secret"', changed)
     assert ("changed with the system" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)
+
+
+def test_a_blind_check_has_no_such_room_under_a_threshold(sandbox):
+    start(sandbox, GUARDED.replace("Gate(tol", "Gate(threshold=1, tol"), stored=True)
+    sandbox.edit("app.py", "in blocked())", "in blocked()[1:])")
+    sandbox.edit("app.py", 'if n % 2 else f"a{n} secret"', 'if n else f"a{n} secret"')
+    assert "passes new outputs on 1 case" in reasons(sandbox.run(*FLAGS, exit=2))

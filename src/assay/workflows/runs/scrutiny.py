@@ -73,7 +73,8 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
 def _slack(run: OpenRun, baseline: Baseline) -> float:
     """How many more cases could fail within the tolerance. A gain adds none, as it may be false."""
     tally, gate = run.tally, run.experiment.rules
-    if gate.compared != ("pass",) or gate.slices or tally.roster.critical or tally.scores:
+    has_other_limits = gate.compared != ("pass",) or gate.slices or gate.thresholds
+    if has_other_limits or tally.roster.critical or tally.scores:
         return 0
     pairing = pair_cases(tally.roster, baseline.tally)
     then = case_shares(baseline.tally, "pass")[pairing.there]
