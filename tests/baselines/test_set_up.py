@@ -368,12 +368,17 @@ def test_an_installed_copy_that_lacks_a_new_file(project):
     assert "not the changed src/pkg/rule.txt" in blocked(project, *STORED)
 
 
-def test_node_modules_that_are_older_than_their_list(project):
+def bump_node_package(project):
+    """Gives the folder of the packages."""
     evals = LENIENT.replace("answer, ", "__import__('assay').command(['sh', 'app.sh']), ")
     files = {"app.sh": "cat", ".gitignore": "node_modules\nout", "package.json": '{"a": "1"}'}
     branch(project, "LIMIT = 0", files, {"package.json": '{"a": "2"}'}, evals)
     (installed := project.root / "node_modules").mkdir()
-    backdate(installed)
+    return installed
+
+
+def test_node_modules_that_are_older_than_their_list(project):
+    backdate(installed := bump_node_package(project))
     store_baseline(project)
     assert "node_modules is older than the changed package.json" in blocked(project, *STORED)
     os.utime(installed)

@@ -11,6 +11,7 @@ import pytest
 
 from tests.baselines.test_hidden_changes import LENIENT, branch
 from tests.baselines.test_layouts import FLAGS, install
+from tests.baselines.test_set_up import bump_node_package
 from tests.baselines.test_shared_state import blocked, linux, serving, settle
 from tests.baselines.test_stale_work import LOADS_ONCE, OVER_HTTP, STORED, store_baseline
 from tests.support.projects import Sandbox, finish
@@ -69,10 +70,7 @@ def test_a_baseline_that_called_the_branchs_server(project):
 
 
 def test_a_baseline_that_had_the_branchs_node_modules(project):
-    evals = LENIENT.replace("answer, ", "__import__('assay').command(['sh', 'app.sh']), ")
-    files = {"app.sh": "cat", ".gitignore": "node_modules\nout", "package.json": '{"a": "1"}'}
-    branch(project, "LIMIT = 0", files, {"package.json": '{"a": "2"}'}, evals)
-    (installed := project.root / "node_modules").mkdir()
+    installed = bump_node_package(project)
     store_baseline(project)
     os.utime(installed)
     assert "node_modules was installed on this branch" in blocked(project, *STORED)

@@ -3,7 +3,6 @@
 import math
 from array import array
 from collections.abc import Iterable
-from functools import partial
 from sys import intern
 from typing import Any, TypeVar
 
@@ -103,32 +102,30 @@ class Columns:
             self.labels[check] = [None] * len(self.statuses)
         self.labels[check][row] = intern(str(label))
 
-    def _note_first_token(self, row: int, wait_ms: float | None) -> None:
-        if wait_ms is not None:
-            if "first_token_ms" not in self.amounts:
-                self.amounts["first_token_ms"] = self._blank()
-            self.amounts["first_token_ms"][row] = wait_ms
-
-    def _note_estimate(self, kind: Estimates, metric: str, row: int, value: float | None) -> None:
+    def _note(
+        self, kind: "dict[str, array[float]]", metric: str, row: int, value: float | None
+    ) -> None:
+        """`kind` holds columns by metric, and gains this one's with its first value."""
         if value is not None:
             if metric not in kind:
                 kind[metric] = self._blank()
             kind[metric][row] = value
 
+    def _note_first_token(self, row: int, wait_ms: float | None) -> None:
+        self._note(self.amounts, "first_token_ms", row, wait_ms)
+
     def _note_fruitless(self, row: int, trial: Trial) -> None:
-        self._note_estimate(self.fruitless, "latency_ms", row, trial.duration_ms)
+        self._note(self.fruitless, "latency_ms", row, trial.duration_ms)
         if trial.usage is not None:
-            self._note_estimate(self.fruitless, "cost_usd", row, trial.usage.priced_usd)
-            self._note_estimate(self.fruitless, "tokens", row, trial.usage.tokens)
+            self._note(self.fruitless, "cost_usd", row, trial.usage.priced_usd)
+            self._note(self.fruitless, "tokens", row, trial.usage.tokens)
 
     def _note_replayed(self, row: int, trial: Trial) -> None:
         parts = [trial.usage, *(verdict.usage for verdict in trial.checks.values())]
         if trial.dialogue is not None:
             parts.append(trial.dialogue.user_usage)
         used = sum(filter(None, parts), Usage())
-        if REPLAYED not in self.amounts:
-            self.amounts[REPLAYED] = self._blank()
-        self.amounts[REPLAYED][row] = used.replayed / used.calls
+        self._note(self.amounts, REPLAYED, row, used.replayed / used.calls)
 
     def _note_usage(self, row: int, trial: Trial) -> None:
         if "tokens" not in self.amounts:
@@ -265,9 +262,8 @@ class Tally(Columns):
             if trial.usage is not None and trial.usage.replayed:
                 columns.durations_ms[row] = UNTIMED
                 if not trial.extra:
-                    if_live = partial(self._note_estimate, self.replayed_ms)
-                    if_live("latency_ms", row, trial.duration_ms)
-                    if_live("first_token_ms", row, trial.live_first_token_ms)
+                    self._note(self.replayed_ms, "latency_ms", row, trial.duration_ms)
+                    self._note(self.replayed_ms, "first_token_ms", row, trial.live_first_token_ms)
                 columns._note_replayed(row, trial)
             else:
                 columns._note_first_token(row, first_model_token_ms(trial.spans, trial.start))

@@ -183,7 +183,7 @@ def _check_numbers(
                 del limits[target]
         yield from check_changes(limits, changes, resources)
     if (
-        (changes is None or (thin and has_unpaired_failure))
+        (changes is None or has_unpaired_failure)
         and not gate.has_quality_threshold
         and not is_merge_base
     ):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from assay.core.policy import Gate
+from assay.core.results import Doubt
 from assay.core.tally import ERROR, Tally
 from assay.gate.comparison import Comparer
 from assay.gate.conclusion import conclude
@@ -71,14 +72,19 @@ class FollowUp:
             return None
         return self._baseline.trial_at(position, repeat)
 
-    def outcome(self) -> ExtraEvidence:
+    def outcome(self, doubt: Doubt | None = None) -> ExtraEvidence:
+        """`doubt` says why the baseline's extra trials may not have been the old system's."""
         answers, live = self.inquiry.answers, self._live
         # Several short extensions may show together what none does alone.
         own = [] if live is None else [live]
-        if (own and self._has_drifted(*own)) or (
+        has_drifted = (own and self._has_drifted(*own)) or (
             self._kept and self._has_drifted(*self._kept, *own)
-        ):
+        )
+        if has_drifted or doubt:
             answers = {at: x for at, x in answers.items() if x.verdict == "regressed"}
+        if doubt:
+            self.warnings.append(f"The extra trials cannot rule out a drop. {doubt.reason}")
+        if has_drifted:
             self.warnings.append(
                 "The baseline did far worse in its extra trials than in its own run, so they were "
                 "not used. Either the old code lacks something here, or its model has changed."

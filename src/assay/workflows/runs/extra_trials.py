@@ -74,14 +74,11 @@ async def _follow_up(run: OpenRun, loaded: LoadedEval, follow_up: "FollowUp") ->
     doubts = [doubt for extension in extensions for doubt in extension.doubts]
     if old is not None:
         run.note_baseline_usage(old.tally.spending.cost.total)
-    run.extra = follow_up.outcome()
+    # A run that was stored at the merge-base is sound by itself, so the verdict can rest on that.
+    is_stored = run.chosen.record.experiment.origin != "run-baseline"
+    run.doubt_baseline(() if is_stored else doubts)
+    run.extra = follow_up.outcome(doubts[0] if doubts and is_stored else None)
     run.warnings += follow_up.warnings
-    if run.chosen.record.experiment.origin == "run-baseline":
-        run.doubt_baseline(doubts)
-    elif doubts:  # The stored run is sound by itself, so the verdict rests on that.
-        found = {at: x for at, x in run.extra.answers.items() if x.verdict == "regressed"}
-        run.extra = replace(run.extra, answers=found)
-        run.warnings.append(f"The extra trials cannot rule out a drop. {doubts[0].reason}")
 
 
 def _counterparts(follow_up: "FollowUp", records: dict[Tally, Record]) -> "FindTrial":

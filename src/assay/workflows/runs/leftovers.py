@@ -54,7 +54,7 @@ def doubts_of_leftovers(run: OpenRun) -> list[Doubt]:
 
 def _copies(seen: Footprint) -> Iterator[str]:
     """In site-packages, or in another working tree."""
-    for name, home, copy in imported_copies(seen.changed):
+    for name, home, copy in imported_copies(seen.top, seen.changed):
         if is_other_version(copy, seen.top, name) or _lacks(seen, home, copy, name):
             yield (
                 f"This run imported the copy in {home}, and not the changed {name}. "

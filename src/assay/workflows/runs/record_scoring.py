@@ -104,10 +104,9 @@ class RecordScorer:
             roster.checks_edited_since(record.roster),
             edited_since(record, roster),
         )
-        recorded = earlier.fingerprint.evaluators
-        if len(recorded) == 1 and recorded.items() <= run.fingerprint.evaluators.items():
+        if len(then) == 1 and then.items() <= now.items():
             # The old one is gated by itself, and stands for all of the old pass rate.
-            added = (x for x in checks if x not in recorded and checks[x].versioning == "complete")
+            added = (x for x in checks if x not in then and checks[x].versioning == "complete")
             self.restatement.trusted.update(x for x in added if not checks[x].is_judge)
         if setup.target is not None:
             shared = SharedCode(setup.target, root, earlier.fingerprint, run.fingerprint.graph_hash)
