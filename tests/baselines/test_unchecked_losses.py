@@ -95,6 +95,38 @@ def test_conversations_that_go_wrong_sooner(sandbox):
     assert code == 2 and "at an earlier turn in 10 trials" in reason
 
 
+@pytest.mark.parametrize(
+    "checks",
+    [
+        [{"contains": "refund"}, {"not_contains": "secret"}],
+        [{"not_contains": "Hello"}, {"regex": "^[^:]*$"}],
+    ],
+)
+@pytest.mark.parametrize(("leaks", "exit"), [(30, 2), (7, 0)])
+def test_more_of_a_failing_cases_own_checks_fail(sandbox, checks, leaks, exit):
+    def leaking(limit):
+        return lambda n: "refund" if n >= 30 else "Hello" + ": secret" * (n < limit)
+
+    cases = [{"id": f"c{n}", "input": n, "checks": checks} for n in range(60)]
+    code, reason = compared(leaking(0), leaking(leaks), [], cases)
+    assert (code, "parts of the check 'checks' pass in 30" in reason) == (exit, bool(exit))
+    assert compared(leaking(leaks), leaking(0), [], cases)[0] == 0
+
+
+@pytest.mark.parametrize(("later", "exit"), [("Total: unknown", 2), ("Total: 3", 0)])
+def test_turns_that_a_check_no_longer_judges(sandbox, later, exit):
+    def is_positive(output):
+        total = output.removeprefix("Total: ")
+        return int(total) > 0 if total.isdigit() else skip("No figure.")
+
+    def saying(reply):
+        return conversation(lambda messages: "Total: 1" if len(messages) == 1 else reply)
+
+    cases = [{"input": {"turns": [str(n), "And now?"]}} for n in range(20)]
+    code, reason = compared(saying("Total: 2"), saying(later), [each_turn(is_positive)], cases)
+    assert (code, "Fewer parts" in reason) == (exit, bool(exit))
+
+
 def test_users_who_give_up_within_the_limit(sandbox):
     async def user(messages):
         return "[GIVE UP]" if "cannot" in str(messages) else "[DONE]"

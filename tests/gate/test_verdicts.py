@@ -119,6 +119,24 @@ def test_critical_cases(now, before, expected):
     assert ("'c0'" in ended.gate.reasons[0]) == (expected != "pass")
 
 
+@pytest.mark.parametrize(
+    ("now", "before", "expected"),
+    [
+        ("PFFFF PPPPP", "PPPPP PPPPP", "regressed"),
+        ("PFPFP FPFPF", "PPPPP PPPPP", "regressed"),
+        ("PPPFF PPPPP", "PPPPP PPPPP", "pass"),
+        ("PFFFF PPPPP", "PPFFP PPPPP", "pass"),
+        ("PFFFF PPPPP", "PEEEE PPPPP", "pass"),
+    ],
+)
+def test_critical_cases_that_clearly_became_flaky_have_regressed(now, before, expected):
+    rest = " PPPPP" * 400
+    tally = tally_of(now + rest, critical={0, 1})
+    found = conclude(tally, AGAINST, baseline=baseline_of(before + rest)).gate
+    assert found.verdict == expected
+    assert ("significantly less often" in found.reasons[0]) == (expected == "regressed")
+
+
 def test_a_new_critical_case_fails_the_run():
     tally = tally_of("P " * 400 + "F", critical={400})
     assert outcome(conclude(tally, AGAINST, baseline=baseline_of("P " * 400))) == ("failed", 1)

@@ -14,7 +14,7 @@ from assay.core.errors import EvaluatorError, UsageError
 from assay.core.jsonform import digest, preview, to_json
 from assay.core.spans import GAP, PROGRAM, UNREAD
 from assay.core.text import counted
-from assay.core.trials import PASSED, Verdict, skip
+from assay.core.trials import PASSED, Verdict, count_parts, skip
 from assay.evaluators.adapt import adapt
 from assay.evaluators.evaluator import CheckWrapper, Evaluator, builtin
 from assay.evaluators.verdicts import to_verdict, verdict_of_exception
@@ -152,6 +152,7 @@ class _TurnCheck(CheckWrapper):
         status = min((verdict.status for verdict in verdicts.values()), key=_WORST_FIRST.index)
         alike = [turn for turn, verdict in verdicts.items() if verdict.status == status]
         worst = min((verdicts[turn] for turn in alike), key=lambda verdict: verdict.score or 0.0)
+        worst = replace(worst, parts=count_parts(verdicts.values()))
         if judged := [verdict for verdict in verdicts.values() if verdict.judged]:
             worst = replace(worst, judged=True, cached=all(verdict.cached for verdict in judged))
         if status in ("pass", "skip"):

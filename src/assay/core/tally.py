@@ -64,6 +64,8 @@ class Columns:
         """The rows of those whose target met one."""
         self.throttled_ms = 0
         self.streams_output = self._has_turns = False
+        self.has_parts = False
+        """Whether any verdict is made of several."""
         self.called_models = False
         self.missed_calls: str | None = None
         """Why some trial may have made model calls that its trace lacks."""
@@ -281,6 +283,8 @@ class Tally(Columns):
                 if verdict.usage is not None and verdict.usage.replayed:
                     columns._note_replayed(row, trial)
             code = column[row] = _CODES[verdict.status]
+            if verdict.parts:
+                columns.has_parts = True
             if (
                 name in scored
                 or verdict.scores

@@ -1,5 +1,6 @@
 """What happened when one case ran once."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -41,6 +42,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
     """The check's named scores, on the same scale as `score`."""
     turn: int | None = None
     """The turn of a conversation on which it first failed."""
+    parts: tuple[int, int] | None = None
+    """How many passed and how many did not, for a check of several turns or a case's own checks."""
 
     @property
     def passed(self) -> bool:
@@ -56,6 +59,13 @@ FAILED = Verdict("fail", 0.0)
 
 def fail(reason: str) -> Verdict:
     return Verdict("fail", 0.0, reason)
+
+
+def count_parts(verdicts: Collection[Verdict]) -> tuple[int, int] | None:
+    """For the verdict that these make together."""
+    counts = [each.parts or (int(each.passed), int(not each.passed)) for each in verdicts]
+    passed, others = sum(each[0] for each in counts), sum(each[1] for each in counts)
+    return (passed, others) if passed + others > 1 else None
 
 
 def skip(reason: str) -> Verdict:

@@ -13,7 +13,7 @@ from assay.core.cases import Case
 from assay.core.errors import ConfigError, EvaluatorError, UsageError
 from assay.core.fields import dig
 from assay.core.jsonform import canonical, decode, digest, preview
-from assay.core.trials import Verdict, fail, skip
+from assay.core.trials import Verdict, count_parts, fail, skip
 from assay.datasets.checks import Check
 from assay.datasets.errors import RowError
 from assay.datasets.reading import Reading
@@ -186,11 +186,11 @@ async def _ask(evaluator: Evaluator, offered: Mapping[str, Any]) -> Verdict:
 
 def _negation(verdict: Verdict, check: Check, output: Any) -> Verdict:
     if not verdict.passed:
-        return replace(verdict, status="pass", score=1.0, label=None)
+        return replace(verdict, status="pass", score=1.0, label=None, parts=None)
     what = "`expected`" if check.value is UNSET else preview(check.value)
     where = "the steps taken" if check.kind in _OF_THE_TRACE else preview(output)
     reason = verdict.reason or f"{what} matches {where}"
-    return replace(verdict, status="fail", score=0.0, reason=reason, label=None)
+    return replace(verdict, status="fail", score=0.0, reason=reason, label=None, parts=None)
 
 
 def _all_of(verdicts: list[Verdict]) -> Verdict:
@@ -204,6 +204,7 @@ def _all_of(verdicts: list[Verdict]) -> Verdict:
     return replace(
         min(worst, key=lambda verdict: verdict.score or 0),
         reason="; ".join(reasons) or None,
+        parts=count_parts(verdicts),
         judged=any(verdict.judged for verdict in verdicts),
         cached=all(verdict.cached for verdict in verdicts),
         infrastructure=any(verdict.infrastructure for verdict in worst),

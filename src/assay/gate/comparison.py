@@ -1,6 +1,6 @@
 """A run against its baseline, case by case."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -31,6 +31,7 @@ from assay.gate.these_cases import Question
 from assay.gate.trial_grids import Side
 from assay.stats.betting import Mask
 from assay.stats.bounded import Codes, Values
+from assay.stats.exact import chance_of_drop
 from assay.stats.means import quantile
 from assay.stats.proportions import ALPHA
 
@@ -67,8 +68,6 @@ class Comparer:
         if revised := (*baseline.edited, *baseline.borrowed, *baseline.rechecked):
             self.revised[[tally.roster.positions[case] for case in revised]] = True
         self._before: dict[str, Values] = {}
-        passed = self.before(PassRate("pass"))
-        self.critical_before = {at: passed[at] for at in tally.roster.critical}
 
     def metrics(self, tally: Tally) -> dict[str, Metric]:
         """The run's metrics. A score may first show in any trial, so they can grow as it runs."""
@@ -109,6 +108,13 @@ class Comparer:
         # Where `pass` fell as well, it answers for the cases on which it moved.
         cases = self._moved(tally, metrics["pass"]) == 0 if fell("pass", 0) else True
         return [name for name in checks if fell(name, clearly, cases)]
+
+    def chance_of_drop(self, tally: Tally, cases: Sequence[int]) -> float:
+        """That of some cases' planned trials passing this seldom, had nothing changed."""
+        at, rate = np.asarray(cases, np.intp), PassRate("pass")
+        sides = (self.baseline.tally, tally)
+        before, after = (Side(self._roster, side).grid(rate, at) for side in sides)
+        return chance_of_drop(before.where_errored(np.nan), after.where_errored(np.nan))
 
     def _moved(self, tally: Tally, metric: Metric) -> Values:
         return case_means(tally, metric.trial_values(tally)) - self.before(metric)

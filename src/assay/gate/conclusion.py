@@ -25,6 +25,7 @@ from assay.core.tally import PASS, Tally
 from assay.core.text import counted
 from assay.gate import findings
 from assay.gate.change_findings import Changes, alerts, check_changes
+from assay.gate.critical_cases import check_critical
 from assay.gate.estimated_amounts import check_estimated_amounts
 from assay.gate.findings import RED, SEVERITY, Finding, forgive_errors, worst
 from assay.gate.limits import Limit, Target, reported_slices
@@ -98,11 +99,12 @@ def conclude(
     changes = _changes_in(comparison) if comparison else None
     flagged = alerts(changes or {})
     if summary.trials:
+        limits = comparer.limits(tally) if comparer else {}
         check_numbers = partial(
             _check_numbers,
             gate=gate,
             metrics=metrics,
-            limits=comparer.limits(tally) if comparer else {},
+            limits=limits,
             is_merge_base=is_merge_base,
             thin=thin,
             has_unpaired_failure=bool(comparer and thin and _fails_unpaired(tally, comparer)),
@@ -115,12 +117,11 @@ def conclude(
         if stop and is_foreseen:
             measured = _after_stop(measured, stop, summary)
             comparison = comparison and _as_foreseen(comparison, stop)
-        critical_before = comparer.critical_before if comparer else {}
         evidence = list(findings.check_evidence(tally, gate, metrics, figures))
         # Why a metric is unknown says more than that it could not be compared.
         found += (x for x in evidence if x.verdict == "error" and not summary.errored)
-        found += [*measured, *findings.check_critical(tally, gate, critical_before)]
-        found += _hidden(comparer, tally, gate, changes)
+        found += [*measured, *check_critical(tally, gate, comparer)]
+        found += _hidden(comparer, tally, gate, limits, changes)
         found += check_estimated_amounts(tally, gate, metrics, comparer)
         found += _check_held_gains(tally, gate, baseline, versions, aggregates)
         found += findings.check_error_rate(summary, gate)
@@ -140,10 +141,10 @@ def conclude(
             if not _is_red(
                 [
                     *left,
-                    *_hidden(comparer, forgiven, gate, changes),
+                    *_hidden(comparer, forgiven, gate, limits, changes),
                     *check_estimated_amounts(forgiven, gate, metrics, comparer),
                     *_check_held_gains(forgiven, gate, baseline, versions, aggregates),
-                    *findings.check_critical(forgiven, gate, critical_before),
+                    *check_critical(forgiven, gate, comparer),
                 ]
             ):
                 errored = counted(summary.errored, "trial")
@@ -249,14 +250,18 @@ def _fails_unpaired(tally: Tally, comparer: "Comparer") -> bool:
 
 
 def _hidden(
-    comparer: "Comparer | None", tally: Tally, gate: Gate, changes: Changes | None
+    comparer: "Comparer | None",
+    tally: Tally,
+    gate: Gate,
+    limits: Mapping[Target, Limit],
+    changes: Changes | None,
 ) -> Iterator[Finding]:
     if comparer is not None and changes is not None:
         from assay.gate.diluted_amounts import check_diluted_amounts
         from assay.gate.lost_evidence import check_lost_evidence
 
-        yield from check_lost_evidence(comparer, tally, gate, changes)
-        yield from check_diluted_amounts(comparer, tally, changes)
+        yield from check_lost_evidence(comparer, tally, gate, limits, changes)
+        yield from check_diluted_amounts(comparer, tally, limits, changes)
 
 
 def _check_held_gains(

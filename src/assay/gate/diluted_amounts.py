@@ -24,9 +24,12 @@ _MUCH_MORE_CACHED = 0.25
 
 
 def check_diluted_amounts(
-    comparer: Comparer, tally: Tally, changes: Mapping[Target, MetricChange]
+    comparer: Comparer,
+    tally: Tally,
+    limits: Mapping[Target, Limit],
+    changes: Mapping[Target, MetricChange],
 ) -> Iterator[Finding]:
-    metrics, limits = comparer.metrics(tally), comparer.limits(tally)
+    metrics = comparer.metrics(tally)
     for target, limit in limits.items():
         metric, change = metrics.get(target.metric), changes.get(target)
         if not isinstance(metric, Amount) or target.slice is not None or change is None:

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from assay.core.policy import Gate
 from assay.core.results import ROUNDING, GateVerdict, Summary
-from assay.core.tally import ERROR, FAIL, NOT_RUN, PASS, REPLAYED, Tally
+from assay.core.tally import ERROR, FAIL, PASS, REPLAYED, Tally
 from assay.core.text import counted
 from assay.gate.limits import named_by, target_of
 from assay.gate.metrics import Metric
 from assay.gate.summary import Figures
-from assay.gate.wording import figure, hundredths, listed, setting, subject
+from assay.gate.wording import figure, hundredths, setting, subject
 
 SEVERITY: Mapping[GateVerdict, int] = {
     "pass": 0,
@@ -160,27 +160,3 @@ def foresee_thresholds(gate: Gate, figures: Figures) -> GateVerdict:
         else:
             verdicts.append("pass" if found.ci_lo >= floor else "failed")
     return worst(verdicts or ["inconclusive"])
-
-
-def check_critical(tally: Tally, gate: Gate, before: Mapping[int, float]) -> Iterator[Finding]:
-    """`before` has the baseline's pass share of the critical cases, by position."""
-    groups: dict[tuple[GateVerdict, str], list[str]] = {}
-    for position in tally.roster.critical:
-        trials = tally.statuses_of(position)
-        if PASS not in trials or ERROR in trials:
-            problem = _critical_problem(trials, before.get(position) == 1)
-            groups.setdefault(problem, []).append(tally.roster.ids[position])
-    for (verdict, what), ids in groups.items():
-        cases = counted(len(ids), "case")
-        yield Finding(verdict, f"{cases} tagged {gate.must_pass_tag!r} {what}: {listed(ids)}.")
-
-
-def _critical_problem(trials: bytearray, passed_before: bool) -> tuple[GateVerdict, str]:
-    if ERROR in trials:
-        return "error", "errored"
-    if NOT_RUN in trials:
-        return "error", "did not finish"
-    failed = "failed" if len(trials) == 1 else "failed every repeat"
-    if passed_before:
-        return "regressed", f"passed in the baseline and {failed} now"
-    return "failed", failed

@@ -15,7 +15,7 @@ from assay.core.text import counted
 from assay.gate.columns import case_means, without_errors
 from assay.gate.comparison import Comparer
 from assay.gate.findings import Finding
-from assay.gate.limits import Target, named_by, unchanged_in
+from assay.gate.limits import Limit, Target, named_by, unchanged_in
 from assay.gate.metrics import Metric, PassRate
 from assay.gate.predecessors import find_predecessors
 from assay.gate.wording import figure, hundredths, listed, subject
@@ -33,14 +33,18 @@ class _Losses(Struct, frozen=True):
 
 
 def check_lost_evidence(
-    comparer: Comparer, tally: Tally, gate: Gate, changes: Mapping[Target, MetricChange]
+    comparer: Comparer,
+    tally: Tally,
+    gate: Gate,
+    limits: Mapping[Target, Limit],
+    changes: Mapping[Target, MetricChange],
 ) -> Iterator[Finding]:
     """Counts newly skipped trials as failing, and vanished or failing edited cases as a drop."""
     skips = any(SKIP in column for column in tally.checks.values())
     gone = comparer.baseline.vanished or comparer.baseline.tally.checks.keys() - tally.checks.keys()
     if not (comparer.pairing.left_out or comparer.revised.any() or skips or gone or tally.scores):
         return
-    if not (limits := comparer.limits(tally)):
+    if not limits:
         return
     metrics, roster = comparer.metrics(tally), tally.roster
     usual = limits.get(Target("pass")) or next(iter(limits.values()))

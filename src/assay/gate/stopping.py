@@ -11,8 +11,9 @@ from assay.core.results import ROUNDING, EarlyStop, GateVerdict
 from assay.core.tally import ERROR, Tally
 from assay.gate.columns import case_means, case_shares, clusters_of, pick
 from assay.gate.comparison import Comparer
+from assay.gate.critical_cases import check_critical
 from assay.gate.deciding import judge_change
-from assay.gate.findings import check_critical, forgive_errors, worst
+from assay.gate.findings import forgive_errors, worst
 from assay.gate.limits import Limit, Target
 from assay.gate.metrics import Metric
 from assay.gate.rules import Baseline, beyond_pass_rates
@@ -85,7 +86,7 @@ class EarlyStopper:
         errors = self._forecast(case_shares(tally, "pass", ERROR), seen)
         if errors is None or errors.highest() > gate.max_error_rate:
             yield _UNKNOWN
-        critical = worst(x.verdict for x in check_critical(tally, gate, comparer.critical_before))
+        critical = worst(x.verdict for x in check_critical(tally, gate, comparer))
         yield _Range(critical, critical)
         forgiven = forgive_errors(tally)
         metrics = comparer.metrics(tally)

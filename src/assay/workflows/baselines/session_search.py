@@ -52,14 +52,15 @@ class SessionSearch(BaselineSearch):
         super().__init__(catalog, run, roster, None)
         self._late_checks, self._former_hashes = late, former_hashes
 
+    def before_new_checks(self, record: Record) -> dict[str, str]:
+        """The hash in a record of each test that has only gained checks since."""
+        then = zip(record.roster.ids, record.roster.hashes, strict=True)
+        return {id: hash for id, hash in then if hash in self._former_hashes.get(id, ())}
+
     def _baseline_of(self, record: Record) -> Baseline:
         """A test that has only gained checks still pairs, since those can only count against it."""
-        baseline, mine, old = super()._baseline_of(record), self._roster, record.roster
-        stricter = {
-            id: mine.hashes[mine.positions[id]]
-            for id, then in zip(old.ids, old.hashes, strict=True)
-            if then in self._former_hashes.get(id, ())
-        }
+        baseline, mine = super()._baseline_of(record), self._roster
+        stricter = {id: mine.hashes[mine.positions[id]] for id in self.before_new_checks(record)}
         tally = copy(baseline.tally)
         tally.roster = tally.roster.with_hashes(stricter)
         is_whole = is_git_reference(

@@ -1,8 +1,9 @@
 """Finds what got worse between paired trials while their verdicts stayed as they were."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from random import Random
 
@@ -10,14 +11,15 @@ from assay.core.errors import EvaluatorError
 from assay.core.jsonform import as_text, canonical
 from assay.core.lazy import late_pattern
 from assay.core.policy import Gate
-from assay.core.results import Doubt
+from assay.core.results import ROUNDING, Doubt
 from assay.core.roster import Roster
 from assay.core.tally import Tally
 from assay.core.text import counted
 from assay.core.thinking import without_thinking
-from assay.core.trials import Trial
+from assay.core.trials import FAILED, Trial
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.fields import reading_by
+from assay.gate.limits import tolerance_of_pass
 from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 from assay.stores.record import Record
@@ -47,14 +49,23 @@ def doubts_of_losses(
     kinds: list[Losses] = [_lost_tools, _lost_turns] if tally.has_steps else []
     if any(name.startswith("first_token_ms") for name in gate.named):
         kinds.append(_lost_first_tokens)
+    versions, today = (side.experiment.fingerprint.evaluators for side in (baseline, run))
+    lost_parts = partial(_lost_parts, [name for name in today if versions.get(name) == today[name]])
+    if tally.has_parts:
+        kinds.append(lost_parts)
     lost, gained = ({kind: Counter[str]() for kind in kinds} for _ in range(2))
+    pairs = 0
     for then, now in _pairs(baseline, paired, run, tally.planned) if kinds else ():
+        pairs += 1
         for kind in kinds:
             lost[kind].update(kind(then, now))
             gained[kind].update(kind(now, then))
+    # A part is a check of its own in all but name, so it has the same room.
+    allowed: dict[Losses, float] = {lost_parts: tolerance_of_pass(gate, 1.0) * pairs + ROUNDING}
     for kind in kinds:
         for said, count in lost[kind].most_common():
-            if count > (undone := gained[kind][said]) and sign_test(count, undone) < ALPHA:
+            undone = gained[kind][said]
+            if count - undone > allowed.get(kind, 0) and sign_test(count, undone) < ALPHA:
                 yield Doubt(f"{said.replace('{}', counted(count, 'trial'))} {_IF_MEANT}")
                 break
 
@@ -130,6 +141,15 @@ def _lost_turns(then: Trial, now: Trial) -> Iterator[str]:
     for name, verdict in now.checks.items():
         if name in then.checks and 0 < (verdict.turn or 0) < (then.checks[name].turn or 0):
             yield f"The check {name!r} fails at an earlier turn in {{}} that failed it before."
+
+
+def _lost_parts(checks: Collection[str], then: Trial, now: Trial) -> Iterator[str]:
+    for name in checks:
+        old, new = then.checks.get(name, FAILED), now.checks.get(name, FAILED)
+        if not (old.parts and new.parts and old.status == new.status):
+            continue
+        if new.parts[0] < old.parts[0] and new.parts[1] > old.parts[1]:
+            yield f"Fewer parts of the check {name!r} pass in {{}}, behind the same verdict."
 
 
 def _lost_first_tokens(then: Trial, now: Trial) -> Iterator[str]:

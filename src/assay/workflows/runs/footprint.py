@@ -39,7 +39,10 @@ IF_UNRELATED = "If that file cannot reach the system, list it in assay.toml's un
 
 
 class Footprint:
-    """Names start from the repository's root, and are absolute outside it."""
+    """Made once the planned trials have run, and shared by all that examine the comparison.
+
+    Names start from the repository's root, and are absolute outside it.
+    """
 
     def __init__(self, run: OpenRun, stored: Record) -> None:
         self.run, self.stored, self.project = run, stored, run.context.project

@@ -23,7 +23,6 @@ from assay.workflows.project.snapshot import uses_of
 from assay.workflows.project.tree import is_dependency_file
 from assay.workflows.project.uses import written_at
 from assay.workflows.runs.footprint import IF_UNRELATED, Footprint, defines_evals
-from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stale_files import (
     baselines_builds,
     baselines_outputs,
@@ -34,21 +33,19 @@ from assay.workflows.runs.stale_files import (
 from assay.workflows.runs.stale_settings import lost_settings, new_settings, old_settings
 
 
-def doubts_of_leftovers(run: OpenRun) -> list[Doubt]:
-    """The first of each kind. Call it once the planned trials have run."""
+def doubts_of_leftovers(seen: Footprint) -> list[Doubt]:
+    """The first of each kind."""
+    kinds = (
+        *(_copies, _submodules, _packages),
+        *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
+        *(_old_servers, _old_workers, _cache_servers, files_beside_records),
+        *(old_settings, new_settings, lost_settings, _leaked_answers),
+    )
+    needs_no_diff = (caches, builds, _older_outputs, lost_settings)
     found = []
-    if (stored := run.chosen.record) is not None:
-        seen = Footprint(run, stored)
-        kinds = (
-            *(_copies, _submodules, _packages),
-            *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
-            *(_old_servers, _old_workers, _cache_servers, files_beside_records),
-            *(old_settings, new_settings, lost_settings, _leaked_answers),
-        )
-        needs_no_diff = (caches, builds, _older_outputs, lost_settings)
-        for kind in needs_no_diff if seen.lacks_commit else kinds:
-            with suppress(GitError, OSError, StopIteration), unobserved():
-                found.append(Doubt(next(kind(seen))))
+    for kind in needs_no_diff if seen.lacks_commit else kinds:
+        with suppress(GitError, OSError, StopIteration), unobserved():
+            found.append(Doubt(next(kind(seen))))
     return found
 
 

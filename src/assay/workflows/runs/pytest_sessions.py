@@ -33,11 +33,9 @@ from assay.workflows.project.fingerprint import System
 from assay.workflows.project.tree import merge_base, tree_state
 from assay.workflows.project.uses import save_uses
 from assay.workflows.runs.context import RunContext
-from assay.workflows.runs.leftovers import doubts_of_leftovers
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.replaying import Source, choose_source
 from assay.workflows.runs.spec import RunSpec
-from assay.workflows.runs.stored_setup import note_other_setup
 
 _IF_TESTS_CHANGED = (
     "To land an edit to the tests, change nothing else, and run that change with --assay-threshold "
@@ -193,12 +191,8 @@ class SessionRun:
                     self._add_trials(opened)
                     folder, top = catalog.folder(run.eval, run.run_id), self._tree.top
                     save_uses(folder, top or catalog.project.root, self._uses, run.started_at)
-                    opened.doubt_baseline(doubts_of_leftovers(opened))
-                    note_other_setup(opened)
                     if opened.chosen.record is not None:
-                        from assay.workflows.runs.scrutiny import note_unchecked_losses
-
-                        note_unchecked_losses(opened)
+                        _examine_comparison(opened, opened.chosen.record)
         return opened.result
 
     def _measured(self, run: Experiment, aggregates: Mapping[str, AggregateFunction]) -> Experiment:
@@ -236,12 +230,17 @@ class SessionRun:
         search = SessionSearch(
             self._catalog, run.experiment, run.tally.roster, self._late_checks, self._former_hashes
         )
+
+        def paired(baseline: Record) -> Iterator[Trial]:
+            earlier = search.before_new_checks(baseline)
+            return (replace(x, case_hash=earlier.get(x.case, x.case_hash)) for x in self._trials())
+
         try:
             chosen = search.find(self._commit)
             drift = chosen.record and (
-                why_drifted(chosen.record, self._as_paired(chosen.record), self._may_drift)
+                why_drifted(chosen.record, paired(chosen.record), self._may_drift)
                 or why_stricter_then(
-                    chosen.record, self._as_paired(chosen.record), run.experiment.fingerprint
+                    chosen.record, paired(chosen.record), run.experiment.fingerprint
                 )
                 or why_inputs_differ(chosen.record.experiment, self._check_inputs)
             )
@@ -276,13 +275,6 @@ class SessionRun:
         self._spool.seek(0)
         yield from (found.trial for found in map(_decode, self._spool))
 
-    def _as_paired(self, baseline: Record) -> Iterator[Trial]:
-        """With the baseline's hash for each test that has only gained checks since."""
-        hashes = dict(zip(baseline.roster.ids, baseline.roster.hashes, strict=True))
-        for trial in self._trials():
-            is_stricter = (then := hashes.get(trial.case)) in self._former_hashes[trial.case]
-            yield replace(trial, case_hash=then) if is_stricter else trial
-
     def _cases(self, planned: Sequence[str]) -> Iterator[Case]:
         """Tests of one dataset case tend to fail together, so they make a cluster."""
         tests = Counter(self._subjects.values())
@@ -315,6 +307,17 @@ class SessionRun:
             for name, models in found.judge_models.items():
                 run.tally.spending.judge_models.setdefault(name, set()).update(models)
             run.warnings += found.warnings
+
+
+def _examine_comparison(run: OpenRun, stored: Record) -> None:
+    from assay.workflows.runs.footprint import Footprint
+    from assay.workflows.runs.leftovers import doubts_of_leftovers
+    from assay.workflows.runs.scrutiny import note_unchecked_losses
+    from assay.workflows.runs.stored_setup import note_other_setup
+
+    run.doubt_baseline(doubts_of_leftovers(seen := Footprint(run, stored)))
+    note_other_setup(seen)
+    note_unchecked_losses(run)
 
 
 def _one_declaration(name: str, found: Collection[CheckMeasures]) -> CheckMeasures:

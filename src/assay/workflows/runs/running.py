@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -52,6 +52,9 @@ from assay.workflows.runs.context import RunContext, open_context
 from assay.workflows.runs.extra_trials import run_extra_trials
 from assay.workflows.runs.lifecycle import OpenRun, open_run
 from assay.workflows.runs.spec import RunSpec
+
+if TYPE_CHECKING:
+    from assay.workflows.runs.footprint import Footprint
 
 _OTHER_PACKAGES = "The dependency files differ from the merge-base's"
 _SAME_PACKAGES = (
@@ -120,20 +123,28 @@ class OpenEval(Struct, frozen=True):
             await run.run_plan()
             if run.cut_short:
                 run.leave_race()  # Its siblings would run on while it is being concluded.
-            leftovers = _leftovers(run)
-            await _reconsider_baseline(run, loaded, self.dataset)
-            if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
-                run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
-            run.doubt_comparison(leftovers)
             if run.chosen.record is not None:
-                from assay.workflows.runs.scrutiny import scrutinize
-
-                scrutinize(run, loaded, self.dataset)
+                await self._examine_comparison(run.chosen.record)
             await run_extra_trials(run, loaded)
             if examine is not None:
                 await examine(self)
         run.result.scores = loaded.eval.scores or None
         return run.result
+
+    async def _examine_comparison(self, stored: Record) -> None:
+        from assay.workflows.runs.footprint import Footprint
+        from assay.workflows.runs.leftovers import doubts_of_leftovers
+        from assay.workflows.runs.scrutiny import scrutinize
+
+        run = self.run
+        leftovers = doubts_of_leftovers(seen := Footprint(run, stored))
+        await _reconsider_baseline(seen, self.loaded, self.dataset)
+        if any(said.startswith(_OTHER_PACKAGES) for said in run.experiment.caveats):
+            run.doubt_baseline([Doubt(_SAME_PACKAGES, blocks=False)])
+        run.doubt_comparison(leftovers)
+        if (chosen := run.chosen.record) is not None:
+            seen = seen if chosen is stored else Footprint(run, chosen)
+            scrutinize(seen, self.loaded, self.dataset)
 
 
 @asynccontextmanager
@@ -221,20 +232,25 @@ def _cases(loaded: LoadedEval, dataset: Dataset) -> Iterator[Case]:
         print(printable(whole_row_notice(fields)), file=sys.stderr, flush=True)
 
 
-async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
+async def _reconsider_baseline(
+    footprint: "Footprint", loaded: LoadedEval, dataset: Dataset
+) -> None:
     """Some models show only in a run's calls. A stored git baseline may have used others.
 
     And only on a live run is it sure that a changed check reads nothing that has moved since.
     """
-    mine, stored = run.experiment, run.chosen.record.experiment if run.chosen.record else None
-    if stored is None or run.cut_short or not is_git_reference(mine.rules.baseline):
+    run, stored = footprint.run, footprint.stored.experiment
+    mine = run.experiment
+    if run.cut_short or not is_git_reference(mine.rules.baseline):
         return
     seen = run.tally.spending.with_seen(mine.fingerprint)
     is_fresh = stored.origin == "run-baseline" and stored.started_at > mine.started_at
     if not is_fresh and is_another_environment(stored.fingerprint, seen):
         run.experiment = replace(mine, fingerprint=seen)
         run.compare_with(await _choose_baseline(run, loaded, dataset, before_calls=False))
-    elif mine.runs_baseline and _is_unreliable(run) and (at := stored.fingerprint.code_version):
+    elif (
+        mine.runs_baseline and _is_unreliable(footprint) and (at := stored.fingerprint.code_version)
+    ):
         search = BaselineSearch(run.context.catalog, mine, run.tally.roster, dataset)
         try:
             run.compare_with(search.named(await _run_baseline(run, loaded, at, None)))
@@ -251,20 +267,10 @@ async def _reconsider_baseline(run: OpenRun, loaded: LoadedEval, dataset: Datase
         await run.run_plan()  # It stopped on the evidence of the other baseline.
 
 
-def _is_unreliable(run: OpenRun) -> bool:
-    from assay.workflows.runs.footprint import Footprint
+def _is_unreliable(footprint: "Footprint") -> bool:
     from assay.workflows.runs.stored_setup import lacked_by_baseline
 
-    assert run.chosen.record is not None
-    return run.rests_on_own_checks or bool(lacked_by_baseline(Footprint(run, run.chosen.record)))
-
-
-def _leftovers(run: OpenRun) -> list[Doubt]:
-    if run.chosen.record is None:
-        return []
-    from assay.workflows.runs.leftovers import doubts_of_leftovers
-
-    return doubts_of_leftovers(run)
+    return footprint.run.rests_on_own_checks or bool(lacked_by_baseline(footprint))
 
 
 async def _choose_baseline(

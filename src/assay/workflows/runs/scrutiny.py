@@ -21,14 +21,16 @@ from assay.workflows.baselines.repricing import doubts_of_prices, reprice
 from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
 from assay.workflows.baselines.users import why_user_drifted
 from assay.workflows.project.loading import LoadedEval
+from assay.workflows.runs.footprint import Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stored_setup import note_other_setup
 
 
-def scrutinize(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
+def scrutinize(seen: Footprint, loaded: LoadedEval, dataset: Dataset) -> None:
     """Each finding corrects the baseline, raises a doubt about it, or refuses it."""
+    run = seen.run
     with unobserved():
-        note_other_setup(run)
+        note_other_setup(seen)
     _require_same_user(run, loaded)
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_prices(run, loaded)

@@ -34,11 +34,9 @@ from assay.workflows.runs.footprint import IF_UNRELATED, Footprint
 from assay.workflows.runs.lifecycle import OpenRun
 
 
-def note_other_setup(run: OpenRun) -> None:
+def note_other_setup(seen: Footprint) -> None:
     """Doubt the baseline for each difference that may have made it do worse."""
-    if (stored := run.chosen.record) is None:
-        return
-    seen, mine = Footprint(run, stored), run.experiment
+    run, stored, mine = seen.run, seen.stored, seen.run.experiment
     if lacked := lacked_by_baseline(seen):
         said = (
             f"It ran without {lacked}, which this run used. Now that the project is set up, run "

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import (
+    Distribution,
     PackageNotFoundError,
     distribution,
     distributions,
@@ -70,11 +71,13 @@ def changed_installs(
             f"left out. {_FIX}"
         )
     others = [change for change in unread if not change.name.endswith(_NOT_COMPILED)]
-    for package in sorted(_providers(imported)) if others else ():
-        if (origin := urlsplit(_origin(package))).scheme == "file":
-            source = Path(url2pathname(origin.path)).resolve()
-            for change in islice((x for x in others if x.path.is_relative_to(source)), 1):
-                yield f"The old code ran with {package}, as built from {change.name}. {_FIX}"
+    used = cache(partial(_providers, imported))
+    for installed in distributions() if others else ():
+        if (origin := urlsplit(_origin(installed))).scheme == "file":
+            source, package = Path(url2pathname(origin.path)).resolve(), _canonical(installed.name)
+            built = next((x for x in others if x.path.is_relative_to(source)), None)
+            if built and package in used():
+                yield f"The old code ran with {package}, as built from {built.name}. {_FIX}"
 
 
 def _providers(modules: Iterable[str]) -> set[str]:
@@ -83,10 +86,10 @@ def _providers(modules: Iterable[str]) -> set[str]:
     return {_canonical(package) for name in modules for package in providers.get(name, ())}
 
 
-def _origin(package: str) -> str:
+def _origin(installed: Distribution) -> str:
     """The address that it was installed from, unless that was an index."""
-    with suppress(ValueError, LookupError, PackageNotFoundError):
-        return str(json.loads(distribution(package).read_text("direct_url.json") or "")["url"])
+    with suppress(ValueError, LookupError):
+        return str(json.loads(installed.read_text("direct_url.json") or "")["url"])
     return ""
 
 
@@ -127,7 +130,7 @@ def _required_otherwise(change: ChangedFile, used: set[str]) -> Iterator[str]:
 
 def _is_installed_from(package: str, lines: Iterable[str]) -> bool:
     """Whether one of these requirements is the address that it came from, with no name."""
-    url = _origin(package).removesuffix(".git")
+    url = _origin(distribution(package)).removesuffix(".git")
     return bool(url) and any(url in line for line in lines)
 
 
