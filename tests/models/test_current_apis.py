@@ -165,3 +165,25 @@ async def test_bedrocks_names_for_claude_are_priced(server, prefix):
     price = genai_prices.calc_price(usage, name.removeprefix("bedrock/"), provider_id="aws")
     reply = await llm(model=name, base_url=server.url).chat("Hi")
     assert reply.cost_usd == pytest.approx(float(price.total_price))
+
+
+@pytest.mark.parametrize("advisor", ["claude-opus-4-1", "unlisted"])
+async def test_what_the_server_spent_on_calls_of_its_own_is_counted(server, advisor):
+    def listed(model, tokens):
+        usage = genai_prices.Usage(input_tokens=tokens, output_tokens=tokens)
+        return float(genai_prices.calc_price(usage, model, provider_id="anthropic").total_price)
+
+    body = anthropic_reply(SAY, "claude-haiku-4-5")
+    kinds = {"message": 10, "compaction": 200, "advisor_message": 3000}
+    parts = [{"type": kind, "input_tokens": n, "output_tokens": n} for kind, n in kinds.items()]
+    parts[2]["model"] = advisor
+    body["usage"] = {"input_tokens": 10, "output_tokens": 10, "iterations": parts}
+    server.script(Raw(body))
+    model = llm(model="claude-haiku-4-5", provider="anthropic", base_url=server.url)
+    used = (await model.chat("Hi")).usage
+    assert (used.calls, used.tokens) == (1, 6420)
+    if advisor == "unlisted":
+        assert used.cost_usd is None
+    else:
+        total = listed("claude-haiku-4-5", 210) + listed(advisor, 3000)
+        assert used.cost_usd == pytest.approx(total)

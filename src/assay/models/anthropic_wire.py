@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from assay.core.errors import UsageError
 from assay.core.jsonform import as_text, decode
@@ -170,6 +171,10 @@ def _tool_choice(choice: Any) -> Any:
     return {"type": "tool", "name": choice["function"]["name"]} if "function" in choice else choice
 
 
+_BILLED_APART = ("compaction", "advisor_message")
+"""The kinds of iteration whose tokens are not in a reply's own counts."""
+
+
 class _Details(Struct, frozen=True, gc=False):
     thinking_tokens: Count = None
     ephemeral_1h_input_tokens: Count = None
@@ -186,6 +191,10 @@ class _Usage(Struct, frozen=True, gc=False):
     server_tool_use: _Details | None = None
     service_tier: str | None = None
     speed: str | None = None
+    iterations: "list[_Usage] | None" = None
+    type: str | None = None
+    model: str | None = None
+    """Only an iteration has these two."""
 
 
 class _Block(Struct, omit_defaults=True, gc=False):
@@ -221,15 +230,21 @@ def read_reply(body: bytes) -> tuple[Reply, Billing]:
     usage = read_usage(message.usage, _Usage) or _Usage()
     if usage.input_tokens is None or usage.output_tokens is None:
         usage = _Usage()
+    apart = [
+        (x.model, replace(_usage(x), calls=0, unpriced=0))
+        for x in usage.iterations or ()
+        if x.type in _BILLED_APART
+    ]
     reply = Reply(
         text="".join(block.text for block in blocks if block.type == "text"),
         tool_calls=calls,
         finish_reason=_FINISHES.get(message.stop_reason, "tool_calls" if calls else "stop"),
-        usage=_usage(usage),
+        usage=sum((used for _, used in apart), _usage(usage)),
         model=message.model or "",
         reasoning=_reasoning(blocks, body) if calls else {},
     )
-    return reply, _billing(usage, read_billing(message.usage, None).usd)
+    billing = _billing(usage, read_billing(message.usage, None).usd)
+    return reply, replace(billing, apart=apart) if apart else billing
 
 
 def _reasoning(blocks: list[_Block], body: bytes) -> dict[str, Any]:

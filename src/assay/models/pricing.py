@@ -68,6 +68,8 @@ class Billing(Struct, frozen=True, gc=False):
     context: Mapping[str, str] = {}
     usd: float | None = None
     """The cost, where the reply itself gives it."""
+    apart: Sequence[tuple[str | None, Usage]] = ()
+    """The parts of the usage that the server spent on calls of its own, with any other model."""
 
 
 _STANDARD = Billing()
@@ -110,6 +112,8 @@ class Pricer:
         return usage if cost is None else replace(usage, priced_usd=cost, unpriced=0)
 
     def _cost(self, usage: Usage, models: tuple[str, ...], billing: Billing) -> float | None:
+        if billing.apart and not billing.usd:
+            return self._cost_in_parts(usage, models, billing)
         # A reply that counts no tokens has not said what it used.
         if self._prices is not None:
             free = not (self._prices.input or self._prices.output)
@@ -122,6 +126,20 @@ class Pricer:
             if entry := self._entry(model):
                 return _listed_cost(entry, usage, billing)
         return None
+
+    def _cost_in_parts(
+        self, usage: Usage, models: tuple[str, ...], billing: Billing
+    ) -> float | None:
+        costs = []
+        for model, used in billing.apart:
+            usage -= used
+            if model is None or model in models:
+                costs.append(self._cost(used, models, Billing(context=billing.context)))
+            else:  # `prices` are those of the endpoint's own model.
+                entry = self._entry(model)
+                costs.append(entry and _listed_cost(entry, used, _STANDARD))
+        costs.append(self._cost(usage, models, replace(billing, apart=())))
+        return None if None in costs else sum(filter(None, costs))
 
     def _premium(self, usage: Usage, models: tuple[str, ...], billing: Billing) -> float:
         """`prices` are the standard ones, so a faster tier costs as much more as the table says."""
