@@ -64,3 +64,39 @@ def test_a_test_whose_assert_rests_on_changed_code_is_not_compared(suite, assert
     suite.box.edit("bot.py", "!= -1", "!= -2")
     suite.box.edit("bot.py", '"WRONG", 0', '"WRONG", 9')
     suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=2)
+
+
+ASSERTING = """
+import uuid, bot
+
+@pytest.fixture
+def limit():
+    return bot.limit()
+
+@pytest.fixture
+def row():
+    return uuid.uuid4().hex
+
+@each_case
+def test_reply(case, run_case, limit, row):
+    got = run_case.sync(answer, case)
+    bot.SEEN.append(row)
+    for word in bot.BANNED:
+        assert word not in str(got.output)
+    assert len(str(got.output)) < limit and bot.SEEN[-1] == row
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "exit"),
+    [('"a", "b"', '"a" "b"', 1), ("return 50", "return 500", 1), ("UNUSED = 1", "UNUSED = 2", 0)],
+)
+def test_values_that_an_assert_takes_from_the_application(suite, old, new, exit):
+    suite.tests(f"import pytest{ASSERTING}")
+    shared = 'BANNED, SEEN = ["a", "b"], []\nUNUSED = 1\ndef limit():\n    return 50\n'
+    suite.box.edit("bot.py", "def answer", f"{shared}def answer")
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+    suite.box.edit("bot.py", old, new)
+    suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=exit)

@@ -42,7 +42,8 @@ def check_lost_evidence(
     """Counts newly skipped trials as failing, and vanished or failing edited cases as a drop."""
     skips = any(SKIP in column for column in tally.checks.values())
     gone = comparer.baseline.vanished or comparer.baseline.tally.checks.keys() - tally.checks.keys()
-    if not (comparer.pairing.left_out or comparer.revised.any() or skips or gone or tally.scores):
+    moved = comparer.pairing.left_out or comparer.revised.any() or comparer.baseline.relabelled
+    if not (moved or skips or gone or tally.scores):
         return
     if not limits:
         return

@@ -3,22 +3,37 @@
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from assay.core.sources import is_project_file
 from assay.core.syntax import SourceFile, shape
 
 _Item = TypeVar("_Item")
+_DOTTED = (ast.Name, ast.Attribute)
 
 
-def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
-    """The code of the project's functions that a test's asserts rest on, or that assert.
+class Reference(NamedTuple):
+    """A name that goes into an assert, with the attributes that are read from it."""
 
-    What those call in their own modules counts too, and so do the global numbers that it names.
-    The system under test is not among them.
+    path: tuple[str, ...]
+    scope: dict[str, Any] | None
+    """The globals that hold it, or None for a fixture."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+
+def asserting_parts(
+    test: Any, source: Callable[[str], SourceFile]
+) -> tuple[list[Any], list[Reference]]:
+    """The code that a test's asserts rest on, and the globals and fixtures that go into them.
+
+    The code is that of the project's functions which they call or which assert, with what those
+    call in their own modules, and the global numbers that it names. The target is not among them.
     """
 
     def body(function: FunctionType) -> list[ast.AST]:
@@ -41,7 +56,21 @@ def helper_shapes(test: Any, source: Callable[[str], SourceFile]) -> list[Any]:
     schemas = (_class_shape(model, source) for model in models if isinstance(model, type))
     named = (_named(node, test.__globals__) for node in _own_nodes(checking))
     limits = (value for value in named if type(value) in (int, float))
-    return [*shapes.values(), *filter(None, schemas), *limits]
+    deciding = [x.test if isinstance(x, ast.Assert) else x for x in checking]
+    references = list(_references(deciding, test, inspect.signature(test).parameters))
+    references += (found for helper in shapes for found in _references(body(helper), helper, ()))
+    return [*shapes.values(), *filter(None, schemas), *limits], references
+
+
+def _references(
+    nodes: list[ast.AST], function: FunctionType, fixtures: Collection[str]
+) -> Iterator[Reference]:
+    for node in _own_nodes(nodes):
+        path = tuple(ast.unparse(node).split(".")) if isinstance(node, _DOTTED) else ("",)
+        if path[0] in fixtures:
+            yield Reference(path, None)
+        elif path[0] in function.__globals__ and path[0] not in function.__code__.co_varnames:
+            yield Reference(path, function.__globals__)
 
 
 def shape_without_prose(body: Any) -> Any:
@@ -89,15 +118,18 @@ def with_fewer_asserts(body: Any) -> Iterator[Any]:
 
 def _with_sources(asserts: list[ast.AST], body: list[ast.AST]) -> list[ast.AST]:
     """With the statements that work out what they expect. Those that run the target are not."""
-    assigning = [node for node in _own_nodes(body) if isinstance(node, ast.Assign)]
+    assigning = [node for node in _own_nodes(body) if isinstance(node, ast.Assign | ast.For)]
     calls = (node for node in _own_nodes(body) if isinstance(node, ast.Call))
     given = {name for call in calls if "run_case" in _names(call.func) for name in _names(call)}
     found, wanted = list(asserts), {name for node in asserts for name in _names(node)}
     for node in reversed(assigning):
-        targets = {name for target in node.targets for name in _names(target)}
-        if targets & wanted and not targets & given and "run_case" not in _names(node):
-            found.append(node)
-            wanted |= _names(node.value)
+        bound, value = (
+            ([node.target], node.iter) if isinstance(node, ast.For) else (node.targets, node.value)
+        )
+        targets = {name for target in bound for name in _names(target)}
+        if targets & wanted and not targets & given and "run_case" not in _names(value):
+            found.append(value)
+            wanted |= _names(value)
     return found
 
 

@@ -115,8 +115,17 @@ class CaseTests:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.collected.taken = True
+        for item in session.items:
+            if isinstance(item, pytest.Function) and "run_case" in item.fixturenames:
+                self.state.body(item.function)  # Before any test changes what its asserts read.
         if hasattr(session.config, "workeroutput"):
             session.config.workeroutput[COLLECTED] = msgspec.json.encode(self.collected)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        value = yield
+        self.state.references.note_fixture(fixturedef.argname, fixturedef.func, value)
+        return value
 
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         """Runs an async test of a case that no async plugin has taken."""

@@ -21,13 +21,15 @@ from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.judges.cache import JudgeCache
 from assay.models.recorder import Recorder
 from assay.pytest_plugin.assert_helpers import (
-    helper_shapes,
+    Reference,
+    asserting_parts,
     shape_without_prose,
     with_fewer_asserts,
     with_fewer_checks,
 )
 from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
+from assay.pytest_plugin.references import References
 from assay.runner.late_calls import LateCalls
 from assay.runner.loop import close_loop, loop_is_running, new_loop, run_sync
 from assay.runner.replies import Replies
@@ -51,6 +53,7 @@ class Body(Struct, frozen=True):
     before_checks: tuple[str, ...]
     before_asserts: tuple[str, ...]
     """The versions that it had, if some of its checks or of its asserts have just been added."""
+    references: list[Reference]
 
 
 class ProcessState:
@@ -61,6 +64,7 @@ class ProcessState:
         self.replayed: TrialIndex | None = None
         self.live_servers: Sequence[str] = ()
         self.recorder = Recorder()
+        self.references = References()
         self._stack = ExitStack()
         self._source = cache(lambda name: SourceFile("".join(linecache.getlines(name))))
         self._bodies: dict[CodeType, Body] = {}
@@ -112,7 +116,8 @@ class ProcessState:
                 register_environment_secrets()
             source = self._source(code.co_filename)
             body = getattr(source.function(code), "body", code.co_name)
-            helpers = helper_shapes(inspect.unwrap(test), self._source)
+            helpers, references = asserting_parts(inspect.unwrap(test), self._source)
+            self.references.collect(references)
 
             def form_of(statements: Any) -> Any:
                 form = shape_without_prose(statements)
@@ -124,6 +129,7 @@ class ProcessState:
                 _inner(code),
                 tuple(digest(form_of(x)) for x in with_fewer_checks(body)),
                 tuple(digest(form_of(x)) for x in with_fewer_asserts(body)),
+                references,
             )
         return self._bodies[code]
 

@@ -37,6 +37,7 @@ from assay.stores.record_writer import case_without_secrets, without_secrets
 from assay.targets.target import Target, load_target
 from assay.tracing import TraceView
 from assay.workflows.baselines.check_inputs import InputWatch
+from assay.workflows.baselines.moved_tests import REFERENCES
 from assay.workflows.baselines.session_search import LATE_CHECKS
 from assay.workflows.project.definition import require_positive
 from assay.workflows.runs.pytest_sessions import ReportedTrial
@@ -252,6 +253,8 @@ class RunCase:
         extra = (case.extra or {}) | {"dataset_case": case.id}
         if late := {name: versions[name] for name in names[self._given_first :]}:
             extra[LATE_CHECKS] = late
+        if references := self._state.references.hashes(self._body.references):
+            extra[REFERENCES] = references
         own = replace(case, id=self._id, case_hash=case_hash, extra=extra)
         # This process may know of secrets that the one which writes the record does not.
         trial = without_secrets(replace(trial, case=self._id, case_hash=case_hash))

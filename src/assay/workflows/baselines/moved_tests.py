@@ -16,6 +16,12 @@ from assay.gate import Baseline
 from assay.stores.record import Record
 from assay.workflows.baselines.differences import changed_files
 
+REFERENCES = "asserted_values"
+"""The field of a case that holds its `ReferenceHashes`."""
+
+ReferenceHashes = dict[str, list[str]]
+"""For each value that a test's asserts read, hashes that all differ once it has been changed."""
+
 
 def with_moved_cases(
     baseline: Baseline,
@@ -31,7 +37,7 @@ def with_moved_cases(
     if not changed or run.selection.get("cases") != record.experiment.selection.get("cases"):
         return baseline
 
-    now = {case.id: label_hash(case) for case in cases}
+    now = {case.id: (label_hash(case), _references(case)) for case in cases}
     collected = {id.partition("::")[0] for id in now}
     is_only_tests = all(_is_of_tests(PurePosixPath(x)) for x in changed if x.endswith(".py"))
 
@@ -71,13 +77,22 @@ def with_moved_cases(
     vanished: list[str] = []
     relabelled: list[str] = []
     for case in record.cases():
-        label = now.get(case.id)
+        label, references = now.get(case.id, (None, {}))
+        is_moved = label != label_hash(case) or any(
+            set(hashes).isdisjoint(references.get(name, hashes))
+            for name, hashes in _references(case).items()
+        )
         file, *_, test = case.id.partition("[")[0].split("::")
-        if (label != label_hash(case) or case.id in unchecked) and is_due(file, test):
+        if (is_moved or case.id in unchecked) and is_due(file, test):
             (vanished if label is None else relabelled).append(case.id)
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
+
+
+def _references(case: Case) -> ReferenceHashes:
+    found = (case.extra or {}).get(REFERENCES)
+    return found if isinstance(found, dict) else {}
 
 
 def _lost_checks(old: Iterable[Trial], new: Iterable[Trial]) -> set[str]:
