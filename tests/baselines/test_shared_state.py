@@ -307,6 +307,13 @@ def test_a_package_that_is_required_by_its_address_alone(project, outside):
     assert "this branch's chunker" in blocked(project)
 
 
+@pytest.mark.parametrize("name", ["python_dotenv-{}-py3-none-any.whl", "python-dotenv-{}.tar.gz"])
+def test_a_package_that_the_repository_keeps_as_an_archive(project, name):
+    old, new = (f"vendor/{name.format(n)}" for n in ("1.0", "1.1"))
+    branch(project, "import dotenv\nLIMIT = 0", {old: "a"}, {old: None, new: "b"}, LENIENT)
+    assert "this branch's python-dotenv" in blocked(project)
+
+
 def test_a_package_that_the_branch_dropped(project):
     pins = {"requirements.txt": "reranker\nclick"}, {"requirements.txt": "click"}
     branch(project, "LIMIT = 0", *pins, LENIENT)

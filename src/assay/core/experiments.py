@@ -130,6 +130,8 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """For its checks that use the system's code, versions that cover their globals' values."""
     rechecked: tuple[str, ...] = ()
     """The ids of the cases that it has with other checks, or other fields for checks to read."""
+    regrouped: dict[str, str] = {}
+    """By id, a gated slice or the critical tag that it gives a case, and the branch does not."""
     former_name: str | None = None
     """Its name, where the branch has renamed it."""
     evals: tuple[str, ...] = ()

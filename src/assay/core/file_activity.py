@@ -33,7 +33,9 @@ _EVENTS = frozenset(
         "socket.getaddrinfo",
     }
 )
+_COMMANDS = ("subprocess.Popen", "os.system")
 _listeners: list[Listener] = []
+_command_listeners: list[Callable[[Iterator[str]], object]] = []
 _is_observed = ContextVar("is_observed", default=True)
 
 
@@ -46,6 +48,17 @@ def observing_files(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
+
+
+@contextmanager
+def observing_commands(listener: Callable[[Iterator[str]], object]) -> Iterator[None]:
+    """Give `listener` each word of a started program's command line, as an absolute path."""
+    _install()
+    _command_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _command_listeners.remove(listener)
 
 
 @contextmanager
@@ -64,13 +77,15 @@ def _install() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and _listeners and _is_observed.get():
+    if event in _EVENTS and (_listeners or _command_listeners) and _is_observed.get():
         # What fails here would be raised in the user's code.
         try:
             for use, given in _uses(event, arguments):
                 path = given if use in ("program", "server") else _absolute(os.fsdecode(given))
                 for listener in tuple(_listeners):
                     listener(use, path)
+            for told in tuple(_command_listeners) if event in _COMMANDS else ():
+                told(_paths_in_command(event, arguments))
         except (OSError, TypeError, ValueError):
             pass
 
@@ -107,6 +122,13 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Use, Any]]:
     else:
         # Windows gives the whole command line, and no program.
         yield "program", Path(os.fsdecode(arguments[0] or arguments[1].partition(" ")[0])).name
+
+
+def _paths_in_command(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
+    command, folder = (arguments[0], None) if event == "os.system" else arguments[1:3]
+    for part in command if isinstance(command, list | tuple) else [command]:
+        for word in {text := os.fsdecode(part), *text.split()}:  # A shell splits it.
+            yield _absolute(os.path.join(os.fsdecode(folder or ""), word))  # noqa: PTH118
 
 
 def server_address(host: str, port: object) -> str:

@@ -8,15 +8,16 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+from assay.core.codehash import CodeWalk
 from assay.core.experiments import Experiment
-from assay.core.file_activity import Use, observing_files
+from assay.core.file_activity import Use, observing_commands, observing_files
 from assay.core.jsonform import digest
 from assay.core.redaction import mask_secrets
 from assay.core.sources import checkout_of, is_project_file
@@ -26,6 +27,7 @@ from assay.evaluators.adapt import FunctionEvaluator
 from assay.evaluators.evaluator import Evaluator
 from assay.workflows.project.tree import is_never_source
 from assay.workflows.project.uncommitted import short_hash
+from assay.workflows.project.uses import source_of
 
 Inputs = dict[str, dict[str, str]]
 """For each check, a hash of its globals, of each file by its path from the project's root, and of
@@ -34,10 +36,17 @@ each environment variable as $NAME."""
 _GLOBALS = ""
 _VARIABLE = "$"
 _MOST_FILES = 1000
+_Stack = frozenset[tuple[str, str]]
+_stacks_by_checkout: dict[str, dict[str, set[_Stack]]] = {}
+"""The project's functions that each file was read under. They may keep it for later runs."""
 
 
 class InputWatch:
-    """Notes the project's files and the variables that are read from within a check."""
+    """Notes the project's files and the variables that are read from within a check.
+
+    A file also counts if the application read it first, through a function that the check uses and
+    that may have kept it, as a cached loader of settings does.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -47,6 +56,8 @@ class InputWatch:
         """The names of checks, by the id of their code."""
         self._globals: dict[str, str] = {}
         self._read: dict[str, set[str]] = {}
+        self._functions: dict[str, tuple[Any, CodeType]] = {}
+        self._stacks = _stacks_by_checkout.setdefault(self._top, {})
         self._written: set[str] = set()
         self._variables: dict[str, set[str]] = {}
         self._environment = dict(os.environ)
@@ -58,34 +69,72 @@ class InputWatch:
                 function = inspect.unwrap(getattr(check.function, "func", check.function))
                 if not hasattr(function, "__code__"):
                     function = type(function).__call__
-                self._checks.setdefault(id(getattr(function, "__code__", None)), set()).add(name)
+                code = getattr(function, "__code__", None)
+                self._checks.setdefault(id(code), set()).add(name)
+                if code is not None:
+                    self._functions[name] = check.function, code
                 if isinstance(check, FunctionEvaluator) and not check.counts_global_values:
                     self._globals[name] = check.version_with_values
         if not self._checks:
             yield
             return
-        with observing_files(self._note), observing_variables(self._note_variable):
+        with (
+            observing_files(self._note),
+            observing_commands(self._note_command),
+            observing_variables(self._note_variable),
+        ):
             yield
 
     def _note(self, use: Use, path: str) -> None:
-        if not path.startswith(self._top) or path.endswith((".py", ".pyc")):
+        if not path.startswith(self._top):
             return
         if use == "write":
             self._written.add(path)
-            return
-        for name in self._running_checks():
+        elif not path.endswith((".py", ".pyc")) or is_project_file(path := source_of(path)):
+            self._note_read(path)
+
+    def _note_read(self, path: str) -> None:
+        running = list(_running_code())
+        for name in self._checks_among(running):
             if len(files := self._read.setdefault(name, set())) < _MOST_FILES:
                 files.add(path)
+        stack = frozenset(_place(x) for x in running if is_project_file(x.co_filename))
+        if stack and (path in self._stacks or len(self._stacks) < _MOST_FILES):
+            self._stacks.setdefault(path, set()).add(stack)
+
+    def _note_command(self, paths: Iterator[str]) -> None:
+        for path in paths if self._checks_among(_running_code()) else ():
+            if path.startswith(self._top) and os.path.isfile(path):  # noqa: PTH113 (never raises)
+                self._note_read(path)
 
     def _note_variable(self, variable: str) -> None:
-        for name in self._running_checks():
+        for name in self._checks_among(_running_code()):
             self._variables.setdefault(name, set()).add(variable)
 
-    def _running_checks(self) -> Iterator[str]:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            yield from self._checks.get(id(frame.f_code), ())
-            frame = frame.f_back
+    def _checks_among(self, running: Iterable[CodeType]) -> list[str]:
+        return [name for code in running for name in self._checks.get(id(code), ())]
+
+    def _loaded_for(self, check: str) -> set[str]:
+        """The files that it read in an earlier run, or that code which it uses read for others.
+
+        A loader through which it read for itself is taken to give each caller its own file.
+        """
+        reads = [(path, x) for path, stacks in self._stacks.copy().items() for x in stacks.copy()]
+        if not reads:
+            return set()
+        function, code = self._functions[check]
+        walk = CodeWalk(self._root)
+        walk.version(function)
+
+        def is_used(file: str, name: str) -> bool:
+            is_reached = not walk.reached.isdisjoint({(file, name.partition(".")[0]), (file, "")})
+            is_called = name.rpartition(".")[2] in code.co_names
+            return (file, name) in walk.reached or (is_reached and is_called)
+
+        own = {(path, stack) for path, stack in reads if _place(code) in stack}
+        seen_through = frozenset().union(*(stack for _, stack in own))
+        shared = (path for path, stack in reads if any(is_used(*x) for x in stack - seen_through))
+        return {*shared, *(path for path, _ in own)}
 
     def state_read_by(self, check: str) -> str | None:
         """A file of the project that it read, and that was written while this watch lasted."""
@@ -98,7 +147,8 @@ class InputWatch:
     def inputs(self) -> Inputs:
         """What changed meanwhile is the application's state, and is left out."""
         found = {name: {_GLOBALS: version} for name, version in self._globals.items()}
-        for check, files in list(self._read.items()):
+        for check in self._functions:
+            files = self._loaded_for(check).union(self._read.get(check, ()))
             for file in filter(is_project_file, sorted(files - self._written)):
                 name = Path(os.path.relpath(file, self._root))
                 with suppress(OSError):
@@ -111,6 +161,17 @@ class InputWatch:
                     key = _VARIABLE + valid_text(variable)
                     found.setdefault(check, {})[key] = _hash_of(key, self._root)
         return found
+
+
+def _running_code() -> Iterator[CodeType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame.f_code
+        frame = frame.f_back
+
+
+def _place(code: CodeType) -> tuple[str, str]:
+    return code.co_filename, code.co_qualname
 
 
 def _hash_of(name: str, root: Path) -> str:

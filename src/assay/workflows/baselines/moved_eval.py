@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from assay.core.cases import has_hashed_id, label_hash, without_checks
+from assay.core.cases import Case, has_hashed_id, label_hash, without_checks
 from assay.core.experiments import Fingerprint
 from assay.core.git import is_ignored, repository_of
 from assay.core.importing import files_used_by_imports
 from assay.core.jsonform import digest
+from assay.core.policy import Gate
 from assay.core.redaction import redact
 from assay.core.results import Doubt
 from assay.core.roster import Roster
@@ -26,6 +27,7 @@ from assay.datasets import Dataset
 from assay.evaluators.case_checks import CASE_CHECKS
 from assay.evaluators.evaluator import Evaluator
 from assay.gate import Baseline
+from assay.gate.groups import Groups
 from assay.stores.record import Record
 from assay.workflows.baselines.check_inputs import Inputs, InputWatch
 from assay.workflows.baselines.differences import changed_files
@@ -82,9 +84,10 @@ class MovedEval:
             return []
         if not self._changed or self._are_cases_edited:
             return []
-        before = {x.id: label_hash(x) for x in self._record.cases() if x.id not in borrowed}
+        label_of = _content_hash if self._has_labels_in_inputs else label_hash
+        before = {x.id: label_of(x) for x in self._record.cases() if x.id not in borrowed}
         now = {
-            x.id: label_hash(x) for x in run.cases() if without_checks(x.case_hash) not in contents
+            x.id: label_of(x) for x in run.cases() if without_checks(x.case_hash) not in contents
         }
         # A case that has no id gets another with its input, so only its label can trace it.
         gone = [x for id, x in before.items() if has_hashed_id(id) and id not in roster.positions]
@@ -92,6 +95,26 @@ class MovedEval:
         arrived = [id for id in now if has_hashed_id(id) and id not in before]
         untraced = [id for id in arrived if now[id] not in known][: len(gone)]
         return [id for id, label in now.items() if before.get(id, label) != label] + untraced
+
+    @property
+    def _has_labels_in_inputs(self) -> bool:
+        """Whether code of the user's may hold an output to a part of its input."""
+        checks = self._loaded.evaluators.values()
+        own = (x for x in checks if x.versioning != "complete" and not x.is_judge)
+        return any("input" in check.arguments for check in own)
+
+    def doubts_of_groups(self, gate: Gate, roster: Roster) -> Iterator[Doubt]:
+        """A case that leaves a gated slice, or stops being critical, takes its loss with it."""
+        if not (self._changed and self._are_cases_built):
+            return
+        left = dict(self._own.regrouped) if self._own else {}
+        left |= Groups.of(gate, roster).left_by(self._record.cases())
+        if left and not self._are_cases_edited:
+            yield Doubt(
+                f"The application's code took {counted(len(left), 'case')} out of a gated group, "
+                f"such as {min(left)!r} out of {left[min(left)]!r}. Write their tags and fields "
+                "in the eval, without that code."
+            )
 
     def doubts_of_cases(self) -> Iterator[Doubt]:
         """A script's cases cannot be made again with the old code, to see which it has lost."""
@@ -318,3 +341,7 @@ class MovedEval:
     @property
     def _dataset_file(self) -> Path | None:
         return (path := self._loaded.eval.dataset.path) and Path(path).resolve()
+
+
+def _content_hash(case: Case) -> str:
+    return without_checks(case.case_hash)

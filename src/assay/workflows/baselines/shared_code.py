@@ -105,6 +105,7 @@ class SharedCode:
         """Whether the system imports the file, is made of it, or names it or its folder."""
         if file.suffix == ".py":
             is_used = file in self._files or self._may_be_plugin(file)
+            is_used = is_used or self._system.mentions(file.name)
             return is_used and not _source(str(file)).defines_evals
         return file in self._files or self._system.mentions(file.name) or self._names_folder(file)
 

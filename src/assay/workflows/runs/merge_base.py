@@ -25,6 +25,7 @@ from assay.core.importing import paths_added_by_imports
 from assay.core.policy import Gate
 from assay.core.spans import Usage
 from assay.core.trials import Trial
+from assay.gate.groups import Groups
 from assay.runner.trials import Executor
 from assay.stores.record import Record
 from assay.stores.record_writer import new_run_id
@@ -95,6 +96,7 @@ class OldSystem(Struct, frozen=True):
             judge_models=self.own.judge_models,
             check_values=self.own.check_values,
             rechecked=tuple(self.own.rechecked),
+            regrouped=self.own.regrouped,
             former_name=None if self.own.name == experiment.eval else self.own.name,
             evals=self.own.evals,
             max_turns=self.own.max_turns,
@@ -240,7 +242,7 @@ def _branch_eval(run: OpenRun, loaded: LoadedEval, commit: str) -> BranchEval:
     cases = run.cases() if reads_rows or loaded.check_kinds else ()
     criteria = {case.id: criteria_of(case, reads_rows=reads_rows) for case in cases}
     return BranchEval(
-        frozenset(roster.ids),
+        Groups.of(run.experiment.rules, roster),
         frozenset(map(without_checks, roster.hashes)),
         selecting_options(run.experiment.options) | {"ids": None},
         is_ignored(run.spec.dataset_file, loaded.project.root),

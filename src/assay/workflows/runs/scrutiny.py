@@ -66,6 +66,7 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     )
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
     run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
+    run.doubt_baseline(moved.doubts_of_groups(mine.rules, run.tally.roster))
     run.doubt_baseline([*moved.doubts_of_lost_tests(), *moved.doubts_of_lost_checks(baseline)])
     run.doubt_baseline(
         moved.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline))

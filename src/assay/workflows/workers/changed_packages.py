@@ -48,6 +48,9 @@ def changed_packages(
     for change in changes:
         if OTHER_LANGUAGES.fullmatch(PurePosixPath(change.name).name):
             moved = ["packages"] if had_program and change.removed_lines else []
+        elif change.name.endswith((".whl", ".tar.gz")):
+            package = _canonical(re.split(r"-\d", PurePosixPath(change.name).name)[0])
+            moved = [package] if package in used() else []
         elif is_dependency_file(change.name):
             moved = sorted(set(_required_otherwise(change, used())))
             is_lost = any(map(_ENTRY_POINT.search, change.removed_lines))

@@ -16,6 +16,7 @@ from assay.core.jsonform import canonical, digest, to_json
 from assay.evaluators.adapt import name_evaluators
 from assay.evaluators.case_checks import case_evaluators, kinds_in
 from assay.evaluators.evaluator import Evaluator
+from assay.gate.groups import Groups
 from assay.workflows.project.definition import EvalDefinition
 from assay.workflows.workers.watch.layout import Layout
 
@@ -25,9 +26,9 @@ _FILE = "old-eval"
 class BranchEval(Struct, frozen=True):
     """What the old process is told of this branch's eval."""
 
-    ids: frozenset[str]
+    groups: Groups
     contents: frozenset[str]
-    """The ids of the run's cases, and their hashes without their checks."""
+    """The hashes of the run's cases, without their checks."""
     selection: dict[str, Any]
     ignores_dataset: bool
     """Whether git does, so that the checkout has only a copy of the branch's."""
@@ -57,6 +58,7 @@ class OldEval(Struct):
     lacking_tags: dict[str, tuple[str, ...]] = {}
     rechecked: list[str] = []
     """The ids of those that the branch holds to other criteria."""
+    regrouped: dict[str, str] = {}
     in_memory: bool = False
     files: dict[str, Path] = {}
     """Their attachments, by hash."""
@@ -193,13 +195,15 @@ def _read_cases(eval: EvalDefinition, branch: BranchEval, layout: Layout, found:
         if content in branch.contents:
             found.kept.add(content)
             criteria = criteria_of(case, reads_rows=branch.reads_rows)
-            if case.id in branch.ids and criteria != branch.criteria.get(case.id):
+            if case.id in branch.groups.ids and criteria != branch.criteria.get(case.id):
                 found.rechecked.append(case.id)
-        elif case.status == "active" and case.id in branch.ids:
+        elif case.status == "active" and case.id in branch.groups.ids:
             found.keep(case)
         else:
             absent.add(case.id)
     found.has_cases, found.in_memory = True, eval.dataset.in_memory
+    if found.in_memory:
+        found.regrouped = branch.groups.left_by(eval.dataset.all_cases())
     with suppress(DatasetError):  # The selection may have none of them.
         for case in eval.dataset.select(**branch.selection) if absent else ():
             if case.id in absent:

@@ -9,6 +9,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from assay.core.codehash import CodeWalk
 from assay.workflows.workers.watch.layout import Layout
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_Definitions = dict[str, list[ast.AST]]
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
@@ -34,23 +36,29 @@ class OutputClasses:
             name = self._layout.locate(file)[1] if file else None
             if name is not None and (changed := self._changed_behaviour(kind, name)):
                 raise self._layout.refuse(
-                    f"The old code returned a {kind.__name__}, and the checks would call "
+                    f"The old code returned a {kind.__name__}, and the checks would use "
                     f"this branch's {changed}, which has changed. Have the "
                     "target return plain data."
                 )
 
     def _changed_behaviour(self, kind: type, home: str) -> str | None:
-        """A method of the class, or anything that one leads to by name, that differs."""
+        """A method of the class, or anything that one leads to by name, that differs.
+
+        That may be a file, such as a template.
+        """
         layout = self._layout
         with layout.looking():
             walk = CodeWalk(Path(layout.worktree))
             walk.version(kind)
             files = {home, *filter(None, (layout.locate(str(file))[1] for file in walk.files))}
-            if layout.changed.isdisjoint(files):
+            data = sorted(name for name in layout.changed if not name.endswith(".py"))
+            if layout.changed.isdisjoint(files) and not data:
                 return None
             old, new = (
                 _definitions(Path(tree), files) for tree in (layout.worktree, layout.repository)
             )
+        if issubclass(kind, Enum) and (member := _moved_member(kind, old, new)):
+            return member
         waiting = [
             name
             for name, parts in old.items()
@@ -61,10 +69,28 @@ class OutputClasses:
         for name in waiting:
             if name in new and [*map(ast.dump, old[name])] != [*map(ast.dump, new[name])]:
                 return name
+            written = "".join(map(ast.dump, old[name]))
+            if file := next((x for x in data if f"{Path(x).name}'" in written), None):
+                return file
             for word in _words(old[name]):
                 reached = {word, f"{kind.__name__}.{word}"} & old.keys()
                 waiting += sorted(reached - {*waiting, kind.__name__})
         return None
+
+
+def _moved_member(kind: type[Enum], old: _Definitions, new: _Definitions) -> str | None:
+    """A member is sent as its value, which `auto()` takes from its place."""
+    then, now = ([x for x in side if x.startswith(f"{kind.__name__}.")] for side in (old, new))
+    for name in (f"{kind.__name__}.{member}" for member in kind.__members__):
+        if name in old and name in new:
+            was, is_now = (ast.dump(side[name][0]) for side in (old, new))
+            if was != is_now or (
+                "'auto'" in was
+                and not issubclass(kind, str)
+                and then.index(name) != now.index(name)
+            ):
+                return name
+    return None
 
 
 class _ClassFinder(pickle.Pickler):
@@ -77,9 +103,9 @@ class _ClassFinder(pickle.Pickler):
         return NotImplemented
 
 
-def _definitions(tree: Path, files: Iterable[str]) -> dict[str, list[ast.AST]]:
+def _definitions(tree: Path, files: Iterable[str]) -> _Definitions:
     """The statements that bind each global, and each member of a class as `Class.member`."""
-    found: dict[str, list[ast.AST]] = {}
+    found: _Definitions = {}
 
     def add(statements: Iterable[ast.stmt], prefix: str) -> None:
         for statement in statements:
