@@ -10,7 +10,8 @@ import subprocess, app
 from assay import Eval, Gate, exact
 
 def safe(output):
-    return {}
+    is_safe = {}
+    return app.retried(lambda: is_safe)
 
 cases = [{{"id": f"c{{n}}", "input": n, "expected": f"a{{n}}"}} for n in range(20)]
 e = Eval("e", app.answer, cases, [safe], gate=Gate(tolerance=0.2))
@@ -37,9 +38,12 @@ class Lazy:
 
 lazy = Lazy()
 
+def retried(work):
+    return work()
+
 def answer(n):
     output = f"a{{n}} secret"
-    return (output if {} else f"a{{n}}") + open("prompt.txt").read()
+    return (output if {} else f"a{{n}}") + retried(lambda: open("prompt.txt").read())
 """
 GUARDS = {
     "a cached loader": ("app.settings()[0] not in output", "blocked.txt"),

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -36,7 +36,8 @@ each environment variable as $NAME."""
 _GLOBALS = ""
 _VARIABLE = "$"
 _MOST_FILES = 1000
-_Stack = frozenset[tuple[str, str]]
+_Place = tuple[str, str]
+_Stack = tuple[_Place, ...]
 _stacks_by_checkout: dict[str, dict[str, set[_Stack]]] = {}
 """The project's functions that each file was read under. They may keep it for later runs."""
 
@@ -98,7 +99,7 @@ class InputWatch:
         for name in self._checks_among(running):
             if len(files := self._read.setdefault(name, set())) < _MOST_FILES:
                 files.add(path)
-        stack = frozenset(_place(x) for x in running if is_project_file(x.co_filename))
+        stack = tuple(_place(x) for x in running if is_project_file(x.co_filename))
         if stack and (path in self._stacks or len(self._stacks) < _MOST_FILES):
             self._stacks.setdefault(path, set()).add(stack)
 
@@ -126,14 +127,19 @@ class InputWatch:
         walk = CodeWalk(self._root)
         walk.version(function)
 
-        def is_used(file: str, name: str) -> bool:
-            is_reached = not walk.reached.isdisjoint({(file, name.partition(".")[0]), (file, "")})
-            is_called = name.rpartition(".")[2] in code.co_names
-            return (file, name) in walk.reached or (is_reached and is_called)
-
         own = {(path, stack) for path, stack in reads if _place(code) in stack}
-        seen_through = frozenset().union(*(stack for _, stack in own))
-        shared = (path for path, stack in reads if any(is_used(*x) for x in stack - seen_through))
+        seen_through = {place for _, stack in own for place in stack}
+
+        def is_reached(place: _Place) -> bool:
+            file, name = place
+            return not walk.reached.isdisjoint({(file, name.partition(".")[0]), (file, "")})
+
+        def is_loader(place: _Place) -> bool:
+            is_called = place in walk.reached or place[1].rpartition(".")[2] in code.co_names
+            return is_called and place not in seen_through
+
+        # What a shared function's callback reads is the caller's own.
+        shared = (x for x, stack in reads if any(map(is_loader, takewhile(is_reached, stack))))
         return {*shared, *(path for path, _ in own)}
 
     def state_read_by(self, check: str) -> str | None:
@@ -170,7 +176,7 @@ def _running_code() -> Iterator[CodeType]:
         frame = frame.f_back
 
 
-def _place(code: CodeType) -> tuple[str, str]:
+def _place(code: CodeType) -> _Place:
     return code.co_filename, code.co_qualname
 
 
