@@ -4,6 +4,7 @@ import pytest
 
 from tests.baselines.test_hidden_changes import branch
 from tests.baselines.test_moved_eval import FLAGS, reasons, start, stored_or_not
+from tests.support.model_server import ModelServer
 
 EVALS = """
 import subprocess, app
@@ -148,3 +149,59 @@ def enum(*names):
 def test_an_old_output_that_would_take_on_the_branchs_meaning(sandbox, before, after, exit):
     branch(sandbox, "", before, after, OUTPUTS)
     assert ("plain data" in sandbox.assay("run", "e", *FLAGS, exit=exit)) == bool(exit)
+
+
+FROM_VARIABLE = """
+import os
+from assay import llm
+os.environ["MODEL"] = open("model.txt").read()
+
+async def answer(n):
+    return await llm(model=os.environ["MODEL"], base_url={!r})("Hi")
+"""
+
+
+@stored_or_not
+def test_a_check_that_reads_the_variable_with_the_systems_model(sandbox, stored):
+    evals = EVALS.format("output == __import__('os').environ['MODEL']")
+    with ModelServer(lambda seen: seen.body["model"]) as server:
+        sandbox.write("model.txt", "large")
+        app = FROM_VARIABLE.format(server.url) + "def retried(work): return work()"
+        start(sandbox, evals, stored, app)
+        sandbox.write("model.txt", "small")
+        assert "through the variable MODEL" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+CHATS = """
+from assay import Eval, Gate, contains, conversation, simulated
+cases = [{"id": f"c{n}", "input": {"goal": "Help"}, "expected": "ok"} for n in range(20)]
+chat = conversation("llm:default", user=simulated("llm:%s"), max_turns=1)
+e = Eval("e", chat, cases, [contains()], gate=Gate(tolerance=0.2))
+"""
+
+
+@pytest.mark.parametrize(("user", "exit"), [("default", 2), ("user", 0)])
+def test_a_simulated_user_that_moves_to_another_model_with_the_agent(sandbox, user, exit):
+    with ModelServer("ok") as server:
+        tables = server.table("default", "large"), server.table("user", "small")
+        sandbox.write("assay.toml", "\n".join(tables))
+        start(sandbox, CHATS % user)
+        sandbox.edit("assay.toml", "large", "small")
+        assert ("user changed with" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)
+
+
+FROM_TABLE = """
+import app
+from assay import Eval, Gate, exact
+cases = [{"id": f"c{n}", "input": n, "expected": app.price(n)} for n in range(app.ROWS)]
+e = Eval("e", app.price, cases, [exact()], gate=Gate(tolerance=0.2))
+"""
+
+
+@pytest.mark.parametrize(("old", "new"), [("40", "25"), ("n * 2", "min(n, 25) * 2")])
+def test_compare_counts_the_cases_that_the_system_dropped_or_relabelled(sandbox, old, new):
+    start(sandbox, FROM_TABLE, app="ROWS = 40\ndef price(n): return n * 2")
+    first = sandbox.run()["run_id"]
+    sandbox.edit("app.py", old, new)
+    printed = sandbox.assay("compare", first, sandbox.run()["run_id"], "--tolerance=0.2", exit=2)
+    assert "application's code" in " ".join(printed.split())

@@ -229,6 +229,44 @@ def test_a_server_that_was_started_before_the_change(project):
         project.run(*STORED, exit=1)
 
 
+@linux
+def test_compare_doubts_a_server_that_served_both_runs(project):
+    evals = OVER_HTTP.replace("Gate(", "Gate(threshold=0, ")
+    branch(project, "", {"server.py": LOADS_ONCE, "prompt.txt": "ok"}, {}, evals)
+    with serving(project, project.root, "server.py"):
+        runs = [project.run()["run_id"] for _ in range(2)]
+        project.assay("compare", *runs, "--tolerance", "0.2")
+        project.write("prompt.txt", "worse")
+        runs[1] = project.run()["run_id"]
+        assert "restarted" in project.assay("compare", *runs, "--tolerance", "0.2", exit=2)
+
+
+@linux
+def test_a_server_that_is_restarted_from_an_older_build(project):
+    branch(project, "", {"source.py": LOADS_ONCE, "prompt.txt": "ok"}, {}, OVER_HTTP)
+    project.git("checkout", "-q", "main")
+    backdate(project.write("build/server.py", LOADS_ONCE))
+    with serving(project, project.root, "build/server.py"):
+        store_baseline(project)
+    backdate(project.write("source.py", f"{LOADS_ONCE}# Changed."))
+    with serving(project, project.root, "build/server.py"):
+        assert "runs build/server.py, which is older" in blocked(project, *STORED)
+        project.write("build/part.py", "# Built again.")
+        assert "which is older" not in project.start("run", "e", *STORED).communicate()[0]
+
+
+def test_a_copy_in_node_modules_that_a_command_may_run(project):
+    files = {"core/package.json": '{"name": "@a/core"}', "core/limit.txt": "0"}
+    files[".gitignore"] = "node_modules"
+    copy = project.write("node_modules/@a/core/limit.txt", "0")
+    limits = 'LIMIT = output("sh", "-c", "cat node_*/*/*/*")'
+    branch(project, limits, files, {"core/limit.txt": "20"}, LENIENT)
+    store_baseline(project)
+    assert "is the baseline's version of core/limit.txt" in blocked(project, *STORED)
+    copy.write_text("20")
+    project.run(*STORED, exit=1)
+
+
 def test_old_code_that_makes_do_without_a_build(project):
     limits = "try:\n    LIMIT = open('build/a').read()\nexcept OSError:\n    LIMIT = 20"
     recipes = ({"make.py": f"print(0, file=open('build/{name}', 'w'))"} for name in "ab")

@@ -165,6 +165,31 @@ def test_an_eval_that_is_renamed_is_still_held_to_latest(project, limit):
     project.assay(*every)
 
 
+VARIED = """
+from assay import Eval, Gate, exact
+cases = [{{"id": f"c{{n}}", "input": n, "expected": n}} for n in range({})]
+gate = Gate(baseline="latest", tolerance=0.2, threshold=0.2)
+e = Eval({!r}, lambda n, limit={}: n * (n >= limit), cases, [exact()], gate=gate, variants={})
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "which", "exit"),
+    [
+        ((40, "e", 0, {"limit": [0, 1]}), (40, "e", 0, {"limit": [1, 20]}), "e", 2),
+        ((40, "e", 0, {"limit": [0, 1]}), (40, "e", 0, {"limit": [0, 1, 20]}), "e", 0),
+        ((40, "e", 0, None), (40, "e", 0, {"limit": [19, 20]}), "e", 2),
+        ((40, "e", 0, None), (40, "e", 0, {"limit": [0, 20]}), "e", 0),
+        ((40, "e", 0, None), (41, "f", 20, None), "--all", 2),
+    ],
+)
+def test_variants_and_new_cases_do_not_reset_latest(project, before, after, which, exit):
+    project.write("evals.py", VARIED.format(*before))
+    project.assay("run", which)
+    project.write("evals.py", VARIED.format(*after))
+    assert ("is gone" in " ".join(project.assay("run", which, exit=exit).split())) == bool(exit)
+
+
 @linux
 def test_a_log_that_tee_writes_leaves_the_tree_clean(project):
     branch(project, "LIMIT = 0", {}, {}, LENIENT)

@@ -137,6 +137,16 @@ def test_compare_keeps_the_gates_other_limits_and_doubts_a_run_without_calls(san
     assert ("made no model call" in " ".join(printed.split())) == (not tokens)
 
 
+@pytest.mark.parametrize(("cached", "exit"), [(20, 2), (3, 0)])
+def test_answers_that_an_earlier_run_may_have_left_in_memory(sandbox, cached, exit):
+    old = run(calling(model_using(100)), [exact()], cases(40))
+    target = calling(model_using(100), lambda n: n >= cached)
+    found = compare(calling(model_using(100)), target, [exact()], cases(40), tolerance=0.1)
+    assert ("no model call on 20 cases" in reasons(found, exit)) == bool(exit)
+    new = run(target, [exact()], cases(40))
+    sandbox.assay("compare", old.run_id, new.run_id, "--tolerance", "0.1", exit=exit)
+
+
 def test_a_loop_that_runs_longer_before_it_errors_on_both_sides():
     model = model_using(1000)
 

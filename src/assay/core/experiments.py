@@ -138,6 +138,8 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """The names of all the merge-base's evals and variants."""
     max_turns: int | None = None
     """Its conversation's own limit. It ran with the branch's."""
+    user_version: str | None = None
+    """Likewise of its simulated user."""
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

@@ -34,7 +34,7 @@ Inputs = dict[str, dict[str, str]]
 each environment variable as $NAME."""
 
 _GLOBALS = ""
-_VARIABLE = "$"
+VARIABLE = "$"
 _MOST_FILES = 1000
 _Place = tuple[str, str]
 _Stack = tuple[_Place, ...]
@@ -164,7 +164,7 @@ class InputWatch:
         for check, variables in list(self._variables.items()):
             for variable in sorted(variables):
                 if os.environ.get(variable) == self._environment.get(variable):
-                    key = _VARIABLE + valid_text(variable)
+                    key = VARIABLE + valid_text(variable)
                     found.setdefault(check, {})[key] = _hash_of(key, self._root)
         return found
 
@@ -182,9 +182,9 @@ def _place(code: CodeType) -> _Place:
 
 def _hash_of(name: str, root: Path) -> str:
     """Of a file or a variable. Every credential has the same."""
-    if not name.startswith(_VARIABLE):
+    if not name.startswith(VARIABLE):
         return short_hash(root / name)
-    value = os.environ.get(name.removeprefix(_VARIABLE))
+    value = os.environ.get(name.removeprefix(VARIABLE))
     return digest(value and valid_text(mask_secrets(value)))
 
 

@@ -16,8 +16,13 @@ from assay.workflows.baselines.check_inputs import Inputs, why_inputs_differ
 from assay.workflows.baselines.differences import with_differences
 from assay.workflows.baselines.drift import why_drifted, why_stricter_then
 from assay.workflows.baselines.left_out import ArchivedAmong, unselected_cases
+from assay.workflows.baselines.recorded_changes import doubts_of_servers, with_cases_of_the_system
 from assay.workflows.baselines.search import as_baseline
-from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
+from assay.workflows.baselines.unchecked_losses import (
+    doubts_of_losses,
+    doubts_of_shapes,
+    doubts_of_spared_calls,
+)
 from assay.workflows.baselines.users import why_another_user
 from assay.workflows.catalog.current import why_not_live
 from assay.workflows.catalog.run import Run
@@ -56,6 +61,7 @@ def compare_runs(
         archived=archived_among(absent) if absent and archived_among else (),
         unselected=unselected_cases(baseline, candidate, absent),
     )
+    earlier = with_cases_of_the_system(earlier, baseline, candidate)
     objection = why_not_comparable(rules, candidate.roster, run.fingerprint.evaluators, earlier)
     objection = objection or why_drifted(baseline, candidate.trials(), run.fingerprint.may_drift)
     objection = objection or why_stricter_then(baseline, candidate.trials(), run.fingerprint)
@@ -107,11 +113,10 @@ def _doubts(baseline: Record, candidate: Record, rules: Gate) -> Iterator[Doubt]
     was_blocked = run.gate is not None and run.gate.exit_code == 2 and not run.rules.strict
     if run.gate and was_blocked and _is_same_comparison(run, old.run_id, rules):
         yield Doubt(run.gate.reasons[0])
-    if old.cost and run.cost and old.cost.system.calls and not run.cost.system.calls:
-        yield Doubt(
-            f"Run {run.run_id} made no model call, so a cache may have answered for it. "
-            f"`assay run --baseline {old.run_id}` looks for one."
-        )
+    fix = f"`assay run --baseline {old.run_id}` looks for one."
+    if run.is_complete:
+        yield from doubts_of_spared_calls(baseline.tally, candidate.tally, fix)
+    yield from doubts_of_servers(baseline, candidate)
 
 
 def _is_same_comparison(run: Experiment, baseline: str, rules: Gate) -> bool:

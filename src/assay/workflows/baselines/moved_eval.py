@@ -29,7 +29,7 @@ from assay.evaluators.evaluator import Evaluator
 from assay.gate import Baseline
 from assay.gate.groups import Groups
 from assay.stores.record import Record
-from assay.workflows.baselines.check_inputs import Inputs, InputWatch
+from assay.workflows.baselines.check_inputs import VARIABLE, Inputs, InputWatch
 from assay.workflows.baselines.differences import changed_files
 from assay.workflows.baselines.shared_code import SharedCode
 from assay.workflows.project.loading import LoadedEval
@@ -141,6 +141,16 @@ class MovedEval:
         if limits and limits[0] < (own.max_turns or 0) and "max_turns" in endings:
             yield Doubt(f"This branch lowers max_turns, which cut the old code short. {apart}")
 
+    def doubts_of_user(self) -> Iterator[Doubt]:
+        """The old code met today's simulated user, and a weaker one would drag it down too."""
+        was = self._own.user_version if self._own else None
+        for talk in self._loaded.conversations if was not in (None, self._now.user_version) else ():
+            if shared := talk.user and self._shared_model(talk.user.model.name):
+                yield Doubt(
+                    f"The simulated user changed with the system, through {shared}. Give it a "
+                    "model of its own, and change that in a change of its own."
+                )
+
     def doubts_of_lost_checks(self, baseline: Baseline) -> Iterator[Doubt]:
         """A check that is gone is left out on both sides, which is right only if it was meant."""
         if not self._changed:
@@ -216,10 +226,8 @@ class MovedEval:
         """What the check and the system both use that has changed, and the fix."""
         then, now = self._then, self._now
         for model in check.models:
-            if has_new_version and model.name in now.models and model.name not in then.models:
-                return f"the model {model.name}, which both now use", _OWN_MODEL
-            if has_new_version and model.name in now.models and then.config_hash != now.config_hash:
-                return f"the settings of {model.name}, which both use", _OWN_MODEL
+            if has_new_version and (shared := self._shared_model(model.name)):
+                return shared, _OWN_MODEL
             served = self._former_models(name) if has_new_version else ()
             is_new_model = served and not any(x.startswith(model.name) for x in served)
             if is_new_model and then.models != now.models:
@@ -235,11 +243,36 @@ class MovedEval:
                     what = what or _UNTRACED
                 return (what, _OWN_COPY.format("`name`")) if what else None
             return None
+        if variable := self._shared_variable(name, inputs):
+            return f"the variable {variable}, which both read", _OWN_COPY.format("`version`")
         if not self._may_have_changed:
             return None
         what = self._shared_code(check, has_new_version)
         what = what or self._shared_data(name, check, has_new_version, inputs)
         return (what, _OWN_COPY.format("`version`")) if what else None
+
+    def _shared_model(self, name: str) -> str | None:
+        """How the system has changed in a model, if it uses that one."""
+        then, now = self._then, self._now
+        if name not in now.models:
+            return None
+        if name not in then.models:
+            return f"the model {name}, which both now use"
+        is_same = then.config_hash == now.config_hash
+        return None if is_same else f"the settings of {name}, which both use"
+
+    def _shared_variable(self, check: str, inputs: Inputs) -> str | None:
+        """One that has a new value. The old code's is not recorded, but its models show it."""
+        recorded, hashes = self._then.check_inputs.get(check, {}), inputs.get(check, {})
+        new_models = set(self._now.models).difference(self._then.models)
+        for key in filter(lambda key: key.startswith(VARIABLE), hashes):
+            name = key.removeprefix(VARIABLE)
+            value = os.environ.get(name)
+            is_new = recorded.get(key, hashes[key]) != hashes[key]
+            is_new |= bool(value) and any(model.startswith(str(value)) for model in new_models)
+            if is_new and self._shared.is_systems_variable(name):
+                return name
+        return None
 
     def _former_models(self, judge: str) -> tuple[str, ...]:
         if self._own is not None:

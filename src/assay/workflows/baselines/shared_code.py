@@ -109,6 +109,9 @@ class SharedCode:
             return is_used and not _source(str(file)).defines_evals
         return file in self._files or self._system.mentions(file.name) or self._names_folder(file)
 
+    def is_systems_variable(self, name: str) -> bool:
+        return self._runs_unseen or self._system.mentions(name)
+
     def _names_folder(self, file: Path) -> bool:
         folders = (x for x in file.parents if x.is_relative_to(self._root) and x != self._root)
         return any(self._system.mentions_folder(folder.name) for folder in folders)

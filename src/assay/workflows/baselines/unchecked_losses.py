@@ -7,6 +7,8 @@ from functools import partial
 from itertools import islice
 from random import Random
 
+import numpy as np
+
 from assay.core.errors import EvaluatorError
 from assay.core.jsonform import as_text, canonical
 from assay.core.lazy import late_pattern
@@ -19,7 +21,10 @@ from assay.core.thinking import without_thinking
 from assay.core.trials import FAILED, Trial
 from assay.evaluators.evaluator import Evaluator
 from assay.evaluators.fields import reading_by
+from assay.gate.columns import case_means
 from assay.gate.limits import tolerance_of_pass
+from assay.gate.rules import pair_cases
+from assay.stats.bounded import Values
 from assay.stats.proportions import ALPHA
 from assay.stats.signs import sign_test
 from assay.stores.record import Record
@@ -89,6 +94,25 @@ def doubts_of_shapes(
         if 2 * then.count(None) > len(then) and 2 * now.count(None) < len(now):
             how = next(filter(None, now))
             yield Doubt(f"The output has another shape, so the check {name!r} now {how}")
+
+
+def doubts_of_spared_calls(baseline: Tally, run: Tally, fix: str) -> Iterator[Doubt]:
+    """About cases that were answered without a model, where a cache cannot be looked for."""
+    pairing = pair_cases(run.roster, baseline)
+    then, now = _called_model(baseline)[pairing.there], _called_model(run)[pairing.here]
+    spared, added = (int(np.count_nonzero(a > b)) for a, b in ((then, now), (now, then)))
+    is_all = baseline.spending.system.calls and not run.spending.system.calls
+    if is_all or (spared > added and sign_test(spared, added) < ALPHA):
+        where = "" if is_all else f" on {counted(spared, 'case')}"
+        said = f"It made no model call{where} where the baseline did"
+        yield Doubt(f"{said}, so a cache may have answered. {fix}")
+
+
+def _called_model(tally: Tally) -> Values:
+    """1 or 0 for each case. NaN where it gave no output."""
+    tokens = np.nan_to_num(tally.amounts.get("tokens", 0.0), posinf=1.0)
+    values = np.where(np.isnan(tally.durations_ms), np.nan, tokens)
+    return np.sign(case_means(tally, values))
 
 
 def _pairs(

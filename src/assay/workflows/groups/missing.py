@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 
 from assay.core.errors import BaselineError
@@ -15,8 +14,10 @@ from assay.core.policy import is_git_reference
 from assay.core.results import ROUNDING
 from assay.core.sources import project_modules
 from assay.core.syntax import parse_source
+from assay.core.tally import Tally
 from assay.core.text import counted
 from assay.gate.limits import tolerance_of_pass
+from assay.gate.rules import pair_cases
 from assay.workflows.baselines.search import NEW_EVAL
 from assay.workflows.catalog.acceptance import last_acceptance
 from assay.workflows.catalog.current import is_usable
@@ -70,28 +71,52 @@ def moved_without_baseline(runs: Collection[Run]) -> Iterator[Refusal]:
 
 
 def renamed_below_latest(
-    catalog: RunCatalog, found: Collection[str], runs: Iterable[Run]
+    catalog: RunCatalog, found: Collection[str], runs: Iterable[Run], family: str | None = None
 ) -> Iterator[Refusal]:
-    """The evals that took the place of one with the same cases, and do worse than it last did."""
-    gone = [x.name for x in sorted(catalog.project.runs_dir.glob("[!.]*")) if x.name not in found]
-    following = [run.experiment for run in runs if run.experiment.rules.baseline == "latest"]
-    for run, name in product(following, gone):
-        last = next(filter(is_usable, catalog.local(name)), None)
-        if not (last and last.summary and run.summary and is_usable(run)):
+    """The new evals that have the cases of one that is gone, if all do worse than it last did.
+
+    With `family`, only that eval and its variants are known to be gone if they were not `found`.
+    """
+    following = [x for x in runs if x.experiment.rules.baseline == "latest"]
+    gone = (x.name for x in catalog.project.runs_dir.glob("[!.]*") if x.name not in found)
+    for name in sorted(gone) if following else ():
+        is_known = family in (None, name) or name.startswith(f"{family}--")
+        if not (last := is_known and next(filter(is_usable, catalog.local(name)), None)):
             continue
-        drop = (last.summary.pass_rate or 0) - (run.summary.pass_rate or 0)
-        if (
-            last.fingerprint.dataset_version == run.fingerprint.dataset_version
-            and drop > tolerance_of_pass(run.rules, last.summary.pass_rate or 0) + ROUNDING
-            and last_acceptance(catalog, run.eval) is None
-            and all(own.started_at > last.started_at for own in catalog.local(run.eval))
-        ):
+        heirs = [run for run in following if _began_after(catalog, run.experiment, last)]
+        if not heirs:
+            continue
+        earlier = catalog.record_of(last)
+        drops = [(x.experiment, by) for x in heirs if (by := _drop(earlier.tally, x)) is not None]
+        for run, drop in drops if all(drop for _, drop in drops) else ():
             reason = (
                 f"It has the cases of {name!r}, which is gone, and passes {drop * 100:.1f} points "
                 f"fewer than run {last.run_id} of that. If that is meant, run `assay accept "
                 f"{run.run_id}`."
             )
-            yield Refusal(run.eval, reason, BaselineError.exit_code)
+            if last_acceptance(catalog, run.eval) is None:
+                yield Refusal(run.eval, reason, BaselineError.exit_code)
+
+
+def _began_after(catalog: RunCatalog, run: Experiment, last: Experiment) -> bool:
+    """Whether its eval was never run before that run, or in one command with it."""
+    if any(x.group and x.group.is_chosen for x in (run, last)):
+        return False  # A variant that an option made is a trial, and takes no place.
+    own = list(catalog.local(run.eval))
+    is_beside = last.group and any(x.group and x.group.id == last.group.id for x in own)
+    return is_usable(run) and not is_beside and all(x.started_at > last.started_at for x in own)
+
+
+def _drop(earlier: Tally, run: Run) -> float | None:
+    """0 within the tolerance, and None unless at least half of the earlier cases pair."""
+    from assay.gate.columns import case_shares
+
+    pairing = pair_cases(run.record.roster, earlier)
+    if 2 * len(pairing.here) < len(earlier.roster):
+        return None
+    before = float(case_shares(earlier, "pass")[pairing.there].mean())
+    drop = before - float(case_shares(run.record.tally, "pass")[pairing.here].mean())
+    return drop if drop > tolerance_of_pass(run.experiment.rules, before) + ROUNDING else 0
 
 
 def _why_lost(root: Path, commit: str, name: str, found: Collection[str]) -> str | None:

@@ -46,7 +46,8 @@ async def run_group(
                 found += [x.name for x in refused]
                 group.missing, lost = missing_evals(context.catalog, found, group.runs)
                 group.refusals += [*lost, *moved_without_baseline(group.runs)]
-                group.refusals += renamed_below_latest(context.catalog, found, group.runs)
+                below = renamed_below_latest(context.catalog, found, group.runs)
+                group.refusals += [one for one in below if one not in group.refusals]
             except AssayError as error:
                 group.notes.append(f"Whether an eval of the merge-base is gone is unknown. {error}")
     group.refusals[:0] = refused
@@ -120,7 +121,10 @@ async def _run_one(
     with RunCatalog(shared.project, store_setting(eval, options)) as catalog:
         context, members = shared.on(catalog), plan.members(catalog, eval)
         if members[0].eval.name != eval.name:
-            return await run_variants(context, members, past)
+            group = await run_variants(context, members, past)
+            if own := [variant.name for variant in eval.variants()]:
+                group.refusals += renamed_below_latest(catalog, own, group.runs, eval.name)
+            return group
         async with AsyncExitStack() as stack:
             (opened,) = await open_members(stack, context, members, past)
             await opened.choose_baseline()

@@ -1,6 +1,8 @@
 """Finds the copies of tracked files that a process has imported in their place."""
 
+import json
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -25,6 +27,17 @@ def imported_copies(top: Path, names: Iterable[str]) -> Iterator[tuple[str, Path
         for start, part in enumerate(parts):
             for home in homes_of(part.removesuffix(".py")):
                 yield name, home, home.joinpath(*parts[start + 1 :] or parts[-1:])
+
+
+def installed_places(top: Path, name: str, ignored: Iterable[str]) -> Iterator[Path]:
+    """Where installing the repository's own packages may have put a copy of a file."""
+    parts, packages = name.split("/"), Path(sysconfig.get_path("purelib"))
+    yield from (packages.joinpath(*parts[start:]) for start in range(len(parts)))
+    modules = [top / entry for entry in ignored if Path(entry).name == "node_modules"]
+    for folder in Path(name).parents if modules else ():
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            package = json.loads((top / folder / "package.json").read_bytes())["name"]
+            yield from (place / package / Path(name).relative_to(folder) for place in modules)
 
 
 def _is_of_tree(path: Path, top: Path) -> bool:

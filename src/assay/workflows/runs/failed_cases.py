@@ -5,7 +5,7 @@ from itertools import compress
 from assay.core.arguments import option
 from assay.core.errors import RecordError, UsageError
 from assay.core.experiments import Experiment
-from assay.core.tally import ERROR, FAIL
+from assay.core.tally import ERROR, FAIL, NOT_RUN
 from assay.stores.record import Record
 from assay.workflows.catalog.groups import newest_group
 from assay.workflows.catalog.run_catalog import RunCatalog
@@ -25,7 +25,9 @@ def on_failed_cases(catalog: RunCatalog, eval: EvalDefinition, options: RunOptio
     failed: set[str] = set()
     for record in records:
         tally = record.tally
-        rows = compress(range(tally.planned), (x in (FAIL, ERROR) for x in tally.statuses))
+        # What a run that was cut short never reached has not passed either.
+        unmet = (FAIL, ERROR) if record.experiment.stopped_early else (FAIL, ERROR, NOT_RUN)
+        rows = compress(range(tally.planned), (x in unmet for x in tally.statuses))
         failed.update(tally.roster.ids[tally.case_at(row)] for row in rows)
     selected = eval.dataset.select(**selecting_options({**options, "sample": None}))
     if ids := [case.id for case in selected.cases() if case.id in failed]:

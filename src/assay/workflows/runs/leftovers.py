@@ -16,7 +16,7 @@ from assay.core.git import SUBMODULE, GitError, git, git_grep, git_names, git_te
 from assay.core.results import Doubt
 from assay.core.sources import is_installed
 from assay.targets.recorded import Recorded
-from assay.workflows.project.copies import imported_copies, is_other_version
+from assay.workflows.project.copies import imported_copies, installed_places, is_other_version
 from assay.workflows.project.inventory import last_installed
 from assay.workflows.project.patterns import absolute_patterns, is_listed
 from assay.workflows.project.snapshot import uses_of
@@ -29,6 +29,7 @@ from assay.workflows.runs.stale_files import (
     builds,
     caches,
     files_beside_records,
+    is_tools,
 )
 from assay.workflows.runs.stale_settings import lost_settings, new_settings, old_settings
 
@@ -36,7 +37,7 @@ from assay.workflows.runs.stale_settings import lost_settings, new_settings, old
 def doubts_of_leftovers(seen: Footprint) -> list[Doubt]:
     """The first of each kind."""
     kinds = (
-        *(_copies, _submodules, _packages),
+        *(_copies, _unread_copies, _submodules, _packages),
         *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
         *(_old_servers, _old_workers, _cache_servers, files_beside_records),
         *(old_settings, new_settings, lost_settings, _leaked_answers),
@@ -57,6 +58,20 @@ def _copies(seen: Footprint) -> Iterator[str]:
                 f"This run imported the copy in {home}, and not the changed {name}. "
                 "Install the project again from here, or with `pip install -e`."
             )
+
+
+def _unread_copies(seen: Footprint) -> Iterator[str]:
+    """Those that a server or a command may have run, if the change does not show."""
+    for name in seen.unread:
+        for copy in filter(
+            Path.is_file, installed_places(seen.top, name, seen.run.spec.tree.ignored)
+        ):
+            is_old = b"" != copy.read_bytes() == seen.old_content(name)
+            if is_old and (seen.top / name).exists() and seen.is_unmoved:
+                yield (
+                    f"{seen.shown(str(copy))} is the baseline's version of {seen.shown(name)}, and "
+                    f"another program may have run it. Install the project again. {IF_UNRELATED}"
+                )
 
 
 def _lacks(seen: Footprint, home: Path, copy: Path, name: str) -> bool:
@@ -184,6 +199,20 @@ def _old_servers(seen: Footprint) -> Iterator[str]:
                     f"The server at {server} was started from this project before "
                     f"{seen.shown(source)} changed. Restart it. {IF_UNRELATED}"
                 )
+            elif 0 < _built_at(seen, file) < edited:
+                yield (
+                    f"The server at {server} runs {seen.shown(file)}, which is older than the "
+                    f"changed {seen.shown(source)}. Build it again. {IF_UNRELATED}"
+                )
+
+
+def _built_at(seen: Footprint, name: str) -> int:
+    """When the last part of the ignored build that has a file was written, or else 0."""
+    if not (entry := seen.ignored_as(name)) or is_tools(seen, name) or seen.is_shared(name):
+        return 0
+    return max(
+        map(written_at, filter(Path.is_file, (seen.top / name, *(seen.top / entry).rglob("*"))))
+    )
 
 
 def _old_workers(seen: Footprint) -> Iterator[str]:

@@ -100,6 +100,7 @@ class OldSystem(Struct, frozen=True):
             former_name=None if self.own.name == experiment.eval else self.own.name,
             evals=self.own.evals,
             max_turns=self.own.max_turns,
+            user_version=self.own.user_version,
         )
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()
@@ -170,8 +171,8 @@ async def old_system(
             assert system is not None
             if (talk is None) != (system.user_version is None):
                 raise _refusal(commit, "Only one of the two targets is a conversation.")
+            own = replace(OldEval.load(layout), user_version=system.user_version)
             system = replace(system, user_version=loaded.system.user_version)
-            own = OldEval.load(layout)
             producer.suspect, producer.sends_whole_cases = branch.suspect, own.scores_too
             cases = OldCases(run, eval.dataset, own, stored)
             producer.new_cases = frozenset(cases.borrowed if own.has_cases and own.kept else ())

@@ -5,13 +5,14 @@ import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.core.cases import Case
-from assay.core.errors import BaselineError, InfrastructureError, SharedStateError
+from assay.core.errors import BaselineError, InfrastructureError, SharedStateError, UsageError
 from assay.core.experiments import Experiment
 from assay.core.policy import is_git_reference
 from assay.core.results import Doubt
@@ -61,6 +62,8 @@ _SAME_PACKAGES = (
     "It ran with this branch's packages. Run the eval on the merge-base with its own, which "
     "stores a baseline."
 )
+_called_models_here: set[Path] = set()
+"""The projects of which a target has, in a run of this process."""
 
 
 async def run_eval(eval: EvalDefinition, options: RunOptions) -> Run:
@@ -105,6 +108,8 @@ class OpenEval(Struct, frozen=True):
     run: OpenRun
     loaded: LoadedEval
     dataset: Dataset
+    follows_a_run: bool
+    """Whether its target runs in this process, where an earlier run may have filled its caches."""
 
     async def choose_baseline(self) -> None:
         run, dataset = self.run, self.dataset
@@ -144,7 +149,7 @@ class OpenEval(Struct, frozen=True):
         run.doubt_comparison(leftovers)
         if (chosen := run.chosen.record) is not None:
             seen = seen if chosen is stored else Footprint(run, chosen)
-            scrutinize(seen, self.loaded, self.dataset)
+            scrutinize(seen, self.loaded, self.dataset, may_be_cached=self.follows_a_run)
 
 
 @asynccontextmanager
@@ -165,7 +170,13 @@ async def open_eval(
 
             resumed = record_to_resume(context.catalog, loaded)
         spec, dataset = _describe(loaded, executor, resumed, fields)
-        yield OpenEval(stack.enter_context(open_run(context, spec)), loaded, dataset)
+        run, is_local = stack.enter_context(open_run(context, spec)), executor is TrialRunner
+        follows_a_run = is_local and loaded.project.root in _called_models_here
+        try:
+            yield OpenEval(run, loaded, dataset, follows_a_run)
+        finally:
+            if is_local and run.tally.spending.system.calls:
+                _called_models_here.add(loaded.project.root)
 
 
 def _describe(
@@ -192,7 +203,12 @@ def _describe(
         runs_baseline=bool(loaded.options.get("run_baseline")),
     )
     run = replace(run, **fields)
-    if earlier and rules_with(earlier.rules, loaded.options) != earlier.rules:
+    if earlier and (wanted := rules_with(earlier.rules, loaded.options)) != earlier.rules:
+        if wanted.baseline != earlier.rules.baseline:
+            raise UsageError(
+                f"Run {earlier.run_id} keeps its gate, and so would not be compared with "
+                f"{wanted.baseline!r}. Resume it with the options that it had, or start a new run."
+            )
         unused = "A resumed run keeps its gate, so the new gate options were not used."
         run = replace(run, warnings=(unused,))
     spec = RunSpec(

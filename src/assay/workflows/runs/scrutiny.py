@@ -18,7 +18,11 @@ from assay.workflows.baselines.check_inputs import merged
 from assay.workflows.baselines.marked_down import doubts_of_edited_checks
 from assay.workflows.baselines.moved_eval import MovedEval
 from assay.workflows.baselines.repricing import doubts_of_prices, reprice
-from assay.workflows.baselines.unchecked_losses import doubts_of_losses, doubts_of_shapes
+from assay.workflows.baselines.unchecked_losses import (
+    doubts_of_losses,
+    doubts_of_shapes,
+    doubts_of_spared_calls,
+)
 from assay.workflows.baselines.users import why_user_drifted
 from assay.workflows.project.loading import LoadedEval
 from assay.workflows.runs.footprint import Footprint
@@ -26,7 +30,9 @@ from assay.workflows.runs.lifecycle import OpenRun
 from assay.workflows.runs.stored_setup import note_other_setup
 
 
-def scrutinize(seen: Footprint, loaded: LoadedEval, dataset: Dataset) -> None:
+def scrutinize(
+    seen: Footprint, loaded: LoadedEval, dataset: Dataset, *, may_be_cached: bool
+) -> None:
     """Each finding corrects the baseline, raises a doubt about it, or refuses it."""
     run = seen.run
     with unobserved():
@@ -35,6 +41,9 @@ def scrutinize(seen: Footprint, loaded: LoadedEval, dataset: Dataset) -> None:
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_prices(run, loaded)
     note_unchecked_losses(run, loaded.evaluators)
+    if may_be_cached and run.chosen.record and seen.is_whole:
+        fix = "Run it in a new process, where no earlier run has filled one."
+        run.doubts += doubts_of_spared_calls(run.chosen.record.tally, run.tally, fix)
 
 
 def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) -> None:
@@ -66,7 +75,9 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
     )
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
     run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
-    run.doubt_baseline(moved.doubts_of_groups(mine.rules, run.tally.roster))
+    run.doubt_baseline(
+        [*moved.doubts_of_groups(mine.rules, run.tally.roster), *moved.doubts_of_user()]
+    )
     run.doubt_baseline([*moved.doubts_of_lost_tests(), *moved.doubts_of_lost_checks(baseline)])
     run.doubt_baseline(
         moved.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline))

@@ -106,7 +106,7 @@ def builds(seen: Footprint) -> Iterator[str]:
     for build, built in sorted(found.items()):
         file, entry = seen.top / build, seen.ignored_as(build)
         is_older = 0 < built < max(seen.edits.values())
-        if not is_older or seen.is_shared(build) or _is_tools(seen, build):
+        if not is_older or seen.is_shared(build) or is_tools(seen, build):
             continue
         if file.parent not in searched or len(found) < _MOST_SEARCHES:
             searched[file.parent] = seen.recipes_of(build, entry or build)
@@ -156,7 +156,7 @@ def _builds_named(seen: Footprint) -> Iterator[tuple[str, int]]:
     """
     touched = {seen.ignored_as(name) for _, name in seen.uses}
     paths = [x for x in seen.run.spec.tree.ignored if x not in touched]
-    paths = [x for x in paths if not (is_never_source(Path(x)) or _is_tools(seen, x))]
+    paths = [x for x in paths if not (is_never_source(Path(x)) or is_tools(seen, x))]
     for name in paths:
         if _is_named(seen, path := seen.top / name):
             parts = list(islice(chain([path], path.rglob("*")), _MOST_PARTS))
@@ -251,11 +251,11 @@ def _first_uses(uses: list[tuple[str, str]]) -> dict[str, str]:
     return {name: use for use, name in reversed(uses)}
 
 
-def _is_tools(seen: Footprint, name: str) -> bool:
+def is_tools(seen: Footprint, name: str) -> bool:
     """Installed packages are no build of the project. A compiler's folder may hold the target."""
-    is_tools = is_environment if name in seen.command_files else is_tools_folder
+    is_marked = is_environment if name in seen.command_files else is_tools_folder
     folders = (Path(name), *Path(name).parents[:-1])
-    return any(x.name == "node_modules" or is_tools(seen.top / x) for x in folders)
+    return any(x.name == "node_modules" or is_marked(seen.top / x) for x in folders)
 
 
 def _was_running(record: Path, at: int, grace: int = 10**9) -> bool:

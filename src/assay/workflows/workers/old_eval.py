@@ -72,6 +72,7 @@ class OldEval(Struct):
     is_new: bool = False
     """Whether the branch's eval has no counterpart there, and replaces none."""
     max_turns: int | None = None
+    user_version: str | None = None
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 
