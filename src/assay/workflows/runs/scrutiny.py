@@ -15,8 +15,10 @@ from assay.gate.columns import case_shares
 from assay.gate.limits import tolerance_of_pass
 from assay.gate.rules import pair_cases
 from assay.workflows.baselines.check_inputs import merged
+from assay.workflows.baselines.edits import Edits
 from assay.workflows.baselines.marked_down import doubts_of_edited_checks
-from assay.workflows.baselines.moved_eval import MovedEval
+from assay.workflows.baselines.moved_cases import MovedCases
+from assay.workflows.baselines.moved_checks import MovedChecks
 from assay.workflows.baselines.repricing import doubts_of_prices, reprice
 from assay.workflows.baselines.unchecked_losses import (
     doubts_of_losses,
@@ -58,9 +60,11 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
             else f"The merge-base's eval {own.former_name!r} is gone. It had the same cases, so "
             "its target is the baseline."
         )
-    moved = MovedEval(loaded, record, run.tally.spending.with_seen(mine.fingerprint))
-    vanished = moved.vanished_cases(baseline, run.tally.roster, dataset)
-    relabelled = moved.relabelled_cases(run.tally.roster, run.journal())
+    now = run.tally.spending.with_seen(mine.fingerprint)
+    edits = Edits(loaded, record.experiment.fingerprint, now)
+    cases, checks = MovedCases(loaded, record, edits), MovedChecks(loaded, record, now, edits)
+    vanished = cases.vanished_cases(baseline, run.tally.roster, dataset)
+    relabelled = cases.relabelled_cases(run.tally.roster, run.journal())
     baseline = replace(baseline, vanished=vanished, relabelled=relabelled)
     run.chosen = replace(run.chosen, baseline=baseline)
     run.doubt_baseline(
@@ -70,17 +74,20 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
             run.tally,
             loaded.evaluators,
             mine.rules,
-            is_system_edited=moved.is_system_edited,
+            is_system_edited=edits.is_system_edited,
         )
     )
     inputs = merged(mine.fingerprint.check_inputs, run.input_watch.inputs())
-    run.doubt_baseline([*moved.doubts_of_cases(), *moved.doubts_of_state(run.input_watch)])
     run.doubt_baseline(
-        [*moved.doubts_of_groups(mine.rules, run.tally.roster), *moved.doubts_of_user()]
-    )
-    run.doubt_baseline([*moved.doubts_of_lost_tests(), *moved.doubts_of_lost_checks(baseline)])
-    run.doubt_baseline(
-        moved.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline))
+        [
+            *cases.doubts_of_cases(),
+            *checks.doubts_of_state(run.input_watch),
+            *cases.doubts_of_groups(mine.rules, run.tally.roster),
+            *checks.doubts_of_user(),
+            *cases.doubts_of_lost_tests(),
+            *checks.doubts_of_lost_checks(baseline),
+            *checks.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline)),
+        ]
     )
 
 
