@@ -190,6 +190,22 @@ def test_variants_and_new_cases_do_not_reset_latest(project, before, after, whic
     assert ("is gone" in " ".join(project.assay("run", which, exit=exit).split())) == bool(exit)
 
 
+def test_a_variant_that_was_tried_alone_does_not_free_a_renamed_eval(project):
+    project.write("evals.py", VARIED.format(40, "e", 0, {"limit": [0]}))
+    project.assay("run", "--all")
+    project.assay("run", "e", "--variant", "limit=0")
+    project.write("evals.py", VARIED.format(40, "f", 20, None))
+    project.assay("run", "--all", exit=2)
+
+
+def test_one_part_of_a_split_eval_does_not_excuse_the_other(project):
+    project.write("evals.py", VARIED.format(40, "e", 0, None))
+    project.assay("run", "--all")
+    easy = 'easy = Eval("easy", lambda n: n, cases, [lambda output: True], gate=gate)'
+    project.write("evals.py", VARIED.format(40, "f", 20, None) + easy)
+    project.assay("run", "--all", exit=2)
+
+
 @linux
 def test_a_log_that_tee_writes_leaves_the_tree_clean(project):
     branch(project, "LIMIT = 0", {}, {}, LENIENT)

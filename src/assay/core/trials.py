@@ -63,8 +63,10 @@ def fail(reason: str) -> Verdict:
 
 def count_parts(verdicts: Collection[Verdict]) -> tuple[int, int] | None:
     """For the verdict that these make together."""
-    counts = [each.parts or (int(each.passed), int(not each.passed)) for each in verdicts]
-    passed, others = sum(each[0] for each in counts), sum(each[1] for each in counts)
+    passed = others = 0
+    for each in verdicts:
+        more, fewer = each.parts or ((1, 0) if each.passed else (0, 1))
+        passed, others = passed + more, others + fewer
     return (passed, others) if passed + others > 1 else None
 
 

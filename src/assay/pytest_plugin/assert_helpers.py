@@ -65,7 +65,10 @@ def asserting_parts(
 def _references(
     nodes: list[ast.AST], function: FunctionType, fixtures: Collection[str]
 ) -> Iterator[Reference]:
-    for node in _own_nodes(nodes):
+    """Less a text that must be absent: an output must not leak today's prompt, whatever it is."""
+    tests = (x for x in _own_nodes(nodes) if isinstance(x, ast.Compare))
+    absent = {part for x in tests if isinstance(x.ops[0], ast.NotIn) for part in ast.walk(x.left)}
+    for node in (node for node in _own_nodes(nodes) if node not in absent):
         path = tuple(ast.unparse(node).split(".")) if isinstance(node, _DOTTED) else ("",)
         if path[0] in fixtures:
             yield Reference(path, None)

@@ -16,6 +16,7 @@ from assay.workflows.project.uses import first_uses, source_of, written_at
 class FileUses:
     def __init__(self) -> None:
         self._new: deque[tuple[Use, str]] = deque()
+        self.read: set[str] = set()
 
     def take(self) -> list[tuple[Use, str]]:
         """Those since the last call."""
@@ -24,7 +25,9 @@ class FileUses:
     def note(self, use: Use, path: str) -> None:
         if use == "database" and (written := written_at(Path(path))):
             written_before_imports.setdefault(Path(path), written)  # Opening it may write.
-        self._new.append((use, source_of(path) if use == "read" else path))
+        if use == "read":
+            self.read.add(path := source_of(path))
+        self._new.append((use, path))
 
 
 _KEY = pytest.StashKey[FileUses]()

@@ -115,9 +115,8 @@ class CaseTests:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.collected.taken = True
-        for item in session.items:
-            if isinstance(item, pytest.Function) and "run_case" in item.fixturenames:
-                self.state.body(item.function)  # Before any test changes what its asserts read.
+        tests = (item for item in session.items if isinstance(item, pytest.Function))
+        self.state.collect(test.function for test in tests if "run_case" in test.fixturenames)
         if hasattr(session.config, "workeroutput"):
             session.config.workeroutput[COLLECTED] = msgspec.json.encode(self.collected)
 

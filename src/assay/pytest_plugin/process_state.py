@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import linecache
 import re
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, lru_cache
 from types import CodeType
@@ -65,6 +65,7 @@ class ProcessState:
         self.live_servers: Sequence[str] = ()
         self.recorder = Recorder()
         self.references = References()
+        self.reported_inputs: set[tuple[str, str]] = set()
         self._stack = ExitStack()
         self._source = cache(lambda name: SourceFile("".join(linecache.getlines(name))))
         self._bodies: dict[CodeType, Body] = {}
@@ -109,15 +110,20 @@ class ProcessState:
         scores = settings.scores if settings.cache else False
         return self._stack.enter_context(RunCatalog(settings.project, scores)).store
 
+    def collect(self, tests: Iterable[Callable[..., Any]]) -> None:
+        """Note what their asserts read, before any test can change it."""
+        parts = (asserting_parts(test, self._source) for test in {*map(inspect.unwrap, tests)})
+        self.references.collect((x for _, found in parts for x in found), self.uses.read)
+
     def body(self, test: Callable[..., Any]) -> Body:
         code = inspect.unwrap(test).__code__
         if code not in self._bodies:
             if not self._bodies:  # What collection loaded. Later changes are noticed as they come.
                 register_environment_secrets()
+                self.references.note_set_up()
             source = self._source(code.co_filename)
             body = getattr(source.function(code), "body", code.co_name)
             helpers, references = asserting_parts(inspect.unwrap(test), self._source)
-            self.references.collect(references)
 
             def form_of(statements: Any) -> Any:
                 form = shape_without_prose(statements)

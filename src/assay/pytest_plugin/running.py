@@ -268,7 +268,7 @@ class RunCase:
             late_checks=late,
             former_hashes=tuple(former),
             may_drift=tuple(name for name, check in self._evaluators.items() if check.may_drift),
-            check_inputs=self._inputs.inputs(),
+            check_inputs=self._inputs.inputs(self._state.reported_inputs),
             judge_models={
                 name: [model.name for model in check.models]
                 for name, check in self._evaluators.items()

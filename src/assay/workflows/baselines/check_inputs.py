@@ -14,6 +14,7 @@ from itertools import chain, takewhile
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from assay.core.codehash import CodeWalk
 from assay.core.experiments import Experiment
@@ -36,10 +37,11 @@ each environment variable as $NAME."""
 _GLOBALS = ""
 VARIABLE = "$"
 _MOST_FILES = 1000
-_Place = tuple[str, str]
+_Place = tuple[str, CodeType]
 _Stack = tuple[_Place, ...]
-_stacks_by_checkout: dict[str, dict[str, set[_Stack]]] = {}
-"""The project's functions that each file was read under. They may keep it for later runs."""
+_reads_by_checkout: dict[str, dict[_Stack, set[str]]] = {}
+"""The files read under each stack of the project's functions, which may keep them for later."""
+_reached: WeakKeyDictionary[Evaluator, set[tuple[str, str]]] = WeakKeyDictionary()
 
 
 class InputWatch:
@@ -57,8 +59,8 @@ class InputWatch:
         """The names of checks, by the id of their code."""
         self._globals: dict[str, str] = {}
         self._read: dict[str, set[str]] = {}
-        self._functions: dict[str, tuple[Any, CodeType]] = {}
-        self._stacks = _stacks_by_checkout.setdefault(self._top, {})
+        self._functions: dict[str, tuple[Evaluator, CodeType]] = {}
+        self._stacks = _reads_by_checkout.setdefault(self._top, {})
         self._written: set[str] = set()
         self._variables: dict[str, set[str]] = {}
         self._environment = dict(os.environ)
@@ -73,7 +75,7 @@ class InputWatch:
                 code = getattr(function, "__code__", None)
                 self._checks.setdefault(id(code), set()).add(name)
                 if code is not None:
-                    self._functions[name] = check.function, code
+                    self._functions[name] = check, code
                 if isinstance(check, FunctionEvaluator) and not check.counts_global_values:
                     self._globals[name] = check.version_with_values
         if not self._checks:
@@ -100,8 +102,9 @@ class InputWatch:
             if len(files := self._read.setdefault(name, set())) < _MOST_FILES:
                 files.add(path)
         stack = tuple(_place(x) for x in running if is_project_file(x.co_filename))
-        if stack and (path in self._stacks or len(self._stacks) < _MOST_FILES):
-            self._stacks.setdefault(path, set()).add(stack)
+        has_room = stack in self._stacks or len(self._stacks) < _MOST_FILES
+        if stack and has_room and len(files := self._stacks.setdefault(stack, set())) < _MOST_FILES:
+            files.add(path)
 
     def _note_command(self, paths: Iterator[str]) -> None:
         for path in paths if self._checks_among(_running_code()) else ():
@@ -115,32 +118,35 @@ class InputWatch:
     def _checks_among(self, running: Iterable[CodeType]) -> list[str]:
         return [name for code in running for name in self._checks.get(id(code), ())]
 
-    def _loaded_for(self, check: str) -> set[str]:
-        """The files that it read in an earlier run, or that code which it uses read for others.
+    def _files_of(self, name: str) -> set[str]:
+        """Those that it read, also in an earlier run, or that code which it uses read for others.
 
         A loader through which it read for itself is taken to give each caller its own file.
         """
-        reads = [(path, x) for path, stacks in self._stacks.copy().items() for x in stacks.copy()]
-        if not reads:
-            return set()
-        function, code = self._functions[check]
-        walk = CodeWalk(self._root)
-        walk.version(function)
+        if not (stacks := self._stacks.copy()):
+            return self._read.get(name, set()).copy()
+        check, code = self._functions[name]
+        if (reached := _reached.get(check)) is None:
+            walk = CodeWalk(self._root)
+            walk.version(check.function)
+            reached = _reached[check] = walk.reached
 
-        own = {(path, stack) for path, stack in reads if _place(code) in stack}
-        seen_through = {place for _, stack in own for place in stack}
+        own = [stack for stack in stacks if _place(code) in stack]
+        seen_through = {place for stack in own for place in stack}
 
         def is_reached(place: _Place) -> bool:
-            file, name = place
-            return not walk.reached.isdisjoint({(file, name.partition(".")[0]), (file, "")})
+            file, top = place[0], place[1].co_qualname.partition(".")[0]
+            return not reached.isdisjoint({(file, top), (file, "")})
 
         def is_loader(place: _Place) -> bool:
-            is_called = place in walk.reached or place[1].rpartition(".")[2] in code.co_names
+            file, used = place
+            is_called = (file, used.co_qualname) in reached or used.co_name in code.co_names
             return is_called and place not in seen_through
 
         # What a shared function's callback reads is the caller's own.
-        shared = (x for x, stack in reads if any(map(is_loader, takewhile(is_reached, stack))))
-        return {*shared, *(path for path, _ in own)}
+        shared = (stack for stack in stacks if any(map(is_loader, takewhile(is_reached, stack))))
+        files = self._read.get(name, set()).union(*(stacks[x] for x in (*own, *shared)))
+        return files - {file for file, part in reached if not part}  # Its version covers those.
 
     def state_read_by(self, check: str) -> str | None:
         """A file of the project that it read, and that was written while this watch lasted."""
@@ -150,15 +156,20 @@ class InputWatch:
                     return os.path.relpath(file, self._root)
         return None
 
-    def inputs(self) -> Inputs:
-        """What changed meanwhile is the application's state, and is left out."""
+    def inputs(self, reported: set[tuple[str, str]] | None = None) -> Inputs:
+        """What changed meanwhile is the application's state, and is left out.
+
+        So is each check's file that is in `reported`, which gains the rest.
+        """
+        reported = set() if reported is None else reported
         found = {name: {_GLOBALS: version} for name, version in self._globals.items()}
         for check in self._functions:
-            files = self._loaded_for(check).union(self._read.get(check, ()))
-            for file in filter(is_project_file, sorted(files - self._written)):
+            files = (x for x in self._files_of(check) - self._written if (check, x) not in reported)
+            for file in filter(is_project_file, sorted(files)):
                 name = Path(os.path.relpath(file, self._root))
                 with suppress(OSError):
                     if not is_never_source(name) and Path(file).stat().st_mtime_ns < self._began:
+                        reported.add((check, file))
                         hashes = found.setdefault(check, {})
                         hashes[valid_text(name.as_posix())] = short_hash(Path(file))
         for check, variables in list(self._variables.items()):
@@ -177,7 +188,8 @@ def _running_code() -> Iterator[CodeType]:
 
 
 def _place(code: CodeType) -> _Place:
-    return code.co_filename, code.co_qualname
+    """Code objects of different files can be equal."""
+    return code.co_filename, code
 
 
 def _hash_of(name: str, root: Path) -> str:

@@ -73,7 +73,7 @@ def moved_without_baseline(runs: Collection[Run]) -> Iterator[Refusal]:
 def renamed_below_latest(
     catalog: RunCatalog, found: Collection[str], runs: Iterable[Run], family: str | None = None
 ) -> Iterator[Refusal]:
-    """The new evals that have the cases of one that is gone, if all do worse than it last did.
+    """The new evals that have the cases of one that is gone, if all their variants do worse.
 
     With `family`, only that eval and its variants are known to be gone if they were not `found`.
     """
@@ -81,14 +81,15 @@ def renamed_below_latest(
     gone = (x.name for x in catalog.project.runs_dir.glob("[!.]*") if x.name not in found)
     for name in sorted(gone) if following else ():
         is_known = family in (None, name) or name.startswith(f"{family}--")
-        if not (last := is_known and next(filter(is_usable, catalog.local(name)), None)):
+        if not (last := is_known and next(filter(_has_a_place, catalog.local(name)), None)):
             continue
         heirs = [run for run in following if _began_after(catalog, run.experiment, last)]
         if not heirs:
             continue
         earlier = catalog.record_of(last)
         drops = [(x.experiment, by) for x in heirs if (by := _drop(earlier.tally, x)) is not None]
-        for run, drop in drops if all(drop for _, drop in drops) else ():
+        level = {_family(run) for run, drop in drops if not drop}
+        for run, drop in (each for each in drops if _family(each[0]) not in level):
             reason = (
                 f"It has the cases of {name!r}, which is gone, and passes {drop * 100:.1f} points "
                 f"fewer than run {last.run_id} of that. If that is meant, run `assay accept "
@@ -98,13 +99,20 @@ def renamed_below_latest(
                 yield Refusal(run.eval, reason, BaselineError.exit_code)
 
 
+def _has_a_place(run: Experiment) -> bool:
+    """A variant that an option made is only a trial."""
+    return is_usable(run) and not (run.group and run.group.is_chosen)
+
+
+def _family(run: Experiment) -> str:
+    return run.variant.of if run.variant else run.eval
+
+
 def _began_after(catalog: RunCatalog, run: Experiment, last: Experiment) -> bool:
     """Whether its eval was never run before that run, or in one command with it."""
-    if any(x.group and x.group.is_chosen for x in (run, last)):
-        return False  # A variant that an option made is a trial, and takes no place.
     own = list(catalog.local(run.eval))
     is_beside = last.group and any(x.group and x.group.id == last.group.id for x in own)
-    return is_usable(run) and not is_beside and all(x.started_at > last.started_at for x in own)
+    return _has_a_place(run) and not is_beside and all(x.started_at > last.started_at for x in own)
 
 
 def _drop(earlier: Tally, run: Run) -> float | None:
@@ -181,6 +189,6 @@ def _stored_beside(catalog: RunCatalog, baselines: Iterable[Experiment]) -> Iter
     for commit in filter(None, {run.fingerprint.code_version for run in baselines}):
         for run in catalog.own_runs(None, commit):
             if run.origin == "run" and run.fingerprint.version_dirty is False:
-                yield run.variant.of if run.variant else run.eval
+                yield _family(run)
                 if not (run.group and run.group.is_chosen):
                     yield run.eval
