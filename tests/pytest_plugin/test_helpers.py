@@ -100,3 +100,113 @@ def test_values_that_an_assert_takes_from_the_application(suite, old, new, exit)
     suite.box.git("checkout", "-qb", "feature")
     suite.box.edit("bot.py", old, new)
     suite.run("--assay-baseline=main", "--assay-tolerance=0.3", exit=exit)
+
+
+GATE = ("--assay-baseline=main", "--assay-tolerance=0.3")
+
+
+def on_a_branch(suite, tests, application):
+    suite.tests(f"import bot, json, time\n{tests}")
+    suite.box.edit("bot.py", "def answer", f"{application}\ndef answer")
+    suite.box.commit()
+    suite.run()
+    suite.box.git("checkout", "-qb", "feature")
+
+
+def asserting(condition, before=""):
+    call = "got = run_case.sync(answer, case)"
+    return f"{before}\n@each_case\ndef test_it(case, run_case):\n    {call}\n    assert {condition}"
+
+
+@pytest.mark.parametrize(("value", "exit"), [("50", 2), ("['50']", 1)])
+def test_a_value_that_the_set_up_assigns_is_watched(suite, value, exit):
+    set_up = "def setup_module():\n    bot.LIMIT = bot.DEFAULT"
+    on_a_branch(
+        suite, asserting("got.output != bot.LIMIT", set_up), f"DEFAULT, LIMIT = {value}, None"
+    )
+    suite.box.edit("bot.py", "50", "500")
+    suite.run(*GATE, exit=exit)
+
+
+def test_a_key_that_the_set_up_assigns_is_masked(suite):
+    set_up = "def setup_module():\n    bot.API_KEY = 'Zq81' + str(77**9)"
+    suite.tests("import bot\n" + asserting("got.output == bot.API_KEY", set_up))
+    suite.run(exit=1)
+    assert str(77**9) not in suite.printed and "AssertionError" in suite.printed
+
+
+@pytest.mark.parametrize(
+    "condition", ["str(got.output) != NOW", "bot.PROMPT not in str(got.output)"]
+)
+def test_the_time_and_a_prompt_that_must_not_leak_may_change(suite, condition):
+    on_a_branch(suite, asserting(condition, "NOW = str(time.time())"), "PROMPT = 'Be kind.'")
+    suite.box.edit("bot.py", "kind", "brief")
+    suite.run(*GATE)
+
+
+def test_a_global_that_the_test_loads_from_the_applications_file_is_watched(suite):
+    suite.box.write("banned.json", "[-1, -2]")
+    loading = "BANNED = json.load(open('banned.json'))"
+    on_a_branch(suite, asserting("got.output not in BANNED", loading), "FILE = 'banned.json'")
+    suite.box.write("banned.json", "[-2]")
+    suite.run(*GATE, exit=1)
+
+
+@pytest.mark.parametrize("condition", ["bot.is_allowed(got.output)", "got.output not in BANNED"])
+def test_a_global_of_the_application_is_watched_however_it_is_reached(suite, condition):
+    application = "BANNED = [-1, -2]\ndef is_allowed(n):\n    return n not in BANNED"
+    on_a_branch(suite, asserting(condition, "from bot import *"), application)
+    suite.box.edit("bot.py", "[-1, -2]", "[-2]")
+    suite.run(*GATE, exit=1)
+
+
+ODD = """
+class Loud:
+    def __repr__(self):
+        os._exit(9)
+
+VALUES = {n: {Loud(): 10**5000} for n in range(14)}
+for value in VALUES.values():
+    value["near"] = list(VALUES.values())
+"""
+
+
+def test_hashing_an_asserted_value_runs_no_code_and_ends(suite):
+    on_a_branch(suite, asserting("got.output in bot.VALUES"), ODD)
+    suite.box.edit("bot.py", "range(14)", "range(7 + 7)")
+    assert suite.run(*GATE)["comparison"]["cases"] == 11
+
+
+CONFIGURED = """
+CONFIG = json.load(open("config.json"))
+
+@pytest.mark.parametrize("n", range(CONFIG["most"]))
+def test_it(n, run_case):
+    run_case.sync(bot.make(CONFIG), {"input": n, "expected": n}, [exact()])
+"""
+
+
+def test_settings_that_a_test_gives_its_target_are_the_applications(suite):
+    suite.box.write("config.json", '{"most": 20}')
+    on_a_branch(suite, CONFIGURED, "def make(config):\n    return lambda n: n % config['most']")
+    suite.box.write("config.json", '{"most": 12}')
+    suite.run(*GATE, exit=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "file"),
+    [
+        ("lambda n: open('read.py').read(), case, [lambda output: bool(output)]", "read.py"),
+        ("answer, case, [is_known]", "lazy.py"),
+    ],
+    ids=["a file that only the target reads", "a comment in a module that the check imports"],
+)
+def test_what_cannot_loosen_a_check_keeps_the_baseline(suite, call, file):
+    suite.box.write(file, "KNOWN = True\n")
+    check = "def is_known(output):\n    import lazy\n    return lazy.KNOWN\n"
+    target, _, rest = call.partition(", case, ")
+    parts = f"target, checks = {target}, {rest}\n"
+    test = "@each_case\ndef test_it(case, run_case):\n    run_case.sync(target, case, checks)"
+    on_a_branch(suite, check + parts + test, "")
+    suite.box.write(file, "KNOWN = True  # Edited.\n")
+    suite.run(*GATE)

@@ -101,7 +101,7 @@ class CodeWalk:
         """Count a module in full if it is the project's, with those that it imports."""
         self._import(name)
 
-    def add_expression(self, expression: ast.expr, scope: dict[str, Any]) -> None:
+    def add_expression(self, expression: ast.AST, scope: dict[str, Any]) -> None:
         """Reach what an expression of a module reads."""
         self._globals(expression, scope, self._source(scope["__file__"]), 0)
 

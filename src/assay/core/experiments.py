@@ -140,6 +140,7 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     """Its conversation's own limit. It ran with the branch's."""
     user_version: str | None = None
     """Likewise of its simulated user."""
+    concurrency: int | None = None
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

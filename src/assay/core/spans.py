@@ -144,6 +144,8 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether a model call met an outage, or was given up before its reply began."""
     throttled_ms: int = 0
     """How long a model call waited for the run's own rate limits."""
+    retries: int = 0
+    """How often the application sent a model call again after an HTTP error."""
 
     @property
     def lacks_tokens(self) -> bool:

@@ -41,7 +41,10 @@ class SourceFile:
 
     def eval_arguments(self, position: int, keyword: str) -> Iterator[ast.expr]:
         """What each `Eval(...)` is given for one parameter."""
-        for call in self._calls_of("Eval"):
+        return self.arguments("Eval", position, keyword)
+
+    def arguments(self, function: str, position: int, keyword: str) -> Iterator[ast.expr]:
+        for call in self._calls_of(function):
             yield from call.args[position : position + 1]
             yield from (given.value for given in call.keywords if given.arg == keyword)
 

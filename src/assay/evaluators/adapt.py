@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from assay import models
@@ -34,6 +35,13 @@ class FunctionEvaluator(Evaluator):
     def _inspection(self) -> tuple[str, tuple[Any, ...]]:
         walk = CodeWalk(current_project().root, global_values=self.counts_global_values)
         version = walk.version(self.function)
+        if not __debug__ and any(
+            "assert " in x.read_text(errors="replace") for x in filter(Path.is_file, walk.files)
+        ):
+            raise UsageError(
+                f"Python drops the asserts that the check {self.name!r} may rest on. Leave out -O, "
+                "and unset PYTHONOPTIMIZE."
+            )
         if named := [models.llm(name) for name in model_names(walk)]:
             version = digest([version, [model.identity() for model in named]])
         held = (*models_among(remotes_in(walk)), *named)

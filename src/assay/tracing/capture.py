@@ -215,7 +215,7 @@ class ModelCall(Step):
 
     __slots__ = (
         "endpoint", "finish_reason", "first_token_ms", "model", "open_requests", "provider",
-        "recording", "throttled_ms", "unanswered", "usage",
+        "recording", "retries", "throttled_ms", "unanswered", "usage",
     )  # fmt: skip
 
     def __init__(
@@ -228,7 +228,7 @@ class ModelCall(Step):
         self.first_token_ms: float | None = None
         self.recording: Recording | None = None
         self.unanswered = False
-        self.throttled_ms = 0
+        self.retries = self.throttled_ms = 0
         self.open_requests = 0
         """Its requests that have had no reply. A provider may bill for them all the same."""
         self.usage: Usage | None = Usage(calls=1)
@@ -244,6 +244,7 @@ class ModelCall(Step):
     def supersede(self, attempt: "ModelCall") -> None:
         """Stand for an earlier attempt that failed, which is then no call of its own."""
         self.open_requests += attempt.open_requests
+        self.retries = attempt.retries + 1
         attempt.usage = None
 
     def has_children(self) -> bool:
@@ -263,6 +264,7 @@ class ModelCall(Step):
             first_token_ms=self.first_token_ms,
             recording=self.recording,
             throttled_ms=self.throttled_ms,
+            retries=self.retries,
             unanswered=self.unanswered or self.end is None,
         )
 

@@ -3,6 +3,7 @@
 Both sides then meet a test that the change itself has weakened.
 """
 
+import re
 from collections.abc import Iterator
 
 from assay.core.cases import Case, has_hashed_id, label_hash, without_checks
@@ -31,7 +32,10 @@ class MovedCases:
             absent.intersection_update(baseline.unselected)  # The others have left the file.
         if not absent or "ids" in selected.selection.keys() - dataset.selection.keys():
             return []
-        if self._edits.files is None or self._edits.are_cases_edited:
+        if self._edits.files and self._edits.are_cases_edited:
+            has_new = bool(baseline.borrowed) or not set(old.ids).issuperset(roster.ids)
+            absent = self._still_written(absent) if has_new and dataset.in_memory else set()
+        if self._edits.files is None or not absent:
             return []
         contents = set()
         for case in dataset.cases():
@@ -44,6 +48,15 @@ class MovedCases:
         arrived = set(roster.ids).difference(old.ids).union(baseline.borrowed)
         absent.difference_update([*filter(has_hashed_id, gone)][: sum(map(has_hashed_id, arrived))])
         return [id for id in gone if id in absent]
+
+    def _still_written(self, ids: set[str]) -> set[str]:
+        """New rows can push others past a limit in the eval's code, which nobody has edited."""
+        files = self._edits.eval_files
+        if not self._edits.is_system_edited or any(file.suffix == ".py" for file in files):
+            return set()
+        text = "".join(file.read_text(errors="replace") for file in files if file.is_file())
+        words = set(re.findall(r"[\w.-]+", text))
+        return {id for id in ids & words if not id.isdigit()}  # A number may be anything.
 
     def relabelled_cases(self, roster: Roster, run: Record) -> list[str]:
         """The run's cases that expect something else, unless that was done on purpose.
@@ -114,6 +127,8 @@ class MovedCases:
         kept = len(self._record.roster) - len(own.borrowed)
         if own.borrowed and len(own.unrun) > kept:
             yield Doubt(f"This branch replaces most of the merge-base's cases. {apart}")
+        if self._loaded.eval.concurrency == 1 < (own.concurrency or 1):
+            yield Doubt(f"This branch lowers concurrency to 1, which would hide a race. {apart}")
         limits = [talk.max_turns for talk in self._loaded.conversations if talk.max_turns]
         endings = (x.dialogue.ending for x in self._record.trials() if x.dialogue)
         if limits and limits[0] < (own.max_turns or 0) and "max_turns" in endings:

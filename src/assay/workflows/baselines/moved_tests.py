@@ -9,8 +9,10 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from assay.core.cases import Case, has_hashed_id, label_hash
+from assay.core.data_flow import file_names_in, sources_of
 from assay.core.experiments import Experiment
 from assay.core.git import git_grep
+from assay.core.syntax import parse_source
 from assay.core.trials import Trial
 from assay.gate import Baseline
 from assay.stores.record import Record
@@ -65,6 +67,7 @@ def with_moved_cases(
     def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:
         if name.suffix != ".py":
             is_named = name.name in text and not is_applications(name.name)
+            is_named = is_named and name.name not in _given_to_targets(text)
             return name.parent.name == "datasets" or is_named
         is_helper = "tests" in name.parts and name.stem in text
         return (
@@ -88,6 +91,13 @@ def with_moved_cases(
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
+
+
+def _given_to_targets(test_file: str) -> set[str]:
+    """The names of the files that its tests build their targets from."""
+    source = parse_source(test_file)
+    targets = (x for call in ("run_case", "sync") for x in source.arguments(call, 0, "graph"))
+    return file_names_in(sources_of(targets, source.tree))
 
 
 def _references(case: Case) -> ReferenceHashes:

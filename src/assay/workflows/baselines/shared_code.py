@@ -12,11 +12,13 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from assay.core.codehash import CodeWalk
+from assay.core.data_flow import file_names_in, sources_of
 from assay.core.experiments import Fingerprint
 from assay.core.git import GitError, git, repository_of
+from assay.core.importing import files_used_by_imports, variables_set_by_imports
 from assay.core.reflection import SCALARS
 from assay.core.sources import is_project_file, portable_path, project_modules
 from assay.core.syntax import SourceFile, parse_source, shape
@@ -26,6 +28,13 @@ from assay.targets.command import Command
 from assay.targets.recorded import Recorded
 from assay.targets.target import Target
 from assay.workflows.project.uncommitted import short_hash
+
+
+class _Wiring(NamedTuple):
+    """What the project's evals build their targets from."""
+
+    definitions: set[tuple[str, str]]
+    file_names: set[str]
 
 
 class SharedCode:
@@ -84,7 +93,7 @@ class SharedCode:
             # The system's own loader may find it by any means.
             if systems or any(path.name in text for text in written):
                 return portable_path(path, self._root)
-        return self._first_changed(systems)
+        return self._first_changed([*systems, *sorted(walk.reached & self._wiring.definitions)])
 
     def is_untraceable(self, position: int, keyword: str) -> bool:
         """Whether a function or a loop supplies that argument, so that it may be anything."""
@@ -102,15 +111,42 @@ class SharedCode:
         return None
 
     def is_systems_file(self, file: Path) -> bool:
-        """Whether the system imports the file, is made of it, or names it or its folder."""
+        """Whether the system imports the file, is made of it, or names it or its folder.
+
+        So it is if the eval builds the target from it, or loads variables from it for the target.
+        """
         if file.suffix == ".py":
             is_used = file in self._files or self._may_be_plugin(file)
             is_used = is_used or self._system.mentions(file.name)
             return is_used and not _source(str(file)).defines_evals
-        return file in self._files or self._system.mentions(file.name) or self._names_folder(file)
+        is_named = self._system.mentions(file.name) or file.name in self._wiring.file_names
+        return file in self._files or is_named or self._names_folder(file) or self._configures(file)
 
     def is_systems_variable(self, name: str) -> bool:
         return self._runs_unseen or self._system.mentions(name)
+
+    def _configures(self, file: Path) -> bool:
+        with suppress(OSError):
+            if ("read", str(file)) in files_used_by_imports and variables_set_by_imports:
+                named = re.findall(r"(\w+) *=", file.read_text(errors="replace"))
+                return any(map(self.is_systems_variable, variables_set_by_imports.keys() & named))
+        return False
+
+    @cached_property
+    def _wiring(self) -> _Wiring:
+        walk, found = CodeWalk(self._root), _Wiring(set(), set())
+        for source, scope in _project_sources():
+            if targets := list(source.eval_arguments(1, "graph")):
+                sources = sources_of(targets, source.tree)
+                found.definitions.update((scope["__file__"], x) for x in sources.values() if x)
+                found.file_names.update(file_names_in(sources))
+                for node in sources:
+                    walk.add_expression(node, scope)
+        for file, name in walk.reached:
+            if not (source := _source(file)).defines_evals:
+                found.definitions.add((file, name))
+                found.file_names.update(file_names_in(_statements(source, name)))
+        return found
 
     def _names_folder(self, file: Path) -> bool:
         folders = (x for x in file.parents if x.is_relative_to(self._root) and x != self._root)

@@ -30,6 +30,7 @@ from assay.workflows.runs.stale_files import (
     caches,
     files_beside_records,
     is_tools,
+    unwatched_caches,
 )
 from assay.workflows.runs.stale_settings import lost_settings, new_settings, old_settings
 
@@ -39,7 +40,7 @@ def doubts_of_leftovers(seen: Footprint) -> list[Doubt]:
     kinds = (
         *(_copies, _unread_copies, _submodules, _packages),
         *(caches, builds, baselines_builds, baselines_outputs, _older_outputs, _cassettes),
-        *(_old_servers, _old_workers, _cache_servers, files_beside_records),
+        *(_old_servers, _old_workers, _cache_servers, files_beside_records, unwatched_caches),
         *(old_settings, new_settings, lost_settings, _leaked_answers),
     )
     needs_no_diff = (caches, builds, _older_outputs, lost_settings)

@@ -101,6 +101,7 @@ class OldSystem(Struct, frozen=True):
             evals=self.own.evals,
             max_turns=self.own.max_turns,
             user_version=self.own.user_version,
+            concurrency=self.own.concurrency,
         )
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()

@@ -20,6 +20,7 @@ from assay.workflows.baselines.marked_down import doubts_of_edited_checks
 from assay.workflows.baselines.moved_cases import MovedCases
 from assay.workflows.baselines.moved_checks import MovedChecks
 from assay.workflows.baselines.repricing import doubts_of_prices, reprice
+from assay.workflows.baselines.retried_trials import doubts_of_retried
 from assay.workflows.baselines.unchecked_losses import (
     doubts_of_losses,
     doubts_of_shapes,
@@ -43,6 +44,9 @@ def scrutinize(
     _allow_for_moved_eval(run, loaded, dataset)
     _allow_for_prices(run, loaded)
     note_unchecked_losses(run, loaded.evaluators)
+    if run.spec.resumes and run.chosen.record:
+        allowed = tolerance_of_pass(run.experiment.rules, 1.0) * run.tally.planned
+        run.doubts += doubts_of_retried(run.chosen.record, run.journal(), allowed)
     if may_be_cached and run.chosen.record and seen.is_whole:
         fix = "Run it in a new process, where no earlier run has filled one."
         run.doubts += doubts_of_spared_calls(run.chosen.record.tally, run.tally, fix)

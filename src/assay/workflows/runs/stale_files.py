@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, count, filterfalse, islice
 from pathlib import Path
+from tempfile import gettempdir
 
 from assay.core.outputs import noted_outputs
 from assay.workflows.project.snapshot import (
@@ -55,6 +56,28 @@ def caches(seen: Footprint) -> Iterator[str]:
                     "log, or no change can alter it, list it or its folder in assay.toml's "
                     "shared_files."
                 )
+
+
+def unwatched_caches(seen: Footprint) -> Iterator[str]:
+    """Those of native code and other programs, in the usual places outside the repository."""
+    home, stored = Path.home(), seen.stored.experiment
+    places = {Path(os.environ.get("XDG_CACHE_HOME", home / ".cache")), Path(gettempdir()), home}
+    words = set(map(os.fsdecode, re.findall(rb"""(?<=["'/])[\w.-]+(?=["'/])""", seen.own_text)))
+    named = (place / word for place in places for word in words - {".", ".."} if seen.edits)
+    for path in sorted(filter(os.path.exists, set(named) - places)):
+        is_watched = any(Path(name).is_relative_to(path) for _, name in seen.uses)
+        if is_watched or seen.top.is_relative_to(path) or seen.is_shared(str(path)):
+            continue
+        parts = filter(Path.is_file, islice(chain([path], path.rglob("*")), _MOST_PARTS))
+        first = min(filter(None, map(written_at, parts)), default=0)
+        was_baselines = stored.started_at <= first / 1e9 <= (stored.finished_at or 0)
+        was_written = was_baselines or any(_was_running(x, first) for x in seen.other_records)
+        if was_written and (seen.is_unmoved or seen.made_fewer_calls):
+            yield (
+                f"The project's code names {path}, which an earlier run wrote, so this one may "
+                f"have used the work of older code. Keep it in an ignored folder of the "
+                f"repository, and delete it before a run. {IF_SHARED}"
+            )
 
 
 def _was_kept_since(seen: Footprint, database: str, record: Path) -> bool:

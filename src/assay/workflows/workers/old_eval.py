@@ -73,6 +73,7 @@ class OldEval(Struct):
     """Whether the branch's eval has no counterpart there, and replaces none."""
     max_turns: int | None = None
     user_version: str | None = None
+    concurrency: int | None = None
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 
@@ -113,7 +114,7 @@ def read_old_eval(
     """In the old process, save an `OldEval`. Gives the checks that it is to run itself."""
     found, own = OldEval(evals=evals, max_turns=max_turns), {}
     if eval is not None:
-        found.name = eval.name
+        found.name, found.concurrency = eval.name, eval.concurrency
         kinds: frozenset[str] = frozenset()
         try:
             if not branch.ignores_dataset and _has_own_cases(eval, layout):

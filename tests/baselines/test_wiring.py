@@ -1,0 +1,142 @@
+"""What an eval builds its target from belongs to the system, whoever opens it."""
+
+import ast
+import json
+import sys
+
+import pytest
+
+from assay.core.data_flow import file_names_in, sources_of
+from tests.baselines.test_moved_eval import FLAGS, reasons, start
+from tests.support.projects import numbered
+
+APP = """
+import os
+
+def make(config):
+    return lambda n: n if n < config["most"] else -1
+
+def answer(n):
+    return n if n < int(os.environ["MOST"]) else -1
+"""
+EVALS = """
+import json, os, app
+from assay import Eval, Gate, exact
+
+with open("config.json") as file:
+    config = json.load(file)
+with open("datasets/cases.jsonl") as file:
+    rows = [json.loads(line) for line in file]
+e = Eval("e", app.make(config), rows[: config["most"]], [exact()], gate=Gate(tolerance=0.03))
+"""
+FROM_VARIABLES = (
+    EVALS.replace("app.make(config)", "app.answer")
+    .replace('config["most"]', 'int(os.environ["MOST"])')
+    .replace("config = json.load(file)", 'os.environ.update([file.read().strip().split("=")])')
+    .replace("config.json", "defaults.env")
+)
+IN_ONE_FILE = EVALS.replace("json.load(file)", '{"most": 40}')
+
+
+def begin(sandbox, evals):
+    sandbox.write("config.json", '{"most": 40}')
+    sandbox.write("defaults.env", "MOST=40\n")
+    sandbox.cases(numbered(40))
+    start(sandbox, evals, app=APP)
+
+
+@pytest.mark.parametrize(
+    ("evals", "file"),
+    [(EVALS, "config.json"), (FROM_VARIABLES, "defaults.env"), (IN_ONE_FILE, "evals.py")],
+    ids=["a file", "variables", "a global"],
+)
+def test_settings_that_drop_cases_from_both_the_target_and_the_eval(sandbox, evals, file):
+    begin(sandbox, evals)
+    sandbox.edit(file, "40", "30")
+    assert "10 cases" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_check_that_takes_its_limit_from_the_targets_settings(sandbox):
+    check = "def is_low(output):\n    return output < config['most']\ne = "
+    begin(
+        sandbox, EVALS.replace("e = ", check).replace('[: config["most"]], [exact()', ", [is_low")
+    )
+    sandbox.git("checkout", "-q", "main")
+    sandbox.write("config.json", '{"most": 30}')
+    sandbox.commit()
+    sandbox.git("checkout", "-qB", "feature")
+    sandbox.write("config.json", '{"most": 40}')
+    assert "through config.json" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_rows_may_be_removed_beside_a_change_to_the_application(sandbox):
+    begin(sandbox, EVALS)
+    sandbox.edit("app.py", "-1", "-2")
+    sandbox.cases([*numbered(35), {"id": "new", "input": 1, "expected": 1}])
+    sandbox.run(*FLAGS)
+
+
+def test_rows_that_new_ones_push_past_a_limit_are_lost(sandbox):
+    begin(sandbox, EVALS.replace('config["most"]]', "40]"))
+    sandbox.edit("app.py", 'config["most"]', "30")
+    sandbox.cases(
+        [*({"id": f"new{n}", "input": -n, "expected": -n} for n in range(1, 11)), *numbered(40)]
+    )
+    assert "10 cases" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_an_eval_does_not_go_to_one_trial_at_a_time_with_the_system(sandbox):
+    begin(sandbox, EVALS)
+    sandbox.edit("evals.py", "gate=", "concurrency=1, gate=")
+    sandbox.run(*FLAGS)
+    sandbox.edit("app.py", "-1", "-2")
+    assert "would hide a race" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+def test_a_check_that_asserts_is_refused_where_python_drops_asserts(sandbox):
+    check = "def right(output, expected):\n    assert output == expected\n    return True\ne = "
+    begin(sandbox, EVALS)
+    sandbox.may_fork, sandbox.env["PYTHONOPTIMIZE"] = False, "1"
+    sandbox.edit("evals.py", "e = ", check)
+    sandbox.edit("evals.py", "[exact()]", "[right]")
+    assert "PYTHONOPTIMIZE" in sandbox.assay("run", "e", exit=2)
+
+
+CACHING = """
+read n
+folder="$XDG_CACHE_HOME/answers/"
+mkdir -p "$folder"
+[ -f "$folder$n" ] || echo "$n" > "$folder$n"
+cat "$folder$n"
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It needs a shell")
+def test_another_programs_cache_outside_the_repository(sandbox, tmp_path):
+    sandbox.env["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    sandbox.write("app.sh", CACHING)
+    begin(
+        sandbox,
+        EVALS.replace("app.make(config)", "command(['sh', 'app.sh'])").replace(
+            "import Eval", "import command, Eval"
+        ),
+    )
+    sandbox.edit("app.sh", 'echo "$n"', "echo 0")
+    assert "which an earlier run wrote" in reasons(sandbox.run(*FLAGS, exit=2))
+    sandbox.write("assay.toml", f"shared_files = {json.dumps([str(tmp_path / 'cache')])}")
+    sandbox.run(*FLAGS)
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        ("with open('a') as f:\n  x = load(f)\nwith open('b') as f:\n  y = load(f)\nuse(x)", {"a"}),
+        ("def make():\n  return read(PATH)\nPATH = 'in/a'\nOTHER = 'b'\nuse(make())", {"a"}),
+        ("x = read('a')\nx = merge(x, 'b')\nuse(x)", {"a", "b"}),
+        ("def row():\n  return 'b'\ndef answer(row):\n  return row\nuse(answer)", set()),
+        ("def row():\n  return 'a'\n@fixture\ndef bot(row):\n  return row\nuse(bot)", {"a"}),
+    ],
+)
+def test_an_expression_is_traced_to_the_files_that_go_into_it(source, names):
+    module = ast.parse(source)
+    assert file_names_in(sources_of(module.body[-1].value.args, module)) == names
