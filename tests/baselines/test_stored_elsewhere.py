@@ -198,6 +198,13 @@ def test_a_variant_that_was_tried_alone_does_not_free_a_renamed_eval(project):
     project.assay("run", "--all", exit=2)
 
 
+def test_a_projects_only_eval_is_held_to_latest_under_a_new_name(project):
+    project.write("evals.py", VARIED.format(40, "v1", 0, None))
+    project.assay("run")
+    project.write("evals.py", VARIED.format(40, "v2", 20, None))
+    assert "'v1', which is gone" in " ".join(project.assay("run", exit=2).split())
+
+
 def test_one_part_of_a_split_eval_does_not_excuse_the_other(project):
     project.write("evals.py", VARIED.format(40, "e", 0, None))
     project.assay("run", "--all")

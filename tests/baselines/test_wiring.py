@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from assay.core.data_flow import file_names_in, sources_of
-from tests.baselines.test_moved_eval import FLAGS, reasons, start
+from tests.baselines.test_moved_eval import FLAGS, reasons, start, stored_or_not
 from tests.support.projects import numbered
 
 APP = """
@@ -100,6 +100,64 @@ def test_a_check_that_asserts_is_refused_where_python_drops_asserts(sandbox):
     sandbox.edit("evals.py", "e = ", check)
     sandbox.edit("evals.py", "[exact()]", "[right]")
     assert "PYTHONOPTIMIZE" in sandbox.assay("run", "e", exit=2)
+
+
+def test_a_file_that_only_a_commands_scripts_name_is_the_systems(sandbox):
+    sandbox.write("main.py", "import json, sys, table\nprint(table.answer(json.load(sys.stdin)))")
+    sandbox.write("table.py", "def answer(n):\n    return n if open('config.json').read() else 0")
+    target = "command([sys.executable, 'main.py'])"
+    evals = EVALS.replace("app.make(config)", target).replace("import Eval", "import command, Eval")
+    begin(sandbox, f"import sys{evals}".replace('config["most"]]', 'config["most"] // 10]'))
+    sandbox.edit("config.json", "40", "30")
+    assert "1 case" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
+@pytest.mark.parametrize(("is_read", "exit"), [(True, 2), (False, 0)])
+def test_rows_that_leave_a_dataset_which_the_application_reads_are_lost(sandbox, is_read, exit):
+    sandbox.cases(numbered(40))
+    known = "KNOWN = open('datasets/cases.jsonl').read()\n" * is_read
+    evals = 'e = Eval("e", "app:answer", "dataset:cases", [exact()], gate=Gate(tolerance=0.03))'
+    application = f"{known}def answer(n):\n    return n"
+    start(sandbox, f"from assay import Eval, Gate, exact\n{evals}", app=application)
+    sandbox.cases(numbered(30))
+    sandbox.run(*FLAGS, exit=exit)
+
+
+@stored_or_not
+@pytest.mark.parametrize(("floor", "exit"), [("0.5", 2), ("0.95", 0)])
+def test_a_threshold_does_not_give_way_with_the_system(sandbox, stored, floor, exit):
+    sandbox.write("config.json", '{"most": 40}')
+    sandbox.cases(numbered(40))
+    evals = EVALS.replace("Gate(", "Gate(threshold=app.FLOOR, ")
+    start(sandbox, evals, stored, f"FLOOR = 0.9{APP}")
+    sandbox.edit("app.py", "0.9", floor)
+    assert ("from 0.9 to 0.5" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)
+
+
+WITH_A_METHOD = """
+from dataclasses import dataclass
+LIMIT = 8
+FILLER = "a"
+
+@dataclass
+class Reply:
+    text: str
+
+    def fits(self):
+        return len(self.text) <= LIMIT
+
+def make(config):
+    return lambda n: Reply(FILLER * LIMIT)
+"""
+
+
+@pytest.mark.parametrize(("old", "new", "exit"), [("8", "80", 2), ('"a"', '"b"', 0)])
+def test_a_check_that_calls_a_method_of_a_stored_output(sandbox, old, new, exit):
+    sandbox.write("config.json", '{"most": 40}')
+    sandbox.cases(numbered(40))
+    start(sandbox, EVALS.replace("exact()", "lambda output: output.fits()"), True, WITH_A_METHOD)
+    sandbox.edit("app.py", old, new)
+    assert ("'LIMIT' of app.py" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)
 
 
 CACHING = """

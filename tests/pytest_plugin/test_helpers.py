@@ -50,8 +50,12 @@ def test_a_tests_version_covers_its_helpers(sandbox, old, new, edits):
 
 @pytest.mark.parametrize(
     "asserting",
-    ["want = bot.answer(case.input)\n    assert got.output == want", "assert bot.Reply.fits(got)"],
-    ids=["an expected value", "a schema"],
+    [
+        "want = bot.answer(case.input)\n    assert got.output == want",
+        "assert bot.Reply.fits(got)",
+        "bot.Reply.fits(got)",
+    ],
+    ids=["an expected value", "a schema", "a schema that raises"],
 )
 def test_a_test_whose_assert_rests_on_changed_code_is_not_compared(suite, asserting):
     body = f"got = run_case.sync(answer, case)\n    {asserting}"
@@ -157,6 +161,17 @@ def test_a_global_of_the_application_is_watched_however_it_is_reached(suite, con
     application = "BANNED = [-1, -2]\ndef is_allowed(n):\n    return n not in BANNED"
     on_a_branch(suite, asserting(condition, "from bot import *"), application)
     suite.box.edit("bot.py", "[-1, -2]", "[-2]")
+    suite.run(*GATE, exit=1)
+
+
+@pytest.mark.parametrize("loading", ["bot.load()", "bot.SETTINGS"])
+def test_an_unchanged_fixture_that_gives_the_applications_settings(suite, loading):
+    suite.box.write("config.json", '{"most": 50}')
+    fixture = f"@pytest.fixture\ndef settings():\n    return {loading}"
+    test = asserting("got.output < settings['most']", fixture).replace("case):", "case, settings):")
+    application = "def load():\n    return eval(open('config.json').read())\nSETTINGS = load()"
+    on_a_branch(suite, test, application)
+    suite.box.edit("config.json", "50", "500")
     suite.run(*GATE, exit=1)
 
 

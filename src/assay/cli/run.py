@@ -128,6 +128,10 @@ def run(
     with interruptible() as interrupt:
         result = run_sync(cast("Eval", eval).run(**_options(flags, [eval]), interrupt=interrupt))
     show(result.report, formats, out, result.path)
+    if not (names or result.gate.exit_code) and result.experiment.rules.baseline == "latest":
+        from assay.workflows.groups.missing import require_held_to_latest
+
+        require_held_to_latest(current_project(), result)
     raise SystemExit(result.gate.exit_code)
 
 

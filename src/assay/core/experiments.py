@@ -141,6 +141,7 @@ class OwnEval(Struct, frozen=True, kw_only=True):
     user_version: str | None = None
     """Likewise of its simulated user."""
     concurrency: int | None = None
+    gate: Gate | None = None
 
 
 class Experiment(Struct, frozen=True, kw_only=True):

@@ -39,13 +39,13 @@ class SourceFile:
     def calls(self, name: str) -> bool:
         return any(self._calls_of(name))
 
-    def eval_arguments(self, position: int, keyword: str) -> Iterator[ast.expr]:
+    def eval_arguments(self, position: int | None, keyword: str) -> Iterator[ast.expr]:
         """What each `Eval(...)` is given for one parameter."""
         return self.arguments("Eval", position, keyword)
 
-    def arguments(self, function: str, position: int, keyword: str) -> Iterator[ast.expr]:
+    def arguments(self, function: str, position: int | None, keyword: str) -> Iterator[ast.expr]:
         for call in self._calls_of(function):
-            yield from call.args[position : position + 1]
+            yield from () if position is None else call.args[position : position + 1]
             yield from (given.value for given in call.keywords if given.arg == keyword)
 
     def is_computed_locally(self, expression: ast.expr) -> bool:

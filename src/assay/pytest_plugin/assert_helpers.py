@@ -52,7 +52,8 @@ def asserting_parts(
             shapes[helper] = shape_without_prose(body(helper))
             called = _called(body(helper), helper)
             pending += (each for each in called if each.__globals__ is helper.__globals__)
-    models = (_named(x.func.value, test.__globals__) for x in _method_calls(checking))
+    receivers = [call.func.value for call in _method_calls(checking)]
+    models = (_named(x, test.__globals__) for x in (*receivers, *_validators(body(test), checking)))
     schemas = (_class_shape(model, source) for model in models if isinstance(model, type))
     named = (_named(node, test.__globals__) for node in _own_nodes(checking))
     limits = (value for value in named if type(value) in (int, float))
@@ -134,6 +135,16 @@ def _with_sources(asserts: list[ast.AST], body: list[ast.AST]) -> list[ast.AST]:
             found.append(value)
             wanted |= _names(value)
     return found
+
+
+def _validators(body: list[ast.AST], known: list[ast.AST]) -> Iterator[ast.AST]:
+    """What the result is given to outside an assert. A schema there fails the test by raising."""
+    assigning = (node for node in _own_nodes(body) if isinstance(node, ast.Assign))
+    results = {x for y in assigning if "run_case" in _names(y.value) for x in _names(y.targets[0])}
+    seen = set(_own_nodes(known))
+    for call in (x for x in _own_nodes(body) if isinstance(x, ast.Call) and x not in seen):
+        if results & _names(call) and "run_case" not in _names(call):
+            yield from (call.func, getattr(call.func, "value", call.func))
 
 
 def _names(node: ast.AST) -> set[str]:

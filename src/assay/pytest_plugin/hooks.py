@@ -10,6 +10,7 @@ import pytest
 from msgspec import Struct
 
 from assay.config import use_project
+from assay.core.file_activity import observing_files
 from assay.core.redaction import mask_secrets, redact
 from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.options import Settings
@@ -122,8 +123,12 @@ class CaseTests:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        value = yield
-        self.state.references.note_fixture(fixturedef.argname, fixturedef.func, value)
+        if not self.state.references.is_asserted(fixturedef.argname):
+            return (yield)
+        read: list[str] = []
+        with observing_files(lambda use, path: read.extend([path] * (use == "read"))):
+            value = yield
+        self.state.references.note_fixture(fixturedef.argname, fixturedef.func, value, read)
         return value
 
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:

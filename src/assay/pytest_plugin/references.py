@@ -10,10 +10,10 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
-from assay.core.codehash import CodeWalk, code_version
+from assay.core.codehash import CodeWalk
 from assay.core.jsonform import digest
 from assay.core.redaction import mask_secrets
-from assay.core.sources import is_project_file, portable_text
+from assay.core.sources import checkout_of, is_project_file, portable_text
 from assay.core.text import valid_text
 from assay.pytest_plugin.assert_helpers import Reference
 from assay.workflows.baselines.moved_tests import ReferenceHashes
@@ -31,18 +31,21 @@ class References:
 
     def __init__(self) -> None:
         self._root = Path.cwd()
+        self._top = checkout_of(self._root)
         self._hashes: dict[tuple[int, str], list[str]] = {}
         self._of_fixtures: defaultdict[str, list[Reference]] = defaultdict(list)
         self._fixtures: dict[str, object] = {}
+        self._files: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """The hashes of those that each fixture has read."""
         self._unset: list[Reference] = []
-        self._version = cache(lambda function: code_version(function, self._root))
+        self._version = cache(lambda x: CodeWalk(self._root, global_values=True).version(x))
 
     def collect(self, references: Iterable[Reference], files_read: Iterable[str]) -> None:
         """A test's global that no other module goes into changes only with a file that was read.
 
         Otherwise it is of the moment, as a time or a random id is.
         """
-        files = digest([short_hash(x) for x in sorted(map(Path, files_read)) if _is_data(x)])
+        files = digest([short_hash(Path(x)) for x in sorted(files_read) if self._is_data(x)])
         for each in {_key(each): each for each in references}.values():
             if each.scope is None:
                 self._of_fixtures[each.path[0]].append(each)
@@ -56,15 +59,29 @@ class References:
         for each in self._unset:
             self._note(each, _value(each, (each.scope or {}).get(each.path[0])))
 
-    def note_fixture(self, name: str, function: Callable[..., Any], value: Any) -> None:
-        """Its code counts too, since a value alone may be random, as a new row's id is."""
-        if name in self._of_fixtures and self._fixtures.get(name) is not value:
+    def is_asserted(self, fixture: str) -> bool:
+        return fixture in self._of_fixtures
+
+    def note_fixture(
+        self, name: str, function: Callable[..., Any], value: Any, files_read: Iterable[str]
+    ) -> None:
+        """What goes into it counts too, since a value alone may be random, as a new row's id is."""
+        known = self._files[name]
+        known |= {x: short_hash(Path(x)) for x in files_read if x not in known and self._is_data(x)}
+        if self._fixtures.get(name) is not value:
             self._fixtures[name] = value
+            cause = digest([self._version(function), sorted(known.values())])
             for each in self._of_fixtures[name]:
-                self._note(each, _value(each, value), self._version(function))
+                self._note(each, _value(each, value), cause)
 
     def hashes(self, references: Iterable[Reference]) -> ReferenceHashes:
         return {each.name: found for each in references if (found := self._hashes.get(_key(each)))}
+
+    def _is_data(self, path: str) -> bool:
+        file = Path(path)
+        is_own = file.is_relative_to(self._top) and is_project_file(path) and file.is_file()
+        is_tools = is_own and (is_never_source(file) or any(map(is_tools_folder, file.parents)))
+        return is_own and file.suffix != ".py" and not is_tools
 
     def _is_self_made(self, name: str, scope: dict[str, Any]) -> bool:
         text = "".join(linecache.getlines(scope.get("__file__", "")))
@@ -91,11 +108,6 @@ class References:
         items = ((key, value[key]) for key in items) if kind is dict else items
         data = [self._data(item, depth + 1, room) for item, _ in zip(items, room, strict=False)]
         return [len(value), data if kind in (list, tuple) else sorted(data, key=str)]
-
-
-def _is_data(file: Path) -> bool:
-    is_own = is_project_file(str(file)) and file.is_file() and not is_never_source(file)
-    return is_own and file.suffix != ".py" and not any(map(is_tools_folder, file.parents))
 
 
 def _key(reference: Reference) -> tuple[int, str]:

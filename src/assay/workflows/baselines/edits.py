@@ -20,6 +20,7 @@ class Edits:
     def __init__(self, loaded: LoadedEval, then: Fingerprint, now: Fingerprint) -> None:
         self._loaded, self._root, self._then, self._now = loaded, loaded.project.root, then, now
         self.shared = SharedCode(loaded.target, self._root, then, now.graph_hash)
+        self.system = self.shared.system
 
     @cached_property
     def files(self) -> set[Path] | None:
@@ -42,21 +43,27 @@ class Edits:
 
     def in_argument(self, position: int, keyword: str) -> str | None:
         """What has changed in the system and goes into that argument of `Eval`."""
-        data = [file for file in self.files or () if file.suffix != ".py"]
-        if what := self.shared.changed_in_argument(position, keyword, data):
+        if what := self.traced_into(position, keyword):
             return what
         is_unknown = self.is_system_edited and self.shared.is_untraceable(position, keyword)
         return UNTRACED if is_unknown else None
 
+    def traced_into(self, position: int | None, keyword: str) -> str | None:
+        """The same, where it is seen to."""
+        data = [file for file in self.files or () if file.suffix != ".py"]
+        return self.shared.changed_in_argument(position, keyword, data)
+
     @cached_property
     def is_system_edited(self) -> bool:
-        return any(map(self.shared.is_systems_file, self.files or ()))
+        return any(map(self.system.has_file, self.files or ()))
 
     @cached_property
     def are_cases_built(self) -> bool:
-        """Whether code makes them, so that git does not show their edits."""
+        """Whether code makes them or the system reads their file, so that an edit may be its."""
         dataset = self._loaded.eval.dataset
-        return dataset.in_memory or is_ignored(dataset.path, self._root)
+        file = self.dataset_file
+        is_systems = file in self.read_on_import and file and self.system.names(file)
+        return dataset.in_memory or bool(is_systems) or is_ignored(dataset.path, self._root)
 
     @cached_property
     def are_cases_edited(self) -> bool:
@@ -78,7 +85,7 @@ class Edits:
             file
             for file in self.files or ()
             if file in used or not (file.exists() or file.suffix == ".py")
-            if not self.shared.is_systems_file(file)
+            if not self.system.has_file(file)
         }
 
     @property

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from assay.core.experiments import Fingerprint
 from assay.core.jsonform import digest
+from assay.core.policy import AMOUNTS
 from assay.core.redaction import redact
 from assay.core.results import Doubt
 from assay.core.sources import project_source
@@ -46,6 +47,21 @@ class MovedChecks:
                 yield Doubt(
                     f"The simulated user changed with the system, through {shared}. Give it a "
                     "model of its own, and change that in a change of its own."
+                )
+
+    def doubts_of_gate(self) -> Iterator[Doubt]:
+        """A threshold that the eval takes from the system gives way along with it."""
+        old = self._own.gate if self._own else self._record.experiment.rules
+        then, now = old.thresholds if old else {}, self._loaded.eval.gate.thresholds
+        for name in sorted(then.keys() & now.keys()) if self._edits.files else ():
+            is_looser = (
+                now[name] > then[name] if name.startswith(AMOUNTS) else now[name] < then[name]
+            )
+            if is_looser and (what := self._edits.traced_into(None, "gate")):
+                yield Doubt(
+                    f"The threshold of {name!r} went from {then[name]:g} to {now[name]:g} with the "
+                    f"system, through {what}. Write it in the eval, and change it in a change of "
+                    "its own."
                 )
 
     def doubts_of_lost_checks(self, baseline: Baseline) -> Iterator[Doubt]:
@@ -149,7 +165,7 @@ class MovedChecks:
             return f"the variable {variable}, which both read", _OWN_COPY.format("`version`")
         if not self._edits.may_be_any:
             return None
-        what = self._shared_code(check, has_new_version)
+        what = self._shared_code(check, has_new_version) or self._shared_method(check)
         what = what or self._shared_data(name, check, has_new_version, inputs)
         return (what, _OWN_COPY.format("`version`")) if what else None
 
@@ -172,7 +188,7 @@ class MovedChecks:
             value = os.environ.get(name)
             is_new = recorded.get(key, hashes[key]) != hashes[key]
             is_new |= bool(value) and any(model.startswith(str(value)) for model in new_models)
-            if is_new and self._edits.shared.is_systems_variable(name):
+            if is_new and self._edits.system.reads_variable(name):
                 return name
         return None
 
@@ -186,6 +202,12 @@ class MovedChecks:
         may_differ = has_new_version or check.versioning == "declared"
         return self._edits.shared.changed_in(check) if may_differ else None
 
+    def _shared_method(self, check: Evaluator) -> str | None:
+        """A stored output is rebuilt with today's class, whose methods the check may call."""
+        outputs = (trial for trial in self._record.attempts() if trial.error is None)
+        kind = next((trial.output_type for trial in outputs), None)
+        return self._edits.shared.changed_method(check, kind) if kind else None
+
     def _shared_data(
         self, name: str, check: Evaluator, has_new_version: bool, inputs: Inputs
     ) -> str | None:
@@ -198,9 +220,7 @@ class MovedChecks:
             read |= self._edits.read_on_import
         if data := self._edits.read_on_import & (self._edits.files or set()):
             read |= self._edits.shared.files_named_by(check, data)
-        files = filter(
-            self._edits.shared.is_systems_file, sorted(read & (self._edits.files or set()))
-        )
+        files = filter(self._edits.system.has_file, sorted(read & (self._edits.files or set())))
         return next((os.path.relpath(file, self._root) for file in files), None)
 
     def _newly_passed(self, name: str, check: Evaluator, trials: Iterable[Trial]) -> set[str]:

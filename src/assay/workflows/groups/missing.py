@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from assay.config import Project
 from assay.core.errors import BaselineError
 from assay.core.experiments import Experiment
 from assay.core.git import GitError, git_names, git_text
@@ -97,6 +98,13 @@ def renamed_below_latest(
             )
             if last_acceptance(catalog, run.eval) is None:
                 yield Refusal(run.eval, reason, BaselineError.exit_code)
+
+
+def require_held_to_latest(project: Project, run: Run) -> None:
+    """For a run of the project's only eval, so that any other is gone."""
+    with RunCatalog(project) as catalog:
+        for refusal in renamed_below_latest(catalog, [run.experiment.eval], [run]):
+            raise BaselineError(refusal.reason)
 
 
 def _has_a_place(run: Experiment) -> bool:

@@ -102,6 +102,7 @@ class OldSystem(Struct, frozen=True):
             max_turns=self.own.max_turns,
             user_version=self.own.user_version,
             concurrency=self.own.concurrency,
+            gate=self.own.gate,
         )
         experiment = replace(
             experiment, label=None, group=None, own_eval=own, baseline_usage=Usage()

@@ -88,6 +88,7 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
             *checks.doubts_of_state(run.input_watch),
             *cases.doubts_of_groups(mine.rules, run.tally.roster),
             *checks.doubts_of_user(),
+            *checks.doubts_of_gate(),
             *cases.doubts_of_lost_tests(),
             *checks.doubts_of_lost_checks(baseline),
             *checks.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline)),

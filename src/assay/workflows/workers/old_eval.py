@@ -13,6 +13,7 @@ from assay.core.attachments import attachments_in, offer
 from assay.core.cases import Case, case_content, content_hash, has_hashed_id, without_checks
 from assay.core.errors import AssayError, DatasetError
 from assay.core.jsonform import canonical, digest, to_json
+from assay.core.policy import Gate
 from assay.evaluators.adapt import name_evaluators
 from assay.evaluators.case_checks import case_evaluators, kinds_in
 from assay.evaluators.evaluator import Evaluator
@@ -74,6 +75,7 @@ class OldEval(Struct):
     max_turns: int | None = None
     user_version: str | None = None
     concurrency: int | None = None
+    gate: Gate | None = None
     scores_too: bool = False
     """Whether the process puts each output to some of its own checks."""
 
@@ -114,7 +116,7 @@ def read_old_eval(
     """In the old process, save an `OldEval`. Gives the checks that it is to run itself."""
     found, own = OldEval(evals=evals, max_turns=max_turns), {}
     if eval is not None:
-        found.name, found.concurrency = eval.name, eval.concurrency
+        found.name, found.concurrency, found.gate = eval.name, eval.concurrency, eval.gate
         kinds: frozenset[str] = frozenset()
         try:
             if not branch.ignores_dataset and _has_own_cases(eval, layout):
