@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
+from assay import http
 from tests.runner.test_caught_outages import asking, run
 from tests.support.model_calls import server as server
-from tests.support.model_server import Say, failure
+from tests.support.model_server import Raw, Say, failure
 
 BUSY = failure(429, headers={"retry-after-ms": "1"})
 
@@ -52,4 +53,30 @@ def test_a_system_that_makes_more_calls_at_once_than_the_baseline(server, slots,
     assert run(target, 10, baseline=main, concurrency=10).gate.exit_code == 3
     server.script("Fine")
     gate = run(target, 10, resume=True, concurrency=10).gate
-    assert (gate.exit_code, "calls at once" in " ".join(gate.reasons)) == (exit, bool(exit))
+    assert (gate.exit_code, "at once" in " ".join(gate.reasons)) == (exit, bool(exit))
+
+
+def test_a_system_that_makes_more_calls_in_all_than_the_baseline(server):
+    ask = asking(server, "sdk")
+
+    async def twice(number):
+        await ask(0)
+        return await ask(number)
+
+    server.script("Fine")
+    main = run(ask, 10)
+    server.script(lambda seen: BUSY if seen.prompt in (1, 2) else "Fine")
+    assert run(twice, 10, baseline=main).gate.exit_code == 3
+    server.script("Fine")
+    assert "far more calls" in run(twice, 10, resume=True).gate.reasons[0]
+
+
+@pytest.mark.parametrize(("status", "exit"), [(500, 2), (503, 0)])
+def test_an_application_that_crashed_is_no_outage(server, status, exit):
+    target = http(server.url, body="n", max_retries=0)
+    server.script(Raw("Fine"))
+    main = run(target, 10)
+    server.script(lambda seen: failure(status) if seen.body["n"] in (1, 2) else Raw("Fine"))
+    assert run(target, 10, baseline=main).gate.exit_code == 3
+    server.script(Raw("Fine"))
+    assert run(target, 10, resume=True).gate.exit_code == exit

@@ -2,11 +2,12 @@
 
 import ast
 import json
+import os
 import sys
 
 import pytest
 
-from assay.core.data_flow import file_names_in, sources_of
+from assay.core.data_flow import sources_of, strings_in
 from tests.baselines.test_moved_eval import FLAGS, reasons, start, stored_or_not
 from tests.support.projects import numbered
 
@@ -90,7 +91,7 @@ def test_an_eval_does_not_go_to_one_trial_at_a_time_with_the_system(sandbox):
     sandbox.edit("evals.py", "gate=", "concurrency=1, gate=")
     sandbox.run(*FLAGS)
     sandbox.edit("app.py", "-1", "-2")
-    assert "would hide a race" in reasons(sandbox.run(*FLAGS, exit=2))
+    assert "may hide a race" in reasons(sandbox.run(*FLAGS, exit=2))
 
 
 def test_a_check_that_asserts_is_refused_where_python_drops_asserts(sandbox):
@@ -151,13 +152,73 @@ def make(config):
 """
 
 
-@pytest.mark.parametrize(("old", "new", "exit"), [("8", "80", 2), ('"a"', '"b"', 0)])
+@pytest.mark.parametrize(
+    ("old", "new", "exit"),
+    [
+        ("8", "80", 2),
+        ('"a"', '"b"', 0),
+        (
+            '"a"\n\n@dataclass\nclass Reply:\n    text: str',
+            '"b"\n\n@dataclass\nclass Reply:\n    text: str\n    more: int = 0',
+            0,
+        ),
+    ],
+)
 def test_a_check_that_calls_a_method_of_a_stored_output(sandbox, old, new, exit):
     sandbox.write("config.json", '{"most": 40}')
     sandbox.cases(numbered(40))
     start(sandbox, EVALS.replace("exact()", "lambda output: output.fits()"), True, WITH_A_METHOD)
     sandbox.edit("app.py", old, new)
     assert ("'LIMIT' of app.py" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)
+
+
+@pytest.mark.parametrize(("has_both", "exit"), [(False, 2), (True, 0)])
+def test_an_ignored_file_that_is_renamed_leaves_the_old_code_without(sandbox, has_both, exit):
+    sandbox.write(".gitignore", "*.local.json\n.assay\nout\n")
+    for name in ["new", *["old"] * has_both]:
+        os.utime(sandbox.write(f"{name}.local.json", "{}"), (0, 0))
+    application = APP.replace('config["most"]', '(40 if os.path.exists("old.local.json") else 20)')
+    sandbox.write("config.json", '{"most": 40}')
+    sandbox.cases(numbered(40))
+    start(sandbox, EVALS, app=application)
+    sandbox.edit("app.py", "old.local", "new.local")
+    assert ("both names" in reasons(sandbox.run(*FLAGS, exit=exit))) == bool(exit)
+
+
+TWO = """
+import app
+from assay import Eval, Gate, exact
+e = Eval("e", app.low, "dataset:low", [exact()], gate=Gate(tolerance=0.03))
+f = Eval("f", app.high, "dataset:high", [exact()], gate=Gate(tolerance=0.03))
+"""
+HANDLERS = "def low(n):\n    return n if n < 20 else -1\ndef high(n):\n    return n\n"
+
+
+@stored_or_not
+@pytest.mark.parametrize("kept", [10, 0], ids=["some", "all, from an eval that is gone"])
+@pytest.mark.parametrize(("most", "exit"), [("25", 2), ("40", 0)])
+def test_cases_that_move_to_another_eval_must_still_pass(sandbox, stored, kept, most, exit):
+    rows, every = numbered(40), ("run", "--all", *FLAGS)
+    sandbox.cases(rows[:20], "low")
+    sandbox.cases(rows[20:], "high")
+    start(sandbox, TWO, app=HANDLERS)
+    if stored:
+        sandbox.assay("run", "--all")
+    sandbox.cases(rows[: 40 - kept], "low")
+    sandbox.cases(rows[40 - kept :], "high")
+    if not kept:
+        sandbox.write("evals.py", TWO.partition("f = ")[0])
+    sandbox.edit("app.py", "20", most)
+    printed = " ".join(sandbox.assay(*every, exit=exit).split())
+    assert ("that 'f' may have passed" in printed) == bool(exit)
+
+
+def test_another_evals_target_may_be_built_from_the_rows(sandbox):
+    begin(
+        sandbox, EVALS + 'oracle = Eval("oracle", lambda n: rows[n]["expected"], rows, [exact()])'
+    )
+    sandbox.cases(numbered(35))
+    sandbox.run(*FLAGS)
 
 
 CACHING = """
@@ -189,7 +250,7 @@ def test_another_programs_cache_outside_the_repository(sandbox, tmp_path):
     ("source", "names"),
     [
         ("with open('a') as f:\n  x = load(f)\nwith open('b') as f:\n  y = load(f)\nuse(x)", {"a"}),
-        ("def make():\n  return read(PATH)\nPATH = 'in/a'\nOTHER = 'b'\nuse(make())", {"a"}),
+        ("def make():\n  return read(PATH)\nPATH = 'in/a'\nOTHER = 'b'\nuse(make())", {"in/a"}),
         ("x = read('a')\nx = merge(x, 'b')\nuse(x)", {"a", "b"}),
         ("def row():\n  return 'b'\ndef answer(row):\n  return row\nuse(answer)", set()),
         ("def row():\n  return 'a'\n@fixture\ndef bot(row):\n  return row\nuse(bot)", {"a"}),
@@ -197,4 +258,4 @@ def test_another_programs_cache_outside_the_repository(sandbox, tmp_path):
 )
 def test_an_expression_is_traced_to_the_files_that_go_into_it(source, names):
     module = ast.parse(source)
-    assert file_names_in(sources_of(module.body[-1].value.args, module)) == names
+    assert strings_in(sources_of(module.body[-1].value.args, module)) == names

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from assay.pytest_plugin.file_uses import FileUses
 from assay.pytest_plugin.process_state import ProcessState
 
 SOURCE = """
@@ -43,7 +44,7 @@ def test_a_tests_version_covers_its_helpers(sandbox, old, new, edits):
         importlib.invalidate_caches()
         linecache.clearcache()
         versions.append(
-            ProcessState(None, None).body(importlib.import_module(name).test_it).version
+            ProcessState(None, FileUses()).body(importlib.import_module(name).test_it).version
         )
     assert (versions[0] != versions[1]) == edits
 
@@ -173,6 +174,34 @@ def test_an_unchanged_fixture_that_gives_the_applications_settings(suite, loadin
     on_a_branch(suite, test, application)
     suite.box.edit("config.json", "50", "500")
     suite.run(*GATE, exit=1)
+
+
+@pytest.mark.parametrize(
+    ("before", "condition"),
+    [
+        ("BANNED = getattr(bot, 'BANNED', [])", "got.output not in BANNED"),
+        ("BANNED = os.environ['WORDS'].split()", "got.output not in BANNED"),
+        ("", "got.output not in bot.TABLE"),
+        ("", "bot.BANNED not in [got.output]"),
+    ],
+)
+def test_more_ways_for_the_application_to_give_an_assert_its_data(suite, before, condition):
+    application = (
+        "BANNED = [-1, -2]\nos.environ['WORDS'] = str(BANNED)\n"
+        "TABLE = {str(n): 0 for n in range(3000)} | {'z': BANNED}"
+    )
+    on_a_branch(suite, asserting(condition, before), application)
+    suite.box.edit("bot.py", "[-1, -2]", "[-3, -2]")
+    suite.run(*GATE, exit=1)
+
+
+def test_a_check_inside_a_test_is_held_to_the_module_that_it_imports(suite):
+    suite.box.write("rules.py", "MOST = 50\n")
+    check = "def is_low(output):\n        import rules\n        return output < rules.MOST"
+    test = f"def test_it(case, run_case):\n    {check}\n    run_case.sync(answer, case, [is_low])"
+    on_a_branch(suite, f"@each_case\n{test}", "")
+    suite.box.edit("rules.py", "50", "500")
+    suite.run(*GATE, exit=2)
 
 
 ODD = """

@@ -89,6 +89,16 @@ def test_it_is_off_unless_asked_for(server, ask):
     assert outputs(first) != outputs(second)
 
 
+def test_code_that_begins_to_ask_for_the_headers_is_run_live(server, client, ask):
+    def with_headers(text):
+        create = client.chat.completions.with_raw_response.create
+        return "server" in create(model="m", messages=[{"role": "user", "content": text}]).headers
+
+    run(ask)
+    assert [*outputs(run(with_headers, replay=True)).values()] == [True] * 3
+    assert len(server.requests) == 6
+
+
 def test_each_repeat_and_each_identical_call_has_its_own_reply(server, ask):
     def in_threads(calls):
         def target(_):

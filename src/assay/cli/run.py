@@ -15,11 +15,13 @@ from assay.cli.shared import (
     show_group,
     tolerance_option,
 )
-from assay.core.errors import UsageError
+from assay.core.errors import BaselineError, UsageError
 from assay.core.limit_flags import parse_tolerance
 from assay.core.policy import SETTLING_TRIALS
 
 if TYPE_CHECKING:
+    from assay.core.groups import Refusal
+    from assay.workflows.catalog.run import Run
     from assay.workflows.eval import Eval
     from assay.workflows.groups.group import Group
     from assay.workflows.project.definition import EvalDefinition
@@ -124,15 +126,24 @@ def run(
         with interruptible() as interrupt:
             options = _options(flags, [eval]) | {"interrupt": interrupt}
             group = run_sync(run_with_variants(eval, options, "imports"))
+        if not (names or group.refusals):
+            group.refusals += _below_latest(group.runs)
         _end_group(group, formats, out)
     with interruptible() as interrupt:
         result = run_sync(cast("Eval", eval).run(**_options(flags, [eval]), interrupt=interrupt))
     show(result.report, formats, out, result.path)
-    if not (names or result.gate.exit_code) and result.experiment.rules.baseline == "latest":
-        from assay.workflows.groups.missing import require_held_to_latest
-
-        require_held_to_latest(current_project(), result)
+    for refusal in () if names or result.gate.exit_code else _below_latest([result]):
+        raise BaselineError(refusal.reason)
     raise SystemExit(result.gate.exit_code)
+
+
+def _below_latest(runs: "list[Run]") -> "list[Refusal]":
+    if all(run.experiment.rules.baseline != "latest" for run in runs):
+        return []
+    from assay.config import current_project
+    from assay.workflows.groups.missing import only_eval_below_latest
+
+    return only_eval_below_latest(current_project(), runs)
 
 
 def _options(flags: dict[str, Any], evals: "list[EvalDefinition]") -> Any:

@@ -1,9 +1,10 @@
 """Traces a module's expressions back to the statements that give them their values."""
 
 import ast
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 
 from assay.core.syntax import names_read
 
@@ -29,10 +30,24 @@ def sources_of(expressions: Iterable[ast.AST], module: ast.AST) -> dict[ast.AST,
     return found
 
 
-def file_names_in(nodes: Iterable[ast.AST]) -> set[str]:
-    """The last part of each string, as if it were a path."""
+def sources_of_global(name: str, module: ast.AST) -> dict[ast.AST, str]:
+    """The same, of what it holds once the module has run. A passing name has none."""
+    use = ast.Name(name, ast.Load(), lineno=sys.maxsize)
+    found = sources_of([use], module)
+    del found[use]
+    return found if next(iter(found.values()), "") else {}
+
+
+def strings_in(nodes: Iterable[ast.AST]) -> set[str]:
     parts = (part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Constant))
-    return {PurePosixPath(part.value).name for part in parts if isinstance(part.value, str)}
+    return {part.value for part in parts if isinstance(part.value, str)}
+
+
+def is_named_in(file: PurePath, strings: Iterable[str]) -> bool:
+    """Whether one of them is the end of its path."""
+    paths = (PurePosixPath(text).parts for text in strings if text.endswith(file.name))
+    ends = (tuple(part for part in parts if part not in ("..", "/")) for parts in paths)
+    return any(file.parts[-len(end) :] == end for end in ends)
 
 
 def _names_used(node: ast.AST) -> set[str]:

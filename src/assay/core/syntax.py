@@ -45,8 +45,14 @@ class SourceFile:
 
     def arguments(self, function: str, position: int | None, keyword: str) -> Iterator[ast.expr]:
         for call in self._calls_of(function):
-            yield from () if position is None else call.args[position : position + 1]
-            yield from (given.value for given in call.keywords if given.arg == keyword)
+            yield from _given(call, position, keyword)
+
+    def targets_of(self, eval: str) -> Iterator[ast.expr]:
+        """What each `Eval(...)` is given as its target, unless it spells out another name."""
+        for call in self._calls_of("Eval"):
+            names = (getattr(given, "value", None) for given in _given(call, 0, "name"))
+            if all(not isinstance(x, str) or f"{eval}--".startswith(f"{x}--") for x in names):
+                yield from _given(call, 1, "graph")
 
     def is_computed_locally(self, expression: ast.expr) -> bool:
         """Whether it reads a variable of a function or a loop, whose value has left no trace."""
@@ -85,6 +91,11 @@ class SourceFile:
 
 # A test suite may build an evaluator afresh for every test, always from the same file.
 parse_source = lru_cache(maxsize=32)(SourceFile)
+
+
+def _given(call: ast.Call, position: int | None, keyword: str) -> Iterator[ast.expr]:
+    yield from () if position is None else call.args[position : position + 1]
+    yield from (given.value for given in call.keywords if given.arg == keyword)
 
 
 def shape(node: Any) -> Any:

@@ -1,9 +1,9 @@
 """Makes evaluators of users' functions."""
 
+import ast
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from assay import models
@@ -35,11 +35,10 @@ class FunctionEvaluator(Evaluator):
     def _inspection(self) -> tuple[str, tuple[Any, ...]]:
         walk = CodeWalk(current_project().root, global_values=self.counts_global_values)
         version = walk.version(self.function)
-        if not __debug__ and any(
-            "assert " in x.read_text(errors="replace") for x in filter(Path.is_file, walk.files)
-        ):
+        parts = () if __debug__ else (x for node in walk.functions for x in ast.walk(node))
+        if any(isinstance(part, ast.Assert) for part in parts):
             raise UsageError(
-                f"Python drops the asserts that the check {self.name!r} may rest on. Leave out -O, "
+                f"Python drops the asserts that the check {self.name!r} rests on. Leave out -O, "
                 "and unset PYTHONOPTIMIZE."
             )
         if named := [models.llm(name) for name in model_names(walk)]:

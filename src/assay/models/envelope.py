@@ -17,7 +17,9 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_THE_TRANSFER = re.compile(
-    r"connection|user-agent|baggage|accept(?:-encoding)?|content-length|x-(?:stainless|b3)-.*"
+    r"connection|user-agent|baggage|accept(?:-encoding)?|content-length|x-b3-.*"
+    # A replayed reply has no headers, so code that begins to ask for them is run live.
+    r"|x-stainless-(?!raw-response).*"
     r"|.*(?:trace|idempotency|(?:request|correlation|session)[-_]?id).*",
     re.IGNORECASE,
 )

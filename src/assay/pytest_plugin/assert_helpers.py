@@ -21,6 +21,8 @@ class Reference(NamedTuple):
     path: tuple[str, ...]
     scope: dict[str, Any] | None
     """The globals that hold it, or None for a fixture."""
+    must_be_absent: bool
+    """Whether it is on the left of `not in`."""
 
     @property
     def name(self) -> str:
@@ -66,15 +68,14 @@ def asserting_parts(
 def _references(
     nodes: list[ast.AST], function: FunctionType, fixtures: Collection[str]
 ) -> Iterator[Reference]:
-    """Less a text that must be absent: an output must not leak today's prompt, whatever it is."""
     tests = (x for x in _own_nodes(nodes) if isinstance(x, ast.Compare))
     absent = {part for x in tests if isinstance(x.ops[0], ast.NotIn) for part in ast.walk(x.left)}
-    for node in (node for node in _own_nodes(nodes) if node not in absent):
+    for node in _own_nodes(nodes):
         path = tuple(ast.unparse(node).split(".")) if isinstance(node, _DOTTED) else ("",)
         if path[0] in fixtures:
-            yield Reference(path, None)
-        elif path[0] in function.__globals__ and path[0] not in function.__code__.co_varnames:
-            yield Reference(path, function.__globals__)
+            yield Reference(path, None, node in absent)
+        elif path[0] and path[0] not in function.__code__.co_varnames:
+            yield Reference(path, function.__globals__, node in absent)
 
 
 def shape_without_prose(body: Any) -> Any:

@@ -122,6 +122,11 @@ class CaseTests:
             session.config.workeroutput[COLLECTED] = msgspec.json.encode(self.collected)
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        with self.state.references.noting_set_up():
+            yield
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         if not self.state.references.is_asserted(fixturedef.argname):
             return (yield)

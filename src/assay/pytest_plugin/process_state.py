@@ -64,7 +64,7 @@ class ProcessState:
         self.replayed: TrialIndex | None = None
         self.live_servers: Sequence[str] = ()
         self.recorder = Recorder()
-        self.references = References()
+        self.references = References(uses.read)
         self.reported_inputs: set[tuple[str, str]] = set()
         self._stack = ExitStack()
         self._source = cache(lambda name: SourceFile("".join(linecache.getlines(name))))
@@ -112,18 +112,20 @@ class ProcessState:
 
     def collect(self, tests: Iterable[Callable[..., Any]]) -> None:
         """Note what their asserts read, before any test can change it."""
-        parts = (asserting_parts(test, self._source) for test in {*map(inspect.unwrap, tests)})
-        self.references.collect((x for _, found in parts for x in found), self.uses.read)
+        for count, test in enumerate(dict.fromkeys(map(inspect.unwrap, tests))):
+            if not count:
+                register_environment_secrets()
+            self.references.collect(asserting_parts(test, self._source)[1])
 
     def body(self, test: Callable[..., Any]) -> Body:
         code = inspect.unwrap(test).__code__
         if code not in self._bodies:
-            if not self._bodies:  # What collection loaded. Later changes are noticed as they come.
+            if not self._bodies:  # What set-up loaded. Later changes are noticed as they come.
                 register_environment_secrets()
-                self.references.note_set_up()
             source = self._source(code.co_filename)
             body = getattr(source.function(code), "body", code.co_name)
             helpers, references = asserting_parts(inspect.unwrap(test), self._source)
+            self.references.collect(references)
 
             def form_of(statements: Any) -> Any:
                 form = shape_without_prose(statements)

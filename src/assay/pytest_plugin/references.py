@@ -2,62 +2,66 @@
 
 import ast
 import inspect
-import linecache
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, reduce
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, reduce
 from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from assay.core.codehash import CodeWalk
+from assay.core.data_flow import is_named_in, sources_of_global, strings_in
 from assay.core.jsonform import digest
-from assay.core.redaction import mask_secrets
-from assay.core.sources import checkout_of, is_project_file, portable_text
-from assay.core.text import valid_text
+from assay.core.sources import checkout_of, is_project_file
+from assay.core.syntax import names_read
 from assay.pytest_plugin.assert_helpers import Reference
+from assay.pytest_plugin.plain_data import attribute_of, data_hash, is_empty, is_plain
 from assay.workflows.baselines.moved_tests import ReferenceHashes
+from assay.workflows.baselines.system_parts import loaded_source
 from assay.workflows.project.tree import is_never_source, is_tools_folder
 from assay.workflows.project.uncommitted import short_hash
 
-_MAX_DEPTH = 6
-_MOST_ITEMS = 5000
-_CONTAINERS = (dict, set, frozenset, list, tuple)
-_PLAIN = (*_CONTAINERS, str, bool, int, float, re.Pattern)
+_CODE = (type, FunctionType, BuiltinFunctionType)
 
 
 class References:
-    """Each is hashed before any test can have added to it."""
+    """Each is hashed before any test can have added to it. `files_read` grows with the session."""
 
-    def __init__(self) -> None:
-        self._root = Path.cwd()
+    def __init__(self, files_read: Collection[str]) -> None:
+        self._root, self._files_read = Path.cwd(), files_read
         self._top = checkout_of(self._root)
-        self._hashes: dict[tuple[int, str], list[str]] = {}
+        self._hashes: dict[object, list[str]] = {}
+        self._empty: list[Reference] = []
         self._of_fixtures: defaultdict[str, list[Reference]] = defaultdict(list)
         self._fixtures: dict[str, object] = {}
-        self._files: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        """The hashes of those that each fixture has read."""
-        self._unset: list[Reference] = []
-        self._version = cache(lambda x: CodeWalk(self._root, global_values=True).version(x))
+        self._fixtures_files: defaultdict[str, set[str]] = defaultdict(set)
+        self._fixtures_data: defaultdict[str, int] = defaultdict(int)
+        """The sum of those files' hashes."""
+        self._version = cache(self._version_of_fixture)
 
-    def collect(self, references: Iterable[Reference], files_read: Iterable[str]) -> None:
-        """A test's global that no other module goes into changes only with a file that was read.
-
-        Otherwise it is of the moment, as a time or a random id is.
-        """
-        files = digest([short_hash(Path(x)) for x in sorted(files_read) if self._is_data(x)])
-        for each in {_key(each): each for each in references}.values():
+    def collect(self, references: Iterable[Reference]) -> None:
+        for each in (each for each in references if _key(each) not in self._hashes):
+            self._hashes[_key(each)] = []
             if each.scope is None:
                 self._of_fixtures[each.path[0]].append(each)
-            elif type(value := _value(each, each.scope[each.path[0]])) in _PLAIN and value:
-                self._note(each, value, *[files] * self._is_self_made(each.name, each.scope))
+            elif is_empty(value := _global(each)):
+                self._note(each, value)
+                self._empty.append(each)
+            elif is_plain(value) and self._is_made_by_test(each.path[0], each.scope):
+                # Unless a file has changed too, it is of the moment, as a time or a random id is.
+                self._note(each, value, digest([*self._collected_data.values()]))
             else:
-                self._unset.append(each)
+                self._note(each, value)
 
-    def note_set_up(self) -> None:
-        """For the globals that were empty until the first test's set-up ran."""
-        for each in self._unset:
-            self._note(each, _value(each, (each.scope or {}).get(each.path[0])))
+    @contextmanager
+    def noting_set_up(self) -> Iterator[None]:
+        """A global that a test's set-up fills is a setting. One that a test fills is state."""
+        self._empty = [each for each in self._empty if is_empty(_global(each))]
+        yield
+        for each in self._empty:
+            if not is_empty(value := _global(each)):
+                self._note(each, value)
 
     def is_asserted(self, fixture: str) -> bool:
         return fixture in self._of_fixtures
@@ -66,16 +70,36 @@ class References:
         self, name: str, function: Callable[..., Any], value: Any, files_read: Iterable[str]
     ) -> None:
         """What goes into it counts too, since a value alone may be random, as a new row's id is."""
-        known = self._files[name]
-        known |= {x: short_hash(Path(x)) for x in files_read if x not in known and self._is_data(x)}
+        for file in filter(self._is_data, {*files_read} - self._fixtures_files[name]):
+            self._fixtures_files[name].add(file)
+            self._fixtures_data[name] += int(short_hash(Path(file)) or "0", 16)
         if self._fixtures.get(name) is not value:
             self._fixtures[name] = value
-            cause = digest([self._version(function), sorted(known.values())])
+            cause = digest([self._version(function), self._fixtures_data[name]])
             for each in self._of_fixtures[name]:
-                self._note(each, _value(each, value), cause)
+                self._note(each, reduce(attribute_of, each.path[1:], value), cause)
 
     def hashes(self, references: Iterable[Reference]) -> ReferenceHashes:
         return {each.name: found for each in references if (found := self._hashes.get(_key(each)))}
+
+    def _note(self, reference: Reference, value: Any, *causes: str) -> None:
+        """An output must not leak today's prompt, whatever it is, so such a text may change."""
+        counts = is_plain(value) and not (reference.must_be_absent and type(value) is str)
+        self._hashes[_key(reference)] = [data_hash(value, self._root), *causes] if counts else []
+
+    def _version_of_fixture(self, function: Callable[..., Any]) -> str:
+        """With the files that it names and that imports have read."""
+        walk = CodeWalk(self._root)
+        version = walk.version(function)
+        trees = ((loaded_source(file).tree, name) for file, name in walk.reached)
+        named = strings_in(x for tree, name in trees for x in sources_of_global(name, tree))
+        files = (hash for file, hash in self._collected_data.items() if is_named_in(file, named))
+        return digest([version, *files])
+
+    @cached_property
+    def _collected_data(self) -> dict[Path, str]:
+        files = map(Path, filter(self._is_data, sorted(self._files_read)))
+        return {file: short_hash(file) for file in files}
 
     def _is_data(self, path: str) -> bool:
         file = Path(path)
@@ -83,52 +107,25 @@ class References:
         is_tools = is_own and (is_never_source(file) or any(map(is_tools_folder, file.parents)))
         return is_own and file.suffix != ".py" and not is_tools
 
-    def _is_self_made(self, name: str, scope: dict[str, Any]) -> bool:
-        text = "".join(linecache.getlines(scope.get("__file__", "")))
-        if "run_case" not in text or "import *" in text:
-            return False
-        walk = CodeWalk(self._root)
-        walk.add_expression(ast.parse(name), scope)
-        return all(file == scope["__file__"] for file, _ in walk.reached)
-
-    def _note(self, reference: Reference, value: Any, *causes: str) -> None:
-        data = self._data(value, 0, iter(range(_MOST_ITEMS)))
-        self._hashes[_key(reference)] = [] if data is None else [digest(data), *causes]
-
-    def _data(self, value: Any, depth: int, room: Iterator[int]) -> Any:
-        """None stands for whatever is no plain data. Past `room`, only sizes count."""
-        kind = type(value)
-        if kind is re.Pattern:
-            return [self._data(value.pattern, depth, room), value.flags]
-        if kind is str:
-            return valid_text(portable_text(mask_secrets(value), self._root))
-        if kind not in _CONTAINERS or depth == _MAX_DEPTH:
-            return _number(value)
-        items = value if kind in (list, tuple) else sorted(value, key=_rank)
-        items = ((key, value[key]) for key in items) if kind is dict else items
-        data = [self._data(item, depth + 1, room) for item, _ in zip(items, room, strict=False)]
-        return [len(value), data if kind in (list, tuple) else sorted(data, key=str)]
+    def _is_made_by_test(self, name: str, scope: dict[str, Any]) -> bool:
+        """Whether a test's own file makes it from libraries alone, and from no variable."""
+        source = loaded_source(scope.get("__file__", ""))
+        sources = sources_of_global(name, source.tree) if "run_case" in source.text else {}
+        used = {word for node in sources for word in names_read(node)} - {*sources.values()}
+        is_from_libraries = all(_is_library(scope[word]) for word in used & scope.keys())
+        return bool(sources) and is_from_libraries and "env" not in "".join(map(ast.dump, sources))
 
 
-def _key(reference: Reference) -> tuple[int, str]:
-    return id(reference.scope), reference.name
+def _is_library(value: Any) -> bool:
+    """Whether it is a module, a class or a function that is not the project's."""
+    if type(value) is not ModuleType:
+        value = inspect.getmodule(value) if issubclass(type(value), _CODE) else None
+    return value is not None and not is_project_file(vars(value).get("__file__"))
 
 
-def _value(reference: Reference, holder: Any) -> Any:
-    return reduce(_attribute, reference.path[1:], holder)
+def _key(reference: Reference) -> object:
+    return id(reference.scope), reference.path, reference.must_be_absent
 
 
-def _attribute(owner: Any, name: str) -> Any:
-    """No property is run. A method of plain data, as in `WORDS.items()`, stands for that data."""
-    return owner if type(owner) in _PLAIN else inspect.getattr_static(owner, name, None)
-
-
-def _number(value: Any) -> str | None:
-    """Python refuses to write a very long integer in decimal."""
-    kind = type(value)
-    return hex(value) if kind is int else repr(value) if kind in (bool, float) else None
-
-
-def _rank(key: Any) -> str:
-    """An order that is the same in every process, and runs no code of the user's."""
-    return key if type(key) is str else _number(key) or ""
+def _global(reference: Reference) -> Any:
+    return reduce(attribute_of, reference.path[1:], (reference.scope or {}).get(reference.path[0]))

@@ -68,9 +68,20 @@ def clearly_better(catalog: RunCatalog, fresh: Experiment, tally: Tally) -> str 
         if is_stored and run.summary and is_usable(run) and not run.is_selection:
             old, new = _pass_rate(run), passed / trials
             variance = old * (1 - old) / run.summary.cases + new * (1 - new) / trials
-            if old - new > _BEYOND_NOISE * sqrt(variance):
+            margin = _BEYOND_NOISE * sqrt(variance)
+            if old - new > margin and _paired_drop(catalog.record_of(run).tally, tally) > margin:
                 return run.run_id
     return None
+
+
+def _paired_drop(stored: Tally, fresh: Tally) -> float:
+    """The old code may well fail the cases that a branch has added."""
+    from assay.gate.columns import case_shares
+    from assay.gate.rules import pair_cases
+
+    pairs = pair_cases(fresh.roster, stored)
+    drops = case_shares(stored, "pass")[pairs.there] - case_shares(fresh, "pass")[pairs.here]
+    return float(drops.mean()) if len(drops) else 1.0
 
 
 def is_another_environment(

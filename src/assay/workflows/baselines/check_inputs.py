@@ -146,7 +146,8 @@ class InputWatch:
         # What a shared function's callback reads is the caller's own.
         shared = (stack for stack in stacks if any(map(is_loader, takewhile(is_reached, stack))))
         files = self._read.get(name, set()).union(*(stacks[x] for x in (*own, *shared)))
-        return files - {file for file, part in reached if not part}  # Its version covers those.
+        is_hashed = isinstance(check, FunctionEvaluator)  # Then its version covers its imports.
+        return files - {file for file, part in reached if is_hashed and not part}
 
     def state_read_by(self, check: str) -> str | None:
         """A file of the project that it read, and that was written while this watch lasted."""

@@ -19,7 +19,7 @@ class Edits:
 
     def __init__(self, loaded: LoadedEval, then: Fingerprint, now: Fingerprint) -> None:
         self._loaded, self._root, self._then, self._now = loaded, loaded.project.root, then, now
-        self.shared = SharedCode(loaded.target, self._root, then, now.graph_hash)
+        self.shared = SharedCode(loaded.target, self._root, then, now.graph_hash, loaded.eval.name)
         self.system = self.shared.system
 
     @cached_property

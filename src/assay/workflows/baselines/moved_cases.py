@@ -18,6 +18,9 @@ from assay.stores.record import Record
 from assay.workflows.baselines.edits import Edits
 from assay.workflows.project.loading import LoadedEval
 
+_ROW_ID = re.compile(r"""(?m)(?:^|\bid["']?: *)["']?([\w.-]+)""")
+_APART = "Do that in a change of its own, apart from the system's."
+
 
 class MovedCases:
     def __init__(self, loaded: LoadedEval, baseline: Record, edits: Edits) -> None:
@@ -32,7 +35,7 @@ class MovedCases:
             absent.intersection_update(baseline.unselected)  # The others have left the file.
         if not absent or "ids" in selected.selection.keys() - dataset.selection.keys():
             return []
-        if self._edits.files and self._edits.are_cases_edited:
+        if self._edits.files is not None and self._edits.are_cases_edited:
             has_new = bool(baseline.borrowed) or not set(old.ids).issuperset(roster.ids)
             absent = self._still_written(absent) if has_new and dataset.in_memory else set()
         if self._edits.files is None or not absent:
@@ -55,8 +58,7 @@ class MovedCases:
         if not self._edits.is_system_edited or any(file.suffix == ".py" for file in files):
             return set()
         text = "".join(file.read_text(errors="replace") for file in files if file.is_file())
-        words = set(re.findall(r"[\w.-]+", text))
-        return {id for id in ids & words if not id.isdigit()}  # A number may be anything.
+        return {id for id in ids.intersection(_ROW_ID.findall(text)) if not id.isdigit()}
 
     def relabelled_cases(self, roster: Roster, run: Record) -> list[str]:
         """The run's cases that expect something else, unless that was done on purpose.
@@ -119,20 +121,28 @@ class MovedCases:
                     "a dataset's file."
                 )
 
+    def doubts_of_load(self) -> Iterator[Doubt]:
+        """A race, or a system that sheds load, shows only among enough trials at once."""
+        timing = self._record.experiment.measures.timing
+        then = self._own.concurrency if self._own else timing and timing.concurrency
+        now = (self._loaded.eval if self._own else self._loaded.setup).concurrency
+        if then and 2 * now <= then and self._edits.is_eval_edited and self._edits.is_system_edited:
+            yield Doubt(
+                f"This branch lowers concurrency from {then} to {now}, which may hide a race. "
+                + _APART
+            )
+
     def doubts_of_lost_tests(self) -> Iterator[Doubt]:
         """The old code did not get to show what it could do, on a branch that also changes it."""
-        own, apart = self._own, "Do that in a change of its own, apart from the system's."
-        if own is None or not self._edits.is_system_edited:
+        if (own := self._own) is None or not self._edits.is_system_edited:
             return
         kept = len(self._record.roster) - len(own.borrowed)
         if own.borrowed and len(own.unrun) > kept:
-            yield Doubt(f"This branch replaces most of the merge-base's cases. {apart}")
-        if self._loaded.eval.concurrency == 1 < (own.concurrency or 1):
-            yield Doubt(f"This branch lowers concurrency to 1, which would hide a race. {apart}")
+            yield Doubt(f"This branch replaces most of the merge-base's cases. {_APART}")
         limits = [talk.max_turns for talk in self._loaded.conversations if talk.max_turns]
         endings = (x.dialogue.ending for x in self._record.trials() if x.dialogue)
         if limits and limits[0] < (own.max_turns or 0) and "max_turns" in endings:
-            yield Doubt(f"This branch lowers max_turns, which cut the old code short. {apart}")
+            yield Doubt(f"This branch lowers max_turns, which cut the old code short. {_APART}")
 
 
 def _content_hash(case: Case) -> str:

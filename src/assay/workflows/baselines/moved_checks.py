@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from assay.core.experiments import Fingerprint
 from assay.core.jsonform import digest
-from assay.core.policy import AMOUNTS
+from assay.core.policy import AMOUNTS, Gate
 from assay.core.redaction import redact
 from assay.core.results import Doubt
 from assay.core.sources import project_source
@@ -49,19 +49,17 @@ class MovedChecks:
                     "model of its own, and change that in a change of its own."
                 )
 
-    def doubts_of_gate(self) -> Iterator[Doubt]:
+    def doubts_of_gate(self, rules: Gate) -> Iterator[Doubt]:
         """A threshold that the eval takes from the system gives way along with it."""
         old = self._own.gate if self._own else self._record.experiment.rules
-        then, now = old.thresholds if old else {}, self._loaded.eval.gate.thresholds
-        for name in sorted(then.keys() & now.keys()) if self._edits.files else ():
-            is_looser = (
-                now[name] > then[name] if name.startswith(AMOUNTS) else now[name] < then[name]
-            )
+        limits = (self._loaded.eval.gate if self._own else rules).thresholds
+        for name, then in sorted(old.thresholds.items()) if old and self._edits.files else ():
+            now = limits.get(name)
+            is_looser = now is None or (now > then if name.startswith(AMOUNTS) else now < then)
             if is_looser and (what := self._edits.traced_into(None, "gate")):
                 yield Doubt(
-                    f"The threshold of {name!r} went from {then[name]:g} to {now[name]:g} with the "
-                    f"system, through {what}. Write it in the eval, and change it in a change of "
-                    "its own."
+                    f"The threshold of {name!r} went from {then} to {now} with the system, through "
+                    f"{what}. Write it in the eval, and change it in a change of its own."
                 )
 
     def doubts_of_lost_checks(self, baseline: Baseline) -> Iterator[Doubt]:

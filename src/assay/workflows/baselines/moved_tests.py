@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from assay.core.cases import Case, has_hashed_id, label_hash
-from assay.core.data_flow import file_names_in, sources_of
+from assay.core.data_flow import is_named_in, sources_of, strings_in
 from assay.core.experiments import Experiment
 from assay.core.git import git_grep
 from assay.core.syntax import parse_source
@@ -66,8 +66,10 @@ def with_moved_cases(
 
     def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:
         if name.suffix != ".py":
+            fixtures = (text_of(str(folder / "conftest.py")) for folder in Path(file).parents)
+            text = "\n".join((*fixtures, text))
             is_named = name.name in text and not is_applications(name.name)
-            is_named = is_named and name.name not in _given_to_targets(text)
+            is_named = is_named and not is_named_in(name, _given_to_targets(text))
             return name.parent.name == "datasets" or is_named
         is_helper = "tests" in name.parts and name.stem in text
         return (
@@ -94,10 +96,10 @@ def with_moved_cases(
 
 
 def _given_to_targets(test_file: str) -> set[str]:
-    """The names of the files that its tests build their targets from."""
+    """The strings that its tests build their targets from, some of which name files."""
     source = parse_source(test_file)
     targets = (x for call in ("run_case", "sync") for x in source.arguments(call, 0, "graph"))
-    return file_names_in(sources_of(targets, source.tree))
+    return strings_in(sources_of(targets, source.tree))
 
 
 def _references(case: Case) -> ReferenceHashes:

@@ -1,36 +1,48 @@
 """Finds the errors that a resume took for an outage, and that the change itself brought on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
+from statistics import fmean
 
 from assay.core.results import Doubt
 from assay.core.spans import LLM, Span
-from assay.core.text import counted
 from assay.core.trials import Trial
 from assay.stores.record import Record
-
-_AFRESH = "If the provider was at fault, start a new run."
 
 
 def doubts_of_retried(baseline: Record, run: Record, allowed: float) -> Iterator[Doubt]:
     """`allowed` is the number of trials that may be lost within the tolerance."""
-    broken = [x for x in run.attempts() if x.infrastructure and not x.extra and _failures(x)]
-    if len({(trial.case, trial.repeat) for trial in broken}) <= allowed:
+    broken = [trial for trial in run.attempts() if trial.infrastructure and not trial.extra]
+
+    def are_many(is_suspect: Callable[[Trial], object]) -> bool:
+        return len({(x.case, x.repeat) for x in broken if is_suspect(x)}) > allowed
+
+    if not are_many(bool):
         return
-    said = f"The resume tried {counted(len(broken), 'trial')} again"
     survived = max((_failures(x) for x in baseline.trials() if x.error is None), default=0)
-    if sum(_failures(trial) <= survived for trial in broken) > allowed:
-        yield Doubt(
-            f"{said} that gave up after no more failed requests than the baseline recovered from, "
-            f"so the change may have taken retries away. {_AFRESH}"
+    if are_many(lambda trial: 0 < _failures(trial) <= survived):
+        cause = (
+            "gave up after no more failed requests than the baseline recovered from, so the change "
+            "may have taken retries away"
         )
-    elif any("429" in (trial.error or "") for trial in broken):
-        first_tries = (trial for trial in run.attempts() if not trial.attempt)
-        if 0 < 2 * _crowding(baseline.trials()) <= _crowding(first_tries):
-            yield Doubt(
-                f"{said} that met a rate limit while making far more calls at once than the "
-                f"baseline did, so the change may have brought that on. {_AFRESH}"
-            )
+    elif are_many(lambda trial: "HTTP 500" in (trial.error or "") and not _failures(trial)):
+        cause = "got HTTP 500 from the application, which may have been its own crash"
+    elif are_many(lambda trial: "429" in (trial.error or "")) and _asks_more(baseline, run):
+        cause = (
+            "met a rate limit while making far more calls than the baseline did, in all or at "
+            "once, so the change may have brought that on"
+        )
+    else:
+        return
+    yield Doubt(
+        f"The resume repeated trials that {cause}. If a provider was at fault, start a new run."
+    )
+
+
+def _asks_more(baseline: Record, run: Record) -> bool:
+    then, now = (fmean(len(_calls(trial)) for trial in side.trials()) for side in (baseline, run))
+    first_tries = (trial for trial in run.attempts() if not trial.attempt)
+    return 0 < 1.5 * then <= now or 0 < 2 * _crowding(baseline.trials()) <= _crowding(first_tries)
 
 
 def _calls(trial: Trial) -> list[Span]:

@@ -7,7 +7,7 @@ import ast
 import inspect
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -18,7 +18,7 @@ from assay.core.experiments import Fingerprint
 from assay.core.git import GitError, git, repository_of
 from assay.core.reflection import SCALARS, code_of, is_project_function
 from assay.core.sources import portable_path
-from assay.core.syntax import SourceFile, parse_source, shape
+from assay.core.syntax import SourceFile, member_names, parse_source, shape
 from assay.evaluators.evaluator import Evaluator
 from assay.targets.target import Target
 from assay.workflows.baselines.system_parts import (
@@ -33,8 +33,10 @@ from assay.workflows.project.uncommitted import short_hash
 class SharedCode:
     """`then` is the baseline's fingerprint, and `graph_hash` is today's."""
 
-    def __init__(self, target: Target, root: Path, then: Fingerprint, graph_hash: str) -> None:
-        self.system = SystemParts(target, root)
+    def __init__(
+        self, target: Target, root: Path, then: Fingerprint, graph_hash: str, eval: str = ""
+    ) -> None:
+        self.system = SystemParts(target, root, eval)
         self._root, self._then = root, then
         self._is_same_system = then.graph_hash == graph_hash
 
@@ -79,11 +81,18 @@ class SharedCode:
         kind = getattr(sys.modules.get(module), name, None)
         codes = (getattr(inspect.unwrap(x), "__code__", None) for x in _functions_of(check))
         names = sorted({word for code in codes if code for word in _names_in(code)})
-        members = (code_of(inspect.getattr_static(kind, word, None)) for word in names)
-        walk = CodeWalk(self._root)
-        for method in filter(is_project_function, members):
-            walk.version(method)
-        return self._first_changed(sorted(walk.reached))
+        walk, classes = CodeWalk(self._root), set()
+        for word in names:
+            if is_project_function(method := code_of(inspect.getattr_static(kind, word, None))):
+                walk.version(method)
+                names += sorted(_names_in(method.__code__).difference(names))
+                classes.add((method.__code__.co_filename, method.__qualname__.partition(".")[0]))
+        for file, owner in sorted(classes):
+            sides = self._source_then(Path(file)), loaded_source(file)
+            then, now = (side and _members(side, owner, names) for side in sides)
+            if then != now and self._has_changed(file, owner):
+                return f"{owner!r} of {portable_path(file, self._root)}"
+        return self._first_changed(sorted(walk.reached - classes))
 
     def changed_in_argument(
         self, position: int | None, keyword: str, data: Iterable[Path]
@@ -147,6 +156,18 @@ def _functions_of(check: Evaluator) -> Iterator[Any]:
             yield from _functions_of(held)
         elif callable(held):
             yield held
+
+
+def _members(source: SourceFile, owner: str, names: Collection[str]) -> Any:
+    """The shape of the statements of a class that define any of these."""
+    body = getattr(source.class_named(owner), "body", [])
+    return shape(
+        [
+            x
+            for x in body
+            if not member_names(ast.ClassDef(owner, [], [], [x], [])).isdisjoint(names)
+        ]
+    )
 
 
 def _names_in(code: CodeType) -> set[str]:

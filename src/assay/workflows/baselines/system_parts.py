@@ -3,6 +3,7 @@
 import ast
 import linecache
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assay.core.codehash import CodeWalk
-from assay.core.data_flow import file_names_in, sources_of
+from assay.core.data_flow import is_named_in, sources_of, sources_of_global, strings_in
 from assay.core.git import GitError, git_names
 from assay.core.importing import files_used_by_imports, variables_set_by_imports
 from assay.core.sources import is_project_file, project_modules
@@ -20,17 +21,19 @@ from assay.targets.command import Command
 from assay.targets.recorded import Recorded
 from assay.targets.target import Target
 
+_PATH_PART = re.compile(r"""["'/]([\w-]+)|\b([\w-]+)(?=\.\w)""")
+
 
 class Wiring(NamedTuple):
-    """What the project's evals build their targets from."""
+    """What the eval builds its target from."""
 
     definitions: set[tuple[str, str]]
-    file_names: set[str]
+    strings: set[str]
 
 
 class SystemParts:
-    def __init__(self, target: Target, root: Path) -> None:
-        self._target, self._root = target, root
+    def __init__(self, target: Target, root: Path, eval: str) -> None:
+        self._target, self._root, self._eval = target, root, eval
 
     def has_file(self, file: Path) -> bool:
         """Whether the system imports the file, is made of it, or names it or its folder.
@@ -41,7 +44,7 @@ class SystemParts:
             is_used = file in self._files or self._may_be_plugin(file)
             is_used = is_used or self._walk.mentions(file.name)
             return is_used and not loaded_source(str(file)).defines_evals
-        is_named = self.names(file) or file.name in self.wiring.file_names
+        is_named = self.names(file) or is_named_in(file, self.wiring.strings)
         return file in self._files or is_named or self._names_folder(file) or self._configures(file)
 
     def names(self, file: Path) -> bool:
@@ -52,20 +55,18 @@ class SystemParts:
     def _program_text(self) -> str:
         """That of a command's scripts, with the files of their kind which they name, and so on."""
         found = list(self._target.files) if isinstance(self._target.function, Command) else []
-        kinds = sorted({f":/*{file.suffix}" for file in found if file.suffix})
-        others: list[Path] = []
-        if kinds:
+        others: defaultdict[str, list[Path]] = defaultdict(list)
+        # The walk follows Python's imports.
+        for suffix in {file.suffix for file in found} - {"", ".py"}:
             with suppress(GitError):
-                others = [self._root / name for name in git_names(self._root, "ls-files", *kinds)]
+                for name in git_names(self._root, "ls-files", f":/*{suffix}"):
+                    others[Path(name).stem].append(self._root / name)
         texts = []
         for file in found:
             with suppress(OSError):
-                text = file.read_text(errors="replace")
-                if not (file.suffix == ".py" and parse_source(text).defines_evals):
-                    texts.append(text)
-                    words = set(re.findall(r"[\w-]+", text))
-                    found += (other for other in others if other.stem in words)
-                    others = [other for other in others if other.stem not in words]
+                texts.append(text := file.read_text(errors="replace"))
+                for words in _PATH_PART.findall(text):
+                    found += others.pop("".join(words), ())
         return "".join(texts)
 
     def reads_variable(self, name: str) -> bool:
@@ -82,16 +83,17 @@ class SystemParts:
     def wiring(self) -> Wiring:
         walk, found = CodeWalk(self._root), Wiring(set(), set())
         for source, scope in project_sources():
-            if targets := list(source.eval_arguments(1, "graph")):
+            if targets := list(source.targets_of(self._eval)):
                 sources = sources_of(targets, source.tree)
                 found.definitions.update((scope["__file__"], x) for x in sources.values() if x)
-                found.file_names.update(file_names_in(sources))
+                found.strings.update(strings_in(sources))
                 for node in sources:
                     walk.add_expression(node, scope)
         for file, name in walk.reached:
-            if not (source := loaded_source(file)).defines_evals:
+            source = loaded_source(file)
+            if not source.defines_evals and (sources := sources_of_global(name, source.tree)):
                 found.definitions.add((file, name))
-                found.file_names.update(file_names_in(statements_of(source, name)))
+                found.strings.update(strings_in(sources))
         return found
 
     def _names_folder(self, file: Path) -> bool:

@@ -16,10 +16,8 @@ from assay.core.results import ROUNDING
 from assay.core.sources import project_modules
 from assay.core.syntax import parse_source
 from assay.core.tally import Tally
-from assay.core.text import counted
 from assay.gate.limits import tolerance_of_pass
 from assay.gate.rules import pair_cases
-from assay.workflows.baselines.search import NEW_EVAL
 from assay.workflows.catalog.acceptance import last_acceptance
 from assay.workflows.catalog.current import is_usable
 from assay.workflows.catalog.run import Run
@@ -53,24 +51,6 @@ def missing_evals(
     return [name for name in missing if not causes[name]], lost
 
 
-def moved_without_baseline(runs: Collection[Run]) -> Iterator[Refusal]:
-    """The new evals that took cases from another, so that no comparison covers those."""
-    new = [run for run in runs if NEW_EVAL in run.experiment.caveats]
-    for run in runs if new else ():
-        if run.baseline is not None:
-            own = run.baseline.experiment.own_eval
-            left = {*run.baseline.roster.ids, *(own.unrun if own else ())}
-            left.difference_update(run.record.roster.ids)
-            for taker in new:
-                if moved := left.intersection(taker.record.roster.ids):
-                    reason = (
-                        f"It took {counted(len(moved), 'case')} from {run.experiment.eval!r}, and "
-                        "has no baseline. Give it a target that the merge-base has, as graph="
-                        '"module:name", or keep the cases in both for this change.'
-                    )
-                    yield Refusal(taker.experiment.eval, reason, BaselineError.exit_code)
-
-
 def renamed_below_latest(
     catalog: RunCatalog, found: Collection[str], runs: Iterable[Run], family: str | None = None
 ) -> Iterator[Refusal]:
@@ -100,11 +80,10 @@ def renamed_below_latest(
                 yield Refusal(run.eval, reason, BaselineError.exit_code)
 
 
-def require_held_to_latest(project: Project, run: Run) -> None:
-    """For a run of the project's only eval, so that any other is gone."""
+def only_eval_below_latest(project: Project, runs: Collection[Run]) -> list[Refusal]:
+    """For the runs of a project's only eval, so that any other is gone."""
     with RunCatalog(project) as catalog:
-        for refusal in renamed_below_latest(catalog, [run.experiment.eval], [run]):
-            raise BaselineError(refusal.reason)
+        return list(renamed_below_latest(catalog, [run.experiment.eval for run in runs], runs))
 
 
 def _has_a_place(run: Experiment) -> bool:

@@ -10,9 +10,9 @@ from assay.workflows.catalog.run_catalog import RunCatalog
 from assay.workflows.groups.group import Group
 from assay.workflows.groups.missing import (
     missing_evals,
-    moved_without_baseline,
     renamed_below_latest,
 )
+from assay.workflows.groups.moved_cases import moved_and_failing, moved_without_baseline
 from assay.workflows.groups.opening import Past, open_members
 from assay.workflows.groups.plan import GroupPlan
 from assay.workflows.groups.variants import refusal, run_variants
@@ -46,6 +46,7 @@ async def run_group(
                 found += [x.name for x in refused]
                 group.missing, lost = missing_evals(context.catalog, found, group.runs)
                 group.refusals += [*lost, *moved_without_baseline(group.runs)]
+                group.refusals += moved_and_failing(group.runs, group.missing)
                 below = renamed_below_latest(context.catalog, found, group.runs)
                 group.refusals += [one for one in below if one not in group.refusals]
             except AssayError as error:

@@ -88,8 +88,9 @@ def _allow_for_moved_eval(run: OpenRun, loaded: LoadedEval, dataset: Dataset) ->
             *checks.doubts_of_state(run.input_watch),
             *cases.doubts_of_groups(mine.rules, run.tally.roster),
             *checks.doubts_of_user(),
-            *checks.doubts_of_gate(),
+            *checks.doubts_of_gate(mine.rules),
             *cases.doubts_of_lost_tests(),
+            *cases.doubts_of_load(),
             *checks.doubts_of_lost_checks(baseline),
             *checks.doubts_of_checks(run.journal().trials, inputs, partial(_slack, run, baseline)),
         ]

@@ -60,7 +60,8 @@ def caches(seen: Footprint) -> Iterator[str]:
 
 def unwatched_caches(seen: Footprint) -> Iterator[str]:
     """Those of native code and other programs, in the usual places outside the repository."""
-    home, stored = Path.home(), seen.stored.experiment
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (never raises)
+    stored = seen.stored.experiment
     places = {Path(os.environ.get("XDG_CACHE_HOME", home / ".cache")), Path(gettempdir()), home}
     words = set(map(os.fsdecode, re.findall(rb"""(?<=["'/])[\w.-]+(?=["'/])""", seen.own_text)))
     named = (place / word for place in places for word in words - {".", ".."} if seen.edits)

@@ -1,11 +1,14 @@
 """Finds what the old code may have had to do without, which would flatter any branch."""
 
+import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from functools import cached_property
+from itertools import islice, product
 from pathlib import Path
 
-from assay.core.git import GitError, git_grep, git_text
+from assay.core.git import GitError, git_grep, git_names, git_text
 from assay.core.importing import files_used_by_imports
 from assay.workflows.project.patterns import is_listed
 from assay.workflows.project.tree import outputs_of
@@ -13,6 +16,7 @@ from assay.workflows.workers.watch.layout import Note
 from assay.workflows.workers.worktree import Worktree
 
 _MOST_FILES = 200
+_FILE_NAME = re.compile(rb"""["'/]([\w.-]*\.[A-Za-z]+)["']""")
 
 
 class Handicaps:
@@ -49,6 +53,30 @@ class Handicaps:
                         "to do without it, list it in assay.toml's shared_files."
                     )
                     return
+
+    def renamed_files(self) -> Iterator[str]:
+        """The old code falls back on defaults where an ignored file has only its new name."""
+        for change in self._changes.tracked:
+            then, now = (set(_FILE_NAME.findall(text or b"")) for text in (change.old, change.new))
+            gone, come = ([*map(os.fsdecode, sorted(x))] for x in (then - now, now - then))
+            for file, was in product((x for x in come if gone and x in self._ignored), gone):
+                is_absent = was not in self._ignored and Path(was).suffix == Path(file).suffix
+                if is_absent and not self._old_tree_has(was):
+                    yield (
+                        f"The old code may read {was}, which is not there. If this branch renamed "
+                        f"it to {file}, keep a copy under both names."
+                    )
+
+    @cached_property
+    def _ignored(self) -> set[str]:
+        """The names of the branch's ignored files, other than those in ignored folders."""
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
+        return {
+            Path(x).name for x in git_names(Path(self._layout.repository), "ls-files", *options)
+        }
+
+    def _old_tree_has(self, name: str) -> bool:
+        return bool(git_names(Path(self._layout.worktree), "ls-files", "--", name, f"*/{name}"))
 
     def unused_builds(self) -> Iterator[str]:
         """The old code may have searched a folder in vain, since the build there has a new form."""

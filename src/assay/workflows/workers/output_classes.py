@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.codehash import CodeWalk
-from assay.core.data_flow import file_names_in
+from assay.core.data_flow import is_named_in, strings_in
 from assay.workflows.workers.watch.layout import Layout
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -70,8 +70,8 @@ class OutputClasses:
         for name in waiting:
             if name in new and [*map(ast.dump, old[name])] != [*map(ast.dump, new[name])]:
                 return name
-            named = file_names_in(old[name])
-            if file := next((x for x in data if Path(x).name in named), None):
+            named = strings_in(old[name])
+            if file := next((x for x in data if is_named_in(Path(x), named)), None):
                 return file
             for word in _words(old[name]):
                 reached = {word, f"{kind.__name__}.{word}"} & old.keys()

@@ -119,6 +119,7 @@ class SharedState:
                 for reason in reasons
             ]
         reasons += self._handicaps.renamed_variables(self._variables)
+        reasons += islice(self._handicaps.renamed_files(), 1)
         reasons += islice(self._handicaps.untracked_files(), 1)
         return list(map(Doubt, (*(moved if lists else ()), *reasons)))
 
