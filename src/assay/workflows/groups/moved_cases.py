@@ -41,7 +41,7 @@ def moved_and_failing(runs: Collection[Run], missing: Collection[str]) -> Iterat
             left |= {id: (run.experiment.eval, then.get(id, 1.0)) for id in ids}
     unknown = (min(missing), 1.0) if missing else None
     for run in runs if left or missing else ():
-        if run.baseline is None or not _has_other_system(run, run.baseline, runs):
+        if run.gate.exit_code or not (run.baseline and _has_other_system(run, run.baseline, runs)):
             continue
         own, now = run.baseline.experiment.own_eval, _pass_shares(run.record)
         known = set(run.baseline.roster.ids).difference(own.borrowed if own else ())
