@@ -213,6 +213,26 @@ def test_cases_that_move_to_another_eval_must_still_pass(sandbox, stored, kept, 
     assert ("that 'f' may have passed" in printed) == bool(exit)
 
 
+def test_an_eval_may_be_retired_while_another_gains_hard_cases(sandbox):
+    sandbox.cases(numbered(20), "low")
+    sandbox.cases(numbered(20), "high")
+    start(sandbox, TWO, app=HANDLERS)
+    sandbox.cases(numbered(23), "low")
+    sandbox.write("evals.py", TWO.partition("f = ")[0])
+    sandbox.write("README.md", "One eval.")
+    sandbox.assay("run", "--all", *FLAGS)
+
+
+def test_concurrency_that_falls_with_the_applications_own_setting(sandbox):
+    sandbox.write("config.json", '{"most": 40}')
+    sandbox.cases(numbered(40))
+    start(
+        sandbox, EVALS.replace("gate=", "concurrency=app.WORKERS, gate="), app=f"WORKERS = 8{APP}"
+    )
+    sandbox.edit("app.py", "= 8", "= 1")
+    assert "from 8 to 1" in reasons(sandbox.run(*FLAGS, exit=2))
+
+
 def test_another_evals_target_may_be_built_from_the_rows(sandbox):
     begin(
         sandbox, EVALS + 'oracle = Eval("oracle", lambda n: rows[n]["expected"], rows, [exact()])'

@@ -144,7 +144,12 @@ def test_a_key_that_the_set_up_assigns_is_masked(suite):
     "condition", ["str(got.output) != NOW", "bot.PROMPT not in str(got.output)"]
 )
 def test_the_time_and_a_prompt_that_must_not_leak_may_change(suite, condition):
-    on_a_branch(suite, asserting(condition, "NOW = str(time.time())"), "PROMPT = 'Be kind.'")
+    now = "str([time.time(), randint(0, 9), 'Denver'])"
+    on_a_branch(
+        suite,
+        asserting(condition, f"from random import randint\nNOW = {now}"),
+        "PROMPT = 'Be kind.'",
+    )
     suite.box.edit("bot.py", "kind", "brief")
     suite.run(*GATE)
 
@@ -165,12 +170,13 @@ def test_a_global_of_the_application_is_watched_however_it_is_reached(suite, con
     suite.run(*GATE, exit=1)
 
 
-@pytest.mark.parametrize("loading", ["bot.load()", "bot.SETTINGS"])
+@pytest.mark.parametrize("loading", ["bot.load()", "bot.SETTINGS", "bot.COMPUTED"])
 def test_an_unchanged_fixture_that_gives_the_applications_settings(suite, loading):
     suite.box.write("config.json", '{"most": 50}')
     fixture = f"@pytest.fixture\ndef settings():\n    return {loading}"
     test = asserting("got.output < settings['most']", fixture).replace("case):", "case, settings):")
     application = "def load():\n    return eval(open('config.json').read())\nSETTINGS = load()"
+    application += "\nCOMPUTED = eval(open('config' + '.json').read())"
     on_a_branch(suite, test, application)
     suite.box.edit("config.json", "50", "500")
     suite.run(*GATE, exit=1)
@@ -182,13 +188,15 @@ def test_an_unchanged_fixture_that_gives_the_applications_settings(suite, loadin
         ("BANNED = getattr(bot, 'BANNED', [])", "got.output not in BANNED"),
         ("BANNED = os.environ['WORDS'].split()", "got.output not in BANNED"),
         ("", "got.output not in bot.TABLE"),
+        ("", "got.output not in bot.SHARED"),
         ("", "bot.BANNED not in [got.output]"),
     ],
 )
 def test_more_ways_for_the_application_to_give_an_assert_its_data(suite, before, condition):
     application = (
         "BANNED = [-1, -2]\nos.environ['WORDS'] = str(BANNED)\n"
-        "TABLE = {str(n): 0 for n in range(3000)} | {'z': BANNED}"
+        "TABLE = {str(n): 0 for n in range(3000)} | {'z': BANNED}\n"
+        "A, B = [1], [2]\nSHARED = {'a': A, 'b': B, 'c': A if -1 in BANNED else B}"
     )
     on_a_branch(suite, asserting(condition, before), application)
     suite.box.edit("bot.py", "[-1, -2]", "[-3, -2]")

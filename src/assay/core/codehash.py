@@ -75,8 +75,8 @@ class CodeWalk:
         """The objects that were met and gave their own identity, such as models and checks."""
         self.reached: set[tuple[str, str]] = set()
         """The top-level definitions that were met, by file and name. A whole module has no name."""
-        self.functions: list[ast.AST] = []
-        """The definitions of the project's functions that were met."""
+        self.trees: list[ast.AST] = []
+        """The syntax of the project's functions that were met, and of whole modules."""
         self._global_values = global_values
         self._target: Any = None
         self._root = root
@@ -223,7 +223,7 @@ class CodeWalk:
             return [reflection.bytecode(code), state, self._settings(used, depth)]
         if self._whole_modules and not source.defines_evals:
             self._import(function.__globals__.get("__name__", ""))
-        self.functions.append(node)
+        self.trees.append(node)
         form = shape(node if self._whole_modules else without_docstring(node))
         return [form, state, self._globals(node, function.__globals__, source, depth)]
 
@@ -368,6 +368,7 @@ class CodeWalk:
                 form = source.text if self._whole_modules else shape(source.tree)
                 self._modules[spec.name] = digest(form)
                 self._whole_sources.append(source)
+                self.trees.append(source.tree)
                 self.reached.add((spec.origin or "", ""))
                 pending += imports(source.tree, spec.parent or "")
 

@@ -35,7 +35,7 @@ class FunctionEvaluator(Evaluator):
     def _inspection(self) -> tuple[str, tuple[Any, ...]]:
         walk = CodeWalk(current_project().root, global_values=self.counts_global_values)
         version = walk.version(self.function)
-        parts = () if __debug__ else (x for node in walk.functions for x in ast.walk(node))
+        parts = () if __debug__ else (x for node in walk.trees for x in ast.walk(node))
         if any(isinstance(part, ast.Assert) for part in parts):
             raise UsageError(
                 f"Python drops the asserts that the check {self.name!r} rests on. Leave out -O, "

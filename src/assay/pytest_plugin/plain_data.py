@@ -2,7 +2,9 @@
 
 import inspect
 import re
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from assay.core.jsonform import digest
@@ -11,6 +13,8 @@ from assay.core.sources import portable_text
 from assay.core.text import valid_text
 
 _MAX_DEPTH = 12
+_LONG_TEXT = 1000
+"""Past this, a container stands as its hash, so that shared ones cannot multiply."""
 _CONTAINERS = (dict, set, frozenset, list, tuple)
 _PLAIN = (*_CONTAINERS, str, bool, int, float, re.Pattern)
 
@@ -28,22 +32,39 @@ def attribute_of(owner: Any, name: str) -> Any:
     return owner if is_plain(owner) else inspect.getattr_static(owner, name, None)
 
 
+def fields_of(value: Any) -> Any:
+    """What an object of settings holds, or else the value itself."""
+    with suppress(Exception):
+        if not (callable(value) or type(value) is ModuleType):
+            return object.__getattribute__(value, "__dict__")
+    return value
+
+
 def data_hash(value: Any, root: Path) -> str:
-    return digest(valid_text(portable_text(mask_secrets(_text(value, 0, set())), root)))
+    known: dict[int, str] = {}
 
+    def hashed(text: str) -> str:
+        return digest(valid_text(portable_text(mask_secrets(text), root)))
 
-def _text(value: Any, depth: int, seen: set[int]) -> str:
-    kind = type(value)
-    if kind is re.Pattern:
-        return f"{value.pattern!r} {value.flags}"
-    if kind not in _CONTAINERS or depth == _MAX_DEPTH or id(value) in seen:
-        return _scalar(value)
-    if kind is not tuple:  # Which equal tuples are one object is Python's affair.
-        seen.add(id(value))
-    items = value if kind in (list, tuple) else sorted(value, key=_scalar)
-    items = ((key, value[key]) for key in items) if kind is dict else items
-    texts = [_text(item, depth + 1, seen) for item in items]
-    return f"[{', '.join(texts if kind in (list, tuple) else sorted(texts))}]"
+    def text_of(value: Any, depth: int) -> str:
+        kind = type(value)
+        if kind is re.Pattern:
+            return f"{value.pattern!r} {value.flags}"
+        if kind not in _CONTAINERS or depth == _MAX_DEPTH or id(value) in known:
+            return known.get(id(value)) or _scalar(value)
+        known[id(value)] = ""  # For a container that holds itself.
+        items = value if kind in (list, tuple) else sorted(value, key=_scalar)
+        texts = [text_of(item, depth + 1) for item in items]
+        if kind is dict:
+            texts = [
+                f"{x}: {text_of(value[key], depth + 1)}"
+                for x, key in zip(texts, items, strict=True)
+            ]
+        text = f"[{', '.join(texts if kind in (list, tuple) else sorted(texts))}]"
+        known[id(value)] = text if len(text) < _LONG_TEXT else hashed(text)
+        return known[id(value)]
+
+    return hashed(text_of(value, 0))
 
 
 def _scalar(value: Any) -> str:

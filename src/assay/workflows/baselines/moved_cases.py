@@ -126,7 +126,11 @@ class MovedCases:
         timing = self._record.experiment.measures.timing
         then = self._own.concurrency if self._own else timing and timing.concurrency
         now = (self._loaded.eval if self._own else self._loaded.setup).concurrency
-        if then and 2 * now <= then and self._edits.is_eval_edited and self._edits.is_system_edited:
+        if not (then and 2 * now <= then and self._edits.is_system_edited):
+            return
+        # A stored run may have had an option.
+        is_in_code = self._own or any(file.suffix == ".py" for file in self._edits.eval_files)
+        if is_in_code or self._edits.traced_into(None, "concurrency"):
             yield Doubt(
                 f"This branch lowers concurrency from {then} to {now}, which may hide a race. "
                 + _APART

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
@@ -66,10 +66,11 @@ def with_moved_cases(
 
     def belongs_to_test(name: PurePosixPath, file: str, text: str) -> bool:
         if name.suffix != ".py":
-            fixtures = (text_of(str(folder / "conftest.py")) for folder in Path(file).parents)
-            text = "\n".join((*fixtures, text))
-            is_named = name.name in text and not is_applications(name.name)
-            is_named = is_named and not is_named_in(name, _given_to_targets(text))
+            conftests = (text_of(str(folder / "conftest.py")) for folder in Path(file).parents)
+            both = "\n".join((*conftests, text))
+            is_named = name.name in text or is_named_in(name, _given_by_fixtures(both, text))
+            is_named = is_named and not is_applications(name.name)
+            is_named = is_named and not is_named_in(name, _given_to_targets(both))
             return name.parent.name == "datasets" or is_named
         is_helper = "tests" in name.parts and name.stem in text
         return (
@@ -93,6 +94,13 @@ def with_moved_cases(
     # Editing a case that has no id renames it.
     arrived = len(now.keys() - record.roster.positions.keys())
     return replace(baseline, vanished=vanished[arrived:], relabelled=relabelled)
+
+
+@lru_cache(maxsize=8)
+def _given_by_fixtures(source: str, test_file: str) -> set[str]:
+    """The strings that go into the functions which the test's file names."""
+    tree, words = parse_source(source).tree, set(re.findall(r"\w+", test_file))
+    return strings_in(sources_of((x for x in tree.body if getattr(x, "name", "") in words), tree))
 
 
 def _given_to_targets(test_file: str) -> set[str]:

@@ -83,9 +83,12 @@ class SharedCode:
         names = sorted({word for code in codes if code for word in _names_in(code)})
         walk, classes = CodeWalk(self._root), set()
         for word in names:
-            if is_project_function(method := code_of(inspect.getattr_static(kind, word, None))):
+            method = code_of(inspect.getattr_static(kind, word, None))
+            # Those that a dataclass generates have no source.
+            if is_project_function(method) and loaded_source(method.__code__.co_filename).text:
                 walk.version(method)
                 names += sorted(_names_in(method.__code__).difference(names))
+                names += sorted(_special_methods(kind).difference(names))
                 classes.add((method.__code__.co_filename, method.__qualname__.partition(".")[0]))
         for file, owner in sorted(classes):
             sides = self._source_then(Path(file)), loaded_source(file)
@@ -156,6 +159,11 @@ def _functions_of(check: Evaluator) -> Iterator[Any]:
             yield from _functions_of(held)
         elif callable(held):
             yield held
+
+
+def _special_methods(kind: Any) -> set[str]:
+    """Those that `len(self)` and the like call without naming them."""
+    return {name for name in dir(kind) if name.startswith("__") and "init" not in name}
 
 
 def _members(source: SourceFile, owner: str, names: Collection[str]) -> Any:

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from assay.core.cases import without_checks
 from assay.core.errors import BaselineError
-from assay.core.git import GitError, repository_of
+from assay.core.git import GitError, git_grep, repository_of
 from assay.core.groups import Refusal
 from assay.core.results import ROUNDING
 from assay.core.text import counted
@@ -14,6 +15,7 @@ from assay.stores.record import Record
 from assay.workflows.baselines.differences import changed_files
 from assay.workflows.baselines.search import NEW_EVAL
 from assay.workflows.catalog.run import Run
+from assay.workflows.project.snapshot import uses_of
 from assay.workflows.runs.footprint import defines_evals
 
 
@@ -34,18 +36,27 @@ def moved_without_baseline(runs: Collection[Run]) -> Iterator[Refusal]:
 
 def moved_and_failing(runs: Collection[Run], missing: Collection[str]) -> Iterator[Refusal]:
     """The evals that fail cases which another had. Any new one may come from a `missing` eval."""
-    left: dict[str, tuple[str, float]] = {}
+    left: dict[tuple[str, str | None], tuple[str, float]] = {}
     for run in runs:
         if run.baseline is not None and (ids := _cases_left(run)):
-            then = _pass_shares(run.baseline)
-            left |= {id: (run.experiment.eval, then.get(id, 1.0)) for id in ids}
-    unknown = (min(missing), 1.0) if missing else None
-    for run in runs if left or missing else ():
+            then, contents = _pass_shares(run.baseline), _contents(run.baseline)
+            for id in ids:
+                key, found = (id, contents.get(id)), (run.experiment.eval, then.get(id, 1.0))
+                left[key] = max(left.get(key, found), found, key=lambda each: each[1])
+    families = tuple(f"{x.experiment.eval.partition('--')[0]}--" for x in runs)
+    gone = [name for name in missing if not f"{name}--".startswith(families)]
+    unknown = (min(gone), 1.0) if gone else None
+    for run in runs if left or gone else ():
         if run.gate.exit_code or not (run.baseline and _has_other_system(run, run.baseline, runs)):
             continue
         own, now = run.baseline.experiment.own_eval, _pass_shares(run.record)
         known = set(run.baseline.roster.ids).difference(own.borrowed if own else ())
-        moved = {id: was for id in sorted(now.keys() - known) if (was := left.get(id, unknown))}
+        contents = _contents(run.record)
+        moved = {
+            id: was
+            for id in sorted(now.keys() - known)
+            if (was := left.get((id, contents[id])) or left.get((id, None), unknown))
+        }
         lost = sum(then - now[id] for id, (_, then) in moved.items())
         if lost > tolerance_of_pass(run.experiment.rules, 1.0) * len(now) + ROUNDING:
             failing = [id for id, (_, then) in moved.items() if now[id] < then]
@@ -64,6 +75,10 @@ def _cases_left(run: Run) -> set[str]:
     return {*run.baseline.roster.ids, *(own.unrun if own else ())}.difference(run.record.roster.ids)
 
 
+def _contents(record: Record) -> dict[str, str]:
+    return dict(zip(record.roster.ids, map(without_checks, record.roster.hashes), strict=True))
+
+
 def _pass_shares(record: Record) -> dict[str, float]:
     from assay.gate.columns import case_shares
 
@@ -72,13 +87,23 @@ def _pass_shares(record: Record) -> dict[str, float]:
 
 
 def _has_other_system(run: Run, baseline: Record, runs: Collection[Run]) -> bool:
-    """Whether anything but datasets and the modules that define evals has changed."""
+    """Whether anything but datasets, unread prose and the modules of evals has changed."""
     then, now = baseline.experiment.fingerprint, run.experiment.fingerprint
     if (then.graph_hash, then.config_hash) != (now.graph_hash, now.config_hash):
         return True
-    datasets = {Path(each.experiment.dataset).stem for each in runs}
+    datasets = {Path(each.experiment.dataset).name for each in runs}
+
+    def may_be_systems(top: Path, name: str) -> bool:
+        file = top / name
+        if file.suffix == ".md":
+            is_named = git_grep(top, "-F", f"-e{file.name}", "--", ":!*.md", ":!*.toml")
+            return bool(is_named) or ("read", name) in uses_of(run.record.folder)
+        is_dataset = file.parent.name == "datasets" or file.name in datasets
+        return file.exists() and not (is_dataset or defines_evals(file))
+
     with suppress(GitError, OSError):
         top = repository_of(run.record.folder)
-        files = (top / name for name in changed_files(then, now, run.record.folder) or ())
-        return any(x.exists() and x.stem not in datasets and not defines_evals(x) for x in files)
+        return any(
+            may_be_systems(top, x) for x in changed_files(then, now, run.record.folder) or ()
+        )
     return True

@@ -69,11 +69,11 @@ class Handicaps:
 
     @cached_property
     def _ignored(self) -> set[str]:
-        """The names of the branch's ignored files, other than those in ignored folders."""
+        """The names of the branch's ignored files, less outputs and those in ignored folders."""
         options = ("--others", "--ignored", "--exclude-standard", "--directory")
-        return {
-            Path(x).name for x in git_names(Path(self._layout.repository), "ls-files", *options)
-        }
+        top, outputs = Path(self._layout.repository), outputs_of(self._root)
+        files = (top / name for name in git_names(top, "ls-files", *options))
+        return {file.name for file in files if file not in outputs and file.suffix != ".log"}
 
     def _old_tree_has(self, name: str) -> bool:
         return bool(git_names(Path(self._layout.worktree), "ls-files", "--", name, f"*/{name}"))
