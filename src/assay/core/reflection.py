@@ -86,6 +86,12 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return {name: item for name, item in state.items() if not name.startswith("__")}
 
 
+def inner_code(code: CodeType) -> frozenset[CodeType]:
+    """That of the functions and comprehensions inside it, at any depth."""
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return frozenset(nested).union(*map(inner_code, nested))
+
+
 def code_of(member: Any) -> Any:
     """The function behind a class's property, static method or the like."""
     if isinstance(member, staticmethod | classmethod):

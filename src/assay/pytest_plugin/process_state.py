@@ -15,6 +15,7 @@ from msgspec import Struct
 from assay.core.jsonform import digest
 from assay.core.measures import AggregateFunction
 from assay.core.redaction import register_environment_secrets
+from assay.core.reflection import inner_code
 from assay.core.syntax import SourceFile
 from assay.evaluators.adapt import FunctionEvaluator, adapt
 from assay.evaluators.evaluator import Evaluator
@@ -134,7 +135,7 @@ class ProcessState:
             self._bodies[code] = Body(
                 digest(form := form_of(body)),
                 bool(_ASSERTS.search(str(form))),
-                _inner(code),
+                inner_code(code),
                 tuple(digest(form_of(x)) for x in with_fewer_checks(body)),
                 tuple(digest(form_of(x)) for x in with_fewer_asserts(body)),
                 references,
@@ -176,8 +177,3 @@ def _adapt_strictly(given: Any) -> Evaluator:
     if isinstance(check, FunctionEvaluator):
         check.counts_global_values = True
     return check
-
-
-def _inner(code: CodeType) -> frozenset[CodeType]:
-    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return frozenset(nested).union(*map(_inner, nested))

@@ -16,7 +16,7 @@ from typing import Any
 from assay.core.codehash import CodeWalk
 from assay.core.experiments import Fingerprint
 from assay.core.git import GitError, git, repository_of
-from assay.core.reflection import SCALARS, code_of, is_project_function
+from assay.core.reflection import SCALARS, code_of, inner_code, is_project_function
 from assay.core.sources import portable_path
 from assay.core.syntax import SourceFile, member_names, parse_source, shape
 from assay.evaluators.evaluator import Evaluator
@@ -179,8 +179,7 @@ def _members(source: SourceFile, owner: str, names: Collection[str]) -> Any:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
+    return {name for each in (code, *inner_code(code)) for name in each.co_names}
 
 
 def _definition(source: SourceFile, name: str) -> Any:

@@ -60,11 +60,13 @@ def caches(seen: Footprint) -> Iterator[str]:
 
 def unwatched_caches(seen: Footprint) -> Iterator[str]:
     """Those of native code and other programs, in the usual places outside the repository."""
+    if not seen.edits:
+        return
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (never raises)
     stored = seen.stored.experiment
     places = {Path(os.environ.get("XDG_CACHE_HOME", home / ".cache")), Path(gettempdir()), home}
     words = set(map(os.fsdecode, re.findall(rb"""(?<=["'/])[\w.-]+(?=["'/])""", seen.own_text)))
-    named = (place / word for place in places for word in words - {".", ".."} if seen.edits)
+    named = (place / word for place in places for word in words - {".", ".."})
     for path in sorted(filter(os.path.exists, set(named) - places)):
         is_watched = any(Path(name).is_relative_to(path) for _, name in seen.uses)
         if is_watched or seen.top.is_relative_to(path) or seen.is_shared(str(path)):
