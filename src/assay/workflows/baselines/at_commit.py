@@ -81,6 +81,7 @@ def _paired_drop(stored: Tally, fresh: Tally) -> float:
 
     pairs = pair_cases(fresh.roster, stored)
     drops = case_shares(stored, "pass")[pairs.there] - case_shares(fresh, "pass")[pairs.here]
+    drops = drops[drops == drops]  # NaN where a case has not been run.
     return float(drops.mean()) if len(drops) else 1.0
 
 
